@@ -1,0 +1,35 @@
+find_package(fmt REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# A parent project that vendors ggml has its target already.
+if(TARGET ggml)
+  set(EINLOOM_GGML ggml)
+else()
+  find_package(ggml REQUIRED)
+  set(EINLOOM_GGML ggml::ggml ggml::ggml-base)
+endif()
+
+set(EINLOOM_HAS_CPU OFF)
+if(EINLOOM_CPU)
+  find_package(dnnl 3 CONFIG QUIET)
+  find_package(hwy 1.2 CONFIG QUIET)
+  find_package(OpenMP COMPONENTS CXX QUIET)
+  if(dnnl_FOUND AND hwy_FOUND AND OpenMP_FOUND)
+    set(EINLOOM_HAS_CPU ON)
+  else()
+    message(STATUS "einloom: no cpu device, which needs oneDNN 3, Highway and OpenMP")
+  endif()
+endif()
+
+if(EINLOOM_PROGRAMS)
+  find_package(CLI11 REQUIRED)
+  find_package(nlohmann_json REQUIRED)
+endif()
+
+# conda's libraries need the libstdc++ of their own prefix, which is newer than most compilers'.
+set(EINLOOM_CONDA_LIBRARIES "")
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+  if(EXISTS ${prefix}/conda-meta)
+    list(APPEND EINLOOM_CONDA_LIBRARIES ${prefix}/lib)
+  endif()
+endforeach()

@@ -1,0 +1,12 @@
+# What only the tests and the linters need, on top of environment.yml.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - clang-22=22.1.0  # the built-in headers that clang-tidy parses with
+  - clang-tools=22.1.0
+  - gtest=1.17
+  - mesa-lavapipe=26  # a Vulkan device without a GPU
+  - mypy=2.3
+  - numpy=2
+  - ruff=0.16

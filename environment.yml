@@ -1,0 +1,15 @@
+# What the library, the command and the examples need. Tests and lint add environment-dev.yml.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - ccache=4.14
+  - cli11=2.7
+  - cmake=4.4
+  - fmt=12.2
+  - libhwy=1.4
+  - llama.cpp=9222=cpu*  # ggml 0.12.0, with its CPU, BLAS and Vulkan back ends
+  - ninja=1.13
+  - nlohmann_json=3.12
+  - onednn=3.13=omp*
+  - zlib=1.3

@@ -1,0 +1,22 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(NOT EINLOOM_HAS_CPU)
+  list(FILTER sources EXCLUDE REGEX "/targets/cpu/")
+endif()
+
+add_library(einloom SHARED ${sources})
+add_library(einloom::einloom ALIAS einloom)
+target_compile_features(einloom PUBLIC cxx_std_20)
+target_compile_options(einloom PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_include_directories(einloom PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_link_directories(einloom PUBLIC ${EINLOOM_CONDA_LIBRARIES})
+target_link_libraries(einloom PRIVATE fmt::fmt ZLIB::ZLIB ${EINLOOM_GGML})
+
+if(EINLOOM_HAS_CPU)
+  target_link_libraries(einloom PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+  set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
+endif()
+
+# For this project's tools and tests, which reach past the public headers.
+add_library(einloom-internal INTERFACE)
+target_include_directories(einloom-internal INTERFACE .)
+target_link_libraries(einloom-internal INTERFACE einloom fmt::fmt)

@@ -1,0 +1,20 @@
+#include "base/origin.h"
+
+#include <fmt/ranges.h>
+
+namespace einloom {
+
+Site Site::of(Here here) {
+  return {here.file_name(), here.function_name(), static_cast<int>(here.line())};
+}
+
+std::string to_text(const Origin& origin) {
+  std::string context = fmt::to_string(fmt::join(origin.groups, "."));
+  if (origin.phase == Phase::backward) context += context.empty() ? "backward" : ", backward";
+  const std::string& path = origin.site.file;
+  const std::string place =
+      fmt::format("{}:{}", path.substr(path.rfind('/') + 1), origin.site.line);
+  return context.empty() ? place : fmt::format("{} ({})", place, context);
+}
+
+}  // namespace einloom

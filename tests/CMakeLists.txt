@@ -1,0 +1,26 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+# Tests spend their time in the library; optimizing them only slows the build.
+add_compile_options(-O0)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test-support STATIC ${support_sources})
+target_include_directories(test-support PUBLIC .)
+target_compile_definitions(test-support PUBLIC
+  EINLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}" EINLOOM_BINARY_DIR="${PROJECT_BINARY_DIR}")
+target_link_libraries(test-support PUBLIC
+  einloom-internal GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML})
+
+# Each folder is one program, named after it.
+file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM folders CMakeLists.txt support)
+foreach(folder IN LISTS folders)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(sources)
+    add_executable(${folder}-tests ${sources})
+    target_link_libraries(${folder}-tests PRIVATE test-support)
+    add_test(NAME ${folder} COMMAND ${folder}-tests --gtest_brief=1)
+  endif()
+endforeach()

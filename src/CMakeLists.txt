@@ -12,7 +12,11 @@ target_link_directories(einloom PUBLIC ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(einloom PRIVATE fmt::fmt ZLIB::ZLIB ${EINLOOM_GGML})
 
 if(EINLOOM_HAS_CPU)
-  target_link_libraries(einloom PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+  target_link_libraries(einloom PRIVATE DNNL::dnnl hwy::hwy)
+  # The flag, not the imported target, which would name the compiler's runtime where the prefix
+  # has its own. oneDNN and our loops must share one.
+  target_compile_options(einloom PRIVATE ${OpenMP_CXX_FLAGS})
+  target_link_options(einloom PRIVATE ${OpenMP_CXX_FLAGS})
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()
 

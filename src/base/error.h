@@ -12,7 +12,7 @@ namespace einloom {
 /// Reports a user's mistake.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(fmt::vformat(format, fmt::make_format_args(args...)));
+  throw Error(fmt::vformat(format.get(), fmt::make_format_args(args...)));
 }
 
 /// Reports a broken invariant of einloom's own.

@@ -1,0 +1,79 @@
+#include "ir/op.h"
+
+#include <cmath>
+
+#include "base/dtype.h"
+
+namespace einloom::ir {
+
+std::string_view name_of(Op op) {
+  switch (op) {
+    case Op::input: return "input";
+    case Op::literal: return "literal";
+    case Op::constant: return "constant";
+    case Op::iota: return "iota";
+    case Op::random: return "random";
+    case Op::scalar: return "scalar";
+    case Op::cast: return "cast";
+    case Op::detach: return "detach";
+    case Op::dequantize: return "dequantize";
+    case Op::reshape: return "reshape";
+    case Op::expand: return "expand";
+    case Op::permute: return "permute";
+    case Op::flip: return "flip";
+    case Op::slice: return "slice";
+    case Op::pad: return "pad";
+    case Op::concat: return "concat";
+    case Op::gather: return "gather";
+    case Op::scatter: return "scatter";
+    case Op::reduce: return "reduce";
+    case Op::matmul: return "matmul";
+    case Op::argsort: return "argsort";
+    case Op::softmax: return "softmax";
+    case Op::log_softmax: return "log_softmax";
+    case Op::logsumexp: return "logsumexp";
+    case Op::argmax: return "argmax";
+    case Op::layer_norm: return "layer_norm";
+    case Op::rms_norm: return "rms_norm";
+    case Op::cross_entropy: return "cross_entropy";
+    case Op::rope: return "rope";
+    case Op::attention: return "attention";
+    case Op::attention_gradient: return "attention_gradient";
+    case Op::convolution: return "convolution";
+    case Op::transposed_convolution: return "transposed_convolution";
+    case Op::convolution_weight_gradient: return "convolution_weight_gradient";
+    case Op::max_pool: return "max_pool";
+    case Op::max_pool_gradient: return "max_pool_gradient";
+    case Op::average_pool: return "average_pool";
+    case Op::average_pool_gradient: break;
+  }
+  return "average_pool_gradient";
+}
+
+std::string_view name_of(Combine combine) {
+  switch (combine) {
+    case Combine::sum: return "sum";
+    case Combine::product: return "product";
+    case Combine::min: return "min";
+    case Combine::max: return "max";
+    case Combine::replace: break;
+  }
+  return "replace";
+}
+
+double identity_of(Combine combine, DType dtype) {
+  if (combine == Combine::min) return convert(INFINITY, dtype);
+  if (combine == Combine::max) return convert(-INFINITY, dtype);
+  return combine == Combine::product ? 1 : 0;
+}
+
+Shape Window::output() const {
+  Shape output;
+  for (std::size_t i = 0; i < input.size(); ++i) {
+    const std::int64_t reach = (kernel[i] - 1) * dilation[i] + 1;
+    output.push_back((input[i] + 2 * padding[i] - reach) / stride[i] + 1);
+  }
+  return output;
+}
+
+}  // namespace einloom::ir

@@ -15,6 +15,11 @@ constexpr bool is_float(DType dtype) {
   return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16;
 }
 
+/// The type that an array's elements have in a trace.
+constexpr DType tensor_type(DType dtype) {
+  return dtype == DType::u8 || dtype == DType::i64 ? DType::i32 : dtype;
+}
+
 /// What `value` becomes when it is stored as `dtype`. Floats round to nearest, ties to even.
 /// Integers truncate and saturate, with 0 for NaN. A bool is true for anything but zero.
 double convert(double value, DType dtype);

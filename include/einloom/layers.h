@@ -1,0 +1,128 @@
+// The usual layers, as functions of their input and weights. Weights have PyTorch's layouts.
+// Pass `{}` for a scale or bias that a layer does not have.
+#pragma once
+
+#include <einloom/tensor.h>
+
+namespace einloom {
+
+/// `x[... in]` times `weight[out in]`, plus `bias[out]`.
+Tensor linear(Tensor x, Tensor weight, Tensor bias = {}, Here here = Here::current());
+
+/// The rows of `table[vocabulary width]` for integer `tokens` of any shape.
+Tensor embedding(Tensor tokens, Tensor table, Here here = Here::current());
+
+/// Options of the norms.
+struct NormOptions {
+  /// Added to the variance or the mean square.
+  double epsilon = 1e-5;
+};
+
+/// Zero mean and unit variance along the last axis, then `scale` and `bias`.
+Tensor layer_norm(Tensor x, Tensor scale = {}, Tensor bias = {}, NormOptions options = {},
+                  Here here = Here::current());
+/// Unit mean square along the last axis, then `scale`.
+Tensor rms_norm(Tensor x, Tensor scale = {}, NormOptions options = {}, Here here = Here::current());
+/// Zero mean and unit variance within each group of channels of `x[b c spatial...]`, then
+/// `scale[c]` and `bias[c]`.
+Tensor group_norm(Tensor x, std::int64_t groups, Tensor scale = {}, Tensor bias = {},
+                  NormOptions options = {}, Here here = Here::current());
+
+/// Options of `rope`.
+struct RopeOptions {
+  /// The integer position of each token, `[t]` or `[b t]`. Without it, they count from 0.
+  Tensor positions;
+  /// Pair i turns by `position * base^(-2i / dimensions)`.
+  double base = 10000;
+  /// How many leading channels of each head rotate. Without it, all do.
+  std::optional<std::int64_t> dimensions;
+  /// Whether pairs are neighbouring channels (ggml's normal mode), not the two halves (NEOX).
+  bool interleaved = false;
+};
+
+/// Rotary position embedding of `x[b t h d]`.
+Tensor rope(Tensor x, const RopeOptions& options = {}, Here here = Here::current());
+
+/// Options of `attention`.
+struct AttentionOptions {
+  /// Whether a query sees only the keys up to its own position.
+  bool causal = false;
+  /// With `causal`, the position of the first query among the keys, as an i32 scalar. Without it,
+  /// the last query is at the last key.
+  Tensor offset;
+  /// Broadcasts to the scores, `[b h t s]`. A bool mask is true for the keys that may be seen;
+  /// a float mask is added to the scores.
+  Tensor mask;
+  /// The factor on the scores. Without it, `1 / sqrt(d)`.
+  std::optional<double> scale;
+};
+
+/// Scaled dot-product attention of `queries[b t h d]` over `keys[b s g d]` and `values[b s g e]`,
+/// giving `[b t h e]`. Each of the g key heads serves h / g neighbouring query heads.
+Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOptions& options = {},
+                 Here here = Here::current());
+
+/// One size for all spatial axes, or a size for each.
+struct Sizes {
+  Sizes(std::int64_t size) : list{size} {}
+  Sizes(std::initializer_list<std::int64_t> sizes) : list(sizes) {}
+
+  Shape list;
+};
+
+/// Options of the convolutions.
+struct ConvolutionOptions {
+  /// The distance between windows.
+  Sizes stride = 1;
+  /// The zeros on both sides of each spatial axis.
+  Sizes padding = 0;
+  /// The distance between the taps of the kernel.
+  Sizes dilation = 1;
+  /// Into how many independent groups the channels are split.
+  std::int64_t groups = 1;
+  /// For `transposed_convolution` only: added to the end of each axis of the result.
+  Sizes output_padding = 0;
+};
+
+/// Convolves `x[b c spatial...]` with `weight[out c/groups kernel...]` and adds `bias[out]`,
+/// over one to three spatial axes.
+Tensor convolution(Tensor x, Tensor weight, Tensor bias = {},
+                   const ConvolutionOptions& options = {}, Here here = Here::current());
+/// The transpose of `convolution`, with `weight[c out/groups kernel...]`.
+Tensor transposed_convolution(Tensor x, Tensor weight, Tensor bias = {},
+                              const ConvolutionOptions& options = {}, Here here = Here::current());
+
+/// Options of pooling.
+struct PoolOptions {
+  /// The distance between windows. Without it, their size.
+  std::optional<Sizes> stride;
+  /// Added on both sides of each spatial axis, at most half a window.
+  Sizes padding = 0;
+};
+
+/// The largest value in each window of `x[b c spatial...]`.
+Tensor max_pool(Tensor x, const Sizes& window, const PoolOptions& options = {},
+                Here here = Here::current());
+/// The mean of each window of `x[b c spatial...]`. Padding counts as zeros.
+Tensor average_pool(Tensor x, const Sizes& window, const PoolOptions& options = {},
+                    Here here = Here::current());
+
+/// How much `pad` adds to one axis.
+struct Margin {
+  std::int64_t before = 0;
+  std::int64_t after = 0;
+};
+
+/// Surrounds the last `margins.size()` axes, in order, with `value`.
+Tensor pad(Tensor x, const std::vector<Margin>& margins, double value = 0,
+           Here here = Here::current());
+
+/// In training, zeroes each element with probability `rate` and scales the rest to keep the mean.
+Tensor dropout(Tensor x, double rate, Here here = Here::current());
+
+/// The loss of each row of `logits[... classes]` for its integer label, unreduced. Where `mask` is
+/// false or 0 the loss is 0 and the label is ignored; a float mask weighs the rows. Any other
+/// label out of range gives NaN.
+Tensor cross_entropy(Tensor logits, Tensor labels, Tensor mask = {}, Here here = Here::current());
+
+}  // namespace einloom

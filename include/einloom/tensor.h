@@ -1,0 +1,304 @@
+// Symbolic tensors and their ops. An op computes nothing: it checks its operands and adds nodes
+// to the trace that they belong to. Shapes broadcast as in NumPy, and a negative axis counts from
+// the end. docs/precision.md has the rules for types, NaN, ties and indices out of range.
+#pragma once
+
+#include <einloom/types.h>
+
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace einloom {
+
+namespace detail {
+class Builder;
+}
+class Subscripts;
+
+/// A value in a trace: a type and a shape, but no data. Cheap to copy.
+class Tensor {
+ public:
+  /// No tensor, for optional operands such as a bias.
+  Tensor() = default;
+
+  /// Whether this is a tensor at all.
+  bool defined() const { return builder_ != nullptr; }
+  /// The type of the elements.
+  DType dtype() const;
+  /// The size of each axis.
+  const Shape& shape() const;
+  /// The number of axes.
+  int rank() const;
+  /// The size of one axis.
+  std::int64_t size(int axis, Here here = Here::current()) const;
+
+  /// Converted to another type. The same as `cast`.
+  Tensor as(DType dtype, Here here = Here::current()) const;
+
+  /// `x[3]`, `x[Slice{1, 5}]`, `x[indices]`, or one of them for each leading axis:
+  /// `x[{Slice{}, -1}]`. An integer removes its axis, and a tensor of indices acts as in `take`.
+  Tensor operator[](const Subscripts& subscripts) const;
+
+ private:
+  friend class detail::Builder;
+
+  std::shared_ptr<detail::Builder> builder_;
+  int node_ = 0;
+  int result_ = 0;
+};
+
+/// Python's `start:stop:step`. Bounds may be negative or left out, and are clipped to the axis.
+struct Slice {
+  std::optional<std::int64_t> start, stop;
+  std::int64_t step = 1;
+};
+
+/// What stands between the brackets of `x[...]`.
+class Subscripts {
+ public:
+  /// The subscript of one axis.
+  struct Item {
+    Item(std::int64_t position) : position(position) {}
+    Item(Slice slice) : slice(slice) {}
+    Item(Tensor indices) : indices(std::move(indices)) {}
+
+    std::optional<std::int64_t> position;
+    std::optional<Slice> slice;
+    Tensor indices;
+  };
+
+  Subscripts(std::int64_t position, Here here = Here::current()) : items_{position}, here_(here) {}
+  Subscripts(Slice slice, Here here = Here::current()) : items_{slice}, here_(here) {}
+  Subscripts(Tensor indices, Here here = Here::current()) : items_{indices}, here_(here) {}
+  Subscripts(std::initializer_list<Item> items, Here here = Here::current())
+      : items_(items), here_(here) {}
+
+ private:
+  friend class Tensor;
+
+  std::vector<Item> items_;
+  Here here_;
+};
+
+/// A tensor or a number, as the operand of an elementwise op. A number takes the type of the
+/// tensors beside it, except that a floating-point number turns integers into f32.
+struct Operand {
+  Operand(Tensor tensor, Here here = Here::current()) : tensor(std::move(tensor)), here(here) {}
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  Operand(Number number, Here here = Here::current())
+      : number(static_cast<double>(number)),
+        number_type(std::is_same_v<Number, bool> ? DType::boolean
+                    : std::is_integral_v<Number> ? DType::i32
+                                                 : DType::f32),
+        here(here) {}
+
+  Tensor tensor;
+  std::optional<double> number;
+  DType number_type = DType::f32;
+  Here here;
+};
+
+/// One axis, a list of axes, or `all_axes`.
+struct Axes {
+  Axes(int axis) : list(std::vector<int>{axis}) {}
+  Axes(std::initializer_list<int> axes) : list(axes) {}
+  Axes(std::vector<int> axes) : list(std::move(axes)) {}
+  constexpr Axes(std::nullopt_t /*all*/) {}
+
+  std::optional<std::vector<int>> list;
+};
+
+/// Every axis of the operand.
+inline constexpr std::nullopt_t all_axes = std::nullopt;
+
+// Movement.
+
+/// The same elements in another shape, in which one size may be -1.
+Tensor reshape(Tensor x, const Shape& shape, Here here = Here::current());
+/// Axis i of the result is axis `axes[i]` of `x`, as in NumPy's `transpose`.
+Tensor permute(Tensor x, const std::vector<int>& axes, Here here = Here::current());
+/// `x` broadcast to `shape`.
+Tensor expand(Tensor x, const Shape& shape, Here here = Here::current());
+/// The pieces joined along an existing axis.
+Tensor cat(const std::vector<Tensor>& pieces, int axis, Here here = Here::current());
+/// Pieces of the given sizes, which must add up to the size of `axis`.
+std::vector<Tensor> split(Tensor x, const Shape& sizes, int axis, Here here = Here::current());
+/// A slice along one axis.
+Tensor slice(Tensor x, int axis, Slice range, Here here = Here::current());
+/// The elements in reverse order along `axes`.
+Tensor flip(Tensor x, const Axes& axes, Here here = Here::current());
+/// Moves the element at i to `(i + shift) mod n`.
+Tensor roll(Tensor x, std::int64_t shift, int axis, Here here = Here::current());
+
+// Elementwise.
+
+/// Converted to another type. Floats truncate toward zero as integers.
+Tensor cast(Tensor x, DType dtype, Here here = Here::current());
+/// The same values, through which no gradient flows.
+Tensor detach(Tensor x, Here here = Here::current());
+
+/// Arithmetic. `/` always gives a float.
+Tensor operator+(Operand a, Operand b);
+Tensor operator-(Operand a, Operand b);
+Tensor operator*(Operand a, Operand b);
+Tensor operator/(Operand a, Operand b);
+Tensor operator-(Operand x);
+
+/// Comparisons, which give bool.
+Tensor operator<(Operand a, Operand b);
+Tensor operator<=(Operand a, Operand b);
+Tensor operator>(Operand a, Operand b);
+Tensor operator>=(Operand a, Operand b);
+Tensor operator==(Operand a, Operand b);
+Tensor operator!=(Operand a, Operand b);
+
+/// Logic, in which anything but zero is true.
+Tensor operator&&(Operand a, Operand b);
+Tensor operator||(Operand a, Operand b);
+Tensor operator!(Operand x);
+
+/// `a / b` rounded down. An integer divided by 0 gives 0.
+Tensor floor_divide(Operand a, Operand b);
+/// `base` to the power of `exponent`, as a float.
+Tensor pow(Operand base, Operand exponent);
+/// The larger operand, or NaN if either is.
+Tensor maximum(Operand a, Operand b);
+/// The smaller operand, or NaN if either is.
+Tensor minimum(Operand a, Operand b);
+/// `log(exp(a) + exp(b))` without overflow.
+Tensor logaddexp(Operand a, Operand b);
+/// `if_true` where `condition` holds, else `if_false`. The other operand's value has no effect.
+Tensor where(Operand condition, Operand if_true, Operand if_false);
+/// `x` limited to the range from `low` to `high`.
+Tensor clamp(Operand x, Operand low, Operand high);
+
+/// The functions of <cmath>. All but `abs` give a float.
+Tensor abs(Tensor x, Here here = Here::current());
+Tensor exp(Tensor x, Here here = Here::current());
+Tensor expm1(Tensor x, Here here = Here::current());
+Tensor log(Tensor x, Here here = Here::current());
+Tensor log1p(Tensor x, Here here = Here::current());
+Tensor sqrt(Tensor x, Here here = Here::current());
+Tensor sin(Tensor x, Here here = Here::current());
+Tensor cos(Tensor x, Here here = Here::current());
+Tensor tanh(Tensor x, Here here = Here::current());
+Tensor erf(Tensor x, Here here = Here::current());
+/// `1 / sqrt(x)`.
+Tensor rsqrt(Tensor x, Here here = Here::current());
+
+// Activations.
+
+/// `max(x, 0)`.
+Tensor relu(Tensor x, Here here = Here::current());
+/// `x` where it is positive, else `slope * x`.
+Tensor leaky_relu(Tensor x, double slope = 0.01, Here here = Here::current());
+/// `x` where it is positive, else `exp(x) - 1`.
+Tensor elu(Tensor x, Here here = Here::current());
+/// `1 / (1 + exp(-x))`.
+Tensor sigmoid(Tensor x, Here here = Here::current());
+/// `x * sigmoid(x)`.
+Tensor silu(Tensor x, Here here = Here::current());
+/// `log(1 + exp(x))`.
+Tensor softplus(Tensor x, Here here = Here::current());
+/// The exact GELU: PyTorch's default, and ggml's `ggml_gelu_erf`.
+Tensor gelu(Tensor x, Here here = Here::current());
+/// GELU approximated with tanh: GPT-2's, and ggml's `ggml_gelu`.
+Tensor gelu_tanh(Tensor x, Here here = Here::current());
+/// `x * sigmoid(1.702 * x)`: CLIP's, and ggml's `ggml_gelu_quick`.
+Tensor gelu_quick(Tensor x, Here here = Here::current());
+
+// Reductions.
+
+/// Options of the reductions.
+struct ReduceOptions {
+  /// Whether the reduced axes stay, with size 1.
+  bool keepdims = false;
+};
+
+/// Reductions over `axes`. `var` and `stddev` divide by the number of elements.
+Tensor sum(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+           Here here = Here::current());
+Tensor prod(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+            Here here = Here::current());
+Tensor mean(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+            Here here = Here::current());
+Tensor var(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+           Here here = Here::current());
+Tensor stddev(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+              Here here = Here::current());
+Tensor min(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+           Here here = Here::current());
+Tensor max(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+           Here here = Here::current());
+Tensor all(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+           Here here = Here::current());
+Tensor any(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+           Here here = Here::current());
+Tensor logsumexp(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+                 Here here = Here::current());
+
+/// The position of the first extreme. Over several axes, it counts through them in the order given.
+Tensor argmax(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+              Here here = Here::current());
+Tensor argmin(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
+              Here here = Here::current());
+
+/// `exp(x)` scaled so that it sums to 1 over `axes`.
+Tensor softmax(Tensor x, const Axes& axes = -1, Here here = Here::current());
+/// The logarithm of `softmax`, without underflow.
+Tensor log_softmax(Tensor x, const Axes& axes = -1, Here here = Here::current());
+
+// Indexing by tensors. An index that is negative or too large reads 0 and writes nothing.
+
+/// Whole slices of `x` by position: `axis` is replaced by the axes of `indices`.
+Tensor take(Tensor x, Tensor indices, int axis = 0, Here here = Here::current());
+/// Single elements: `result[i][j] = x[i][indices[i][j]]` for axis 1. `indices` has the rank of `x`,
+/// and its other axes broadcast to those of `x`.
+Tensor gather(Tensor x, Tensor indices, int axis, Here here = Here::current());
+/// `x` with `updates` written where `gather` would read. Of two updates to one place the later
+/// wins.
+Tensor scatter(Tensor x, Tensor indices, Operand updates, int axis, Here here = Here::current());
+
+/// How `scatter_reduce` merges the updates to one place.
+struct ScatterOptions {
+  /// The reductions on offer.
+  enum Reduce { sum, product, mean, min, max };
+
+  Reduce reduce = sum;
+  /// Whether the old value takes part. Places without an update keep it either way.
+  bool include_old = true;
+};
+
+/// As `scatter`, but the updates to one place are merged.
+Tensor scatter_reduce(Tensor x, Tensor indices, Operand updates, int axis,
+                      ScatterOptions options = {}, Here here = Here::current());
+
+// Sorting.
+
+/// Values in order, and the positions that they came from.
+struct Sorted {
+  Tensor values;
+  Tensor indices;
+};
+
+/// Options of `sort`.
+struct SortOptions {
+  /// Whether the largest comes first.
+  bool descending = false;
+};
+
+/// A stable sort along `axis`, with NaN as the largest value.
+Sorted sort(Tensor x, int axis = -1, SortOptions options = {}, Here here = Here::current());
+/// The `k` largest values along `axis`, largest first.
+Sorted top_k(Tensor x, std::int64_t k, int axis = -1, Here here = Here::current());
+
+// Derivatives.
+
+/// The gradient of the scalar `y` by each of `xs`, as tensors of the same trace. Throws if `y`
+/// does not depend on one of them in a differentiable way.
+std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here = Here::current());
+
+}  // namespace einloom

@@ -1,0 +1,230 @@
+#include "ops/builder.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "ir/rules.h"
+
+namespace einloom {
+namespace detail {
+namespace {
+
+constexpr std::string_view undefined_operand =
+    "an operand is a Tensor that was never given a value";
+
+Builder& builder_for_call(const Tensor& operand, std::string_view name, Here here) {
+  if (!operand.defined()) {
+    fail("{}: {}: {}", to_text(Origin{.site = Site::of(here)}), name, undefined_operand);
+  }
+  return Builder::of(operand);
+}
+
+}  // namespace
+
+Builder& Builder::of(const Tensor& tensor) {
+  if (!tensor.defined()) throw Error(std::string(undefined_operand));
+  return *tensor.builder_;
+}
+
+ir::Value Builder::value(const Tensor& tensor) const {
+  if (!tensor.defined()) throw Error(located(undefined_operand));
+  if (tensor.builder_.get() != this) {
+    throw Error(located(
+        "an operand belongs to another trace. A model function is traced anew for each shape of "
+        "its inputs, so do not keep a Tensor from one call to the next"));
+  }
+  return {tensor.node_, tensor.result_};
+}
+
+Tensor Builder::tensor(ir::Value value) {
+  Tensor tensor;
+  tensor.builder_ = shared_from_this();
+  tensor.node_ = value.node;
+  tensor.result_ = value.result;
+  return tensor;
+}
+
+ir::NodeId Builder::append(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes) {
+  if (finished_) {
+    throw Error(
+        located("an operand's trace has ended. A Tensor lasts for one call of the model "
+                "function; return it to get its values"));
+  }
+  std::vector<ir::Value> values;
+  values.reserve(inputs.size());
+  for (const Tensor& input : inputs) values.push_back(value(input));
+  try {
+    return graph_.add(op, std::move(values), std::move(attributes), origin_);
+  } catch (const ir::RuleViolation& violation) {
+    throw Error(located(violation.what()));
+  }
+}
+
+std::vector<Tensor> Builder::add_all(ir::Op op, std::span<const Tensor> inputs,
+                                     ir::Attributes attributes) {
+  const ir::NodeId id = append(op, inputs, std::move(attributes));
+  std::vector<Tensor> results(graph_.nodes[id].results.size());
+  for (int i = 0; i < results.size(); ++i) results[i] = tensor({id, i});
+  return results;
+}
+
+Tensor Builder::add(ir::Op op, std::initializer_list<Tensor> inputs, ir::Attributes attributes) {
+  return tensor({append(op, {inputs.begin(), inputs.size()}, std::move(attributes)), 0});
+}
+
+Tensor Builder::input(ir::Input input) {
+  const int index = static_cast<int>(graph_.inputs.size());
+  Tensor tensor = add(ir::Op::input, {}, ir::InputSlot{index, input.type});
+  graph_.inputs.push_back(std::move(input));
+  return tensor;
+}
+
+Tensor Builder::argument(const Type& type) {
+  ensure(type.dtype != DType::i64, "i64 arguments are converted on the host");
+  const auto position = std::ranges::count(graph_.inputs, ir::Role::argument, &ir::Input::role);
+  Tensor raw = input({.role = ir::Role::argument, .name = std::to_string(position), .type = type});
+  return type.dtype == DType::u8 ? add(ir::Op::cast, {raw}, DType::i32) : raw;
+}
+
+Tensor Builder::declare(ir::Role role, const std::string& name, const Type& type, Init init) {
+  // A weight keeps the precision in which it was stored; state has the type that is asked for.
+  const auto check_fits = [&](const Type& existing, std::string_view where) {
+    const bool same_kind =
+        role == ir::Role::weight ? is_float(existing.dtype) : existing.dtype == type.dtype;
+    if (existing.shape == type.shape && same_kind) return;
+    throw Error(located(fmt::format("{:?} is asked for as {}, but is {} {}", name, to_text(type),
+                                    to_text(existing), where)));
+  };
+  if (auto known = entries_.find(name); known != entries_.end()) {
+    if (graph_.inputs[known->second.input].role != role) {
+      throw Error(located(fmt::format("{:?} cannot be both a weight and a state", name)));
+    }
+    check_fits(graph_.type(known->second.value), "earlier in this trace; give each its own name");
+    return tensor(known->second.value);
+  }
+
+  const Stored stored = (options_.find ? options_.find(name) : std::nullopt).value_or(Stored{type});
+  check_fits(stored.quantized ? Type{DType::f32, stored.quantized->shape} : stored.type,
+             "in the Weights");
+  const int index = static_cast<int>(graph_.inputs.size());
+  Tensor declared = input({role, name, stored.type, init});
+  if (stored.quantized) declared = add(ir::Op::dequantize, {declared}, *stored.quantized);
+  entries_.emplace(name, Entry{index, value(declared)});
+  return declared;
+}
+
+std::vector<Declared> Builder::declared() {
+  std::vector<Declared> all;
+  all.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) all.push_back({entry.input, tensor(entry.value)});
+  return all;
+}
+
+void Builder::update(const Tensor& current, const Tensor& next) {
+  const ir::Node& node = graph_.producer(value(current));
+  const ir::Value next_value = value(next);
+  const int index = node.op == ir::Op::input ? node.get<ir::InputSlot>().index : -1;
+  if (index < 0 || graph_.inputs[index].role == ir::Role::argument) {
+    throw Error(located("only what state() or weight() returned can be updated, unless quantized"));
+  }
+  const ir::Input& input = graph_.inputs[index];
+  if (type_of(next) != input.type) {
+    throw Error(located(fmt::format("{:?} is {}, but its new value is {}", input.name,
+                                    to_text(input.type), to_text(next))));
+  }
+  if (std::ranges::count(graph_.updates, index, &ir::Update::input) > 0) {
+    throw Error(located(fmt::format("{:?} is updated twice in one call", input.name)));
+  }
+  graph_.updates.push_back({index, next_value});
+}
+
+Tensor Builder::random_uniform(const Shape& shape) {
+  if (!random_key_) {
+    random_key_ = value(input({.role = ir::Role::random_key, .type = {DType::i32, {2}}}));
+  }
+  return add(ir::Op::random, {tensor(*random_key_)}, ir::RandomStream{random_streams_++, shape});
+}
+
+ir::Graph Builder::finish(std::span<const Tensor> outputs) {
+  for (const Tensor& output : outputs) {
+    if (!output.defined()) fail("a traced function returned a Tensor that was never given a value");
+    graph_.outputs.push_back(value(output));
+  }
+  finished_ = true;
+  options_.find = nullptr;
+  return graph_;  // a copy, since tensors that outlive the trace still tell their shapes
+}
+
+std::string Builder::qualified(std::string_view name) const {
+  if (groups_.empty()) return std::string(name);
+  return fmt::format("{}.{}", fmt::join(groups_, "."), name);
+}
+
+std::string Builder::located(std::string_view message) const {
+  if (!origin_) return std::string(message);
+  return fmt::format("{}: {}: {}", to_text(*origin_), origin_->call, message);
+}
+
+Call::Call(Builder& builder, std::string_view name, Here here)
+    : builder_(builder), outermost_(!builder.origin_) {
+  if (outermost_) {
+    builder.origin_ =
+        std::make_shared<const Origin>(Origin{Site::of(here), builder.groups_, std::string(name)});
+  }
+}
+
+Call::Call(const Tensor& operand, std::string_view name, Here here)
+    : Call(builder_for_call(operand, name, here), name, here) {}
+
+Call::~Call() {
+  if (outermost_) builder_.origin_.reset();
+}
+
+int Call::axis(const Tensor& x, int axis) const {
+  if (axis < -x.rank() || axis >= x.rank()) fail("{} has no axis {}", to_text(x), axis);
+  return axis < 0 ? axis + x.rank() : axis;
+}
+
+std::vector<int> Call::axes(const Tensor& x, const Axes& axes) const {
+  std::vector<int> result;
+  if (!axes.list) {
+    result.resize(x.rank());
+    std::iota(result.begin(), result.end(), 0);
+    return result;
+  }
+  for (int given : *axes.list) {
+    const int found = axis(x, given);
+    if (std::ranges::count(result, found) > 0)
+      fail("axis {} of {} is named twice", found, to_text(x));
+    result.push_back(found);
+  }
+  return result;
+}
+
+void Call::throw_error(std::string_view message) const { throw Error(builder_.located(message)); }
+
+}  // namespace detail
+
+const Type& type_of(const Tensor& tensor) {
+  const Builder& builder = Builder::of(tensor);
+  return builder.graph().type(builder.value(tensor));
+}
+
+std::string to_text(const Tensor& tensor) { return to_text(type_of(tensor)); }
+
+DType Tensor::dtype() const { return type_of(*this).dtype; }
+
+const Shape& Tensor::shape() const { return type_of(*this).shape; }
+
+int Tensor::rank() const { return type_of(*this).rank(); }
+
+std::int64_t Tensor::size(int axis, Here here) const {
+  const Call call(*this, "size", here);
+  return shape()[call.axis(*this, axis)];
+}
+
+}  // namespace einloom

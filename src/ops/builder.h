@@ -1,0 +1,153 @@
+// The graph under construction, behind `Trace` and `Tensor`.
+#pragma once
+
+#include <einloom/trace.h>
+#include <fmt/format.h>
+
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "ir/graph.h"
+
+namespace einloom {
+
+/// How a named tensor that already exists is stored.
+struct Stored {
+  Type type;                               // u8 rows of blocks, if quantized
+  std::optional<ir::Quantized> quantized;  // the values that the blocks stand for
+};
+
+struct TraceOptions {
+  bool training = false;
+  /// Finds the weights and state that exist already. Without it, none do.
+  std::function<std::optional<Stored>(const std::string& name)> find;
+};
+
+/// A weight or state, as the traced function received it.
+struct Declared {
+  int input = 0;  // into Graph::inputs
+  Tensor tensor;
+};
+
+namespace detail {
+
+class Builder : public std::enable_shared_from_this<Builder> {
+ public:
+  /// Use `std::make_shared`: tensors keep their builder alive.
+  explicit Builder(TraceOptions options = {}) : options_(std::move(options)) {}
+
+  /// The builder of a defined tensor.
+  static Builder& of(const Tensor& tensor);
+  /// Throws, at the current site, unless `tensor` belongs to this trace.
+  ir::Value value(const Tensor& tensor) const;
+  Tensor tensor(ir::Value value);
+
+  /// Appends a node at the current origin. A broken rule is an `Error` at that origin.
+  std::vector<Tensor> add_all(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes);
+  /// The same, giving the first result.
+  Tensor add(ir::Op op, std::initializer_list<Tensor> inputs, ir::Attributes attributes = {});
+
+  /// The next argument of the graph. u8 arrives as i32; i64 must be converted beforehand.
+  Tensor argument(const Type& type);
+  /// The weight or state with this full name, declared on first use.
+  Tensor declare(ir::Role role, const std::string& name, const Type& type, Init init);
+  /// By name, so in an order that does not depend on the model's code.
+  std::vector<Declared> declared();
+  void update(const Tensor& current, const Tensor& next);
+  Tensor random_uniform(const Shape& shape);
+
+  /// The finished graph. Tensors of this trace can no longer be operands.
+  ir::Graph finish(std::span<const Tensor> outputs);
+
+  const ir::Graph& graph() const { return graph_; }
+  bool training() const { return options_.training; }
+
+  void open_group(std::string name) { groups_.push_back(std::move(name)); }
+  void close_group() { groups_.pop_back(); }
+  /// `name` behind the names of the open groups.
+  std::string qualified(std::string_view name) const;
+
+  /// `message` behind the current site, group and call: "model.cpp:41 (block.3): dot: ...".
+  std::string located(std::string_view message) const;
+
+ private:
+  friend class Call;
+  friend class OriginScope;
+
+  Tensor input(ir::Input input);
+  ir::NodeId append(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes);
+  // Tensors point at their builder, so it keeps values, not tensors.
+  struct Entry {
+    int input = 0;
+    ir::Value value;
+  };
+
+  TraceOptions options_;
+  ir::Graph graph_;
+  std::map<std::string, Entry> entries_;
+  std::vector<std::string> groups_;
+  OriginPtr origin_;  // set while a library call is under way
+  std::optional<ir::Value> random_key_;
+  int random_streams_ = 0;
+  bool finished_ = false;
+};
+
+/// Gives the nodes added while it lives an existing origin, as passes need.
+class OriginScope {
+ public:
+  OriginScope(Builder& builder, OriginPtr origin)
+      : builder_(builder), outer_(std::exchange(builder.origin_, std::move(origin))) {}
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+  ~OriginScope() { builder_.origin_ = std::move(outer_); }
+
+ private:
+  Builder& builder_;
+  OriginPtr outer_;
+};
+
+/// Opens every public op. The outermost call pins the site of all nodes added within it, so ops
+/// are written with each other and pass no locations around.
+class Call {
+ public:
+  Call(Builder& builder, std::string_view name, Here here);
+  /// Throws if `operand` is not defined.
+  Call(const Tensor& operand, std::string_view name, Here here);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  Builder& builder() const { return builder_; }
+
+  template <class... Args>
+  [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) const {
+    throw_error(fmt::vformat(format.get(), fmt::make_format_args(args...)));
+  }
+
+  /// Throws unless `operand` is a tensor of this trace.
+  void check(const Tensor& operand) const { builder_.value(operand); }
+  /// `axis` of `x`, counted from the front.
+  int axis(const Tensor& x, int axis) const;
+  /// Distinct axes of `x`, counted from the front, in the order given.
+  std::vector<int> axes(const Tensor& x, const Axes& axes) const;
+
+ private:
+  [[noreturn]] void throw_error(std::string_view message) const;
+
+  Builder& builder_;
+  bool outermost_;
+};
+
+}  // namespace detail
+
+using detail::Builder;
+using detail::Call;
+using detail::OriginScope;
+
+const Type& type_of(const Tensor& tensor);
+/// As "f32[32 768]".
+std::string to_text(const Tensor& tensor);
+
+}  // namespace einloom

@@ -1,0 +1,178 @@
+// The ops that move elements without computing.
+#include <einloom/error.h>
+#include <einloom/layers.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/dtype.h"
+#include "ops/primitives.h"
+
+namespace einloom {
+namespace {
+
+using ir::Op;
+
+ir::Lattice whole(const Shape& shape) {
+  return {.start = Shape(shape.size(), 0), .step = Shape(shape.size(), 1), .count = shape};
+}
+
+Tensor slice_forward(Tensor x, int axis, std::int64_t start, std::int64_t step,
+                     std::int64_t count) {
+  if (count == x.shape()[axis]) return x;
+  ir::Lattice lattice = whole(x.shape());
+  lattice.start[axis] = count > 0 ? start : 0;
+  lattice.step[axis] = count > 1 ? step : 1;
+  lattice.count[axis] = count;
+  return Builder::of(x).add(Op::slice, {x}, std::move(lattice));
+}
+
+}  // namespace
+
+Tensor reshape(Tensor x, const Shape& shape, Here here) {
+  const Call call(x, "reshape", here);
+  if (shape == x.shape()) return x;
+  Type result{x.dtype(), {}};
+  try {
+    result.shape = resolve_reshape(x.shape(), shape);
+  } catch (const Error& error) {
+    call.fail("{}", error.what());
+  }
+  return call.builder().add(Op::reshape, {x}, std::move(result));
+}
+
+Tensor permute(Tensor x, const std::vector<int>& axes, Here here) {
+  const Call call(x, "permute", here);
+  std::vector<int> order = call.axes(x, axes);
+  if (order.size() != x.rank())
+    call.fail("{} needs {} axes, not {}", to_text(x), x.rank(), order.size());
+  if (std::ranges::is_sorted(order)) return x;
+  return call.builder().add(Op::permute, {x}, ir::AxisList{std::move(order)});
+}
+
+Tensor expand(Tensor x, const Shape& shape, Here here) {
+  const Call call(x, "expand", here);
+  if (shape == x.shape()) return x;
+  Shape aligned = x.shape();
+  if (shape.size() > aligned.size()) aligned.insert(aligned.begin(), shape.size() - x.rank(), 1);
+  const auto grows_to = [](std::int64_t from, std::int64_t to) { return from == 1 || from == to; };
+  if (!std::ranges::equal(aligned, shape, grows_to)) {
+    call.fail("{} does not broadcast to {}", to_text(x), to_text(shape));
+  }
+  x = reshape(x, aligned);
+  return aligned == shape ? x : call.builder().add(Op::expand, {x}, Type{x.dtype(), shape});
+}
+
+Tensor cat(const std::vector<Tensor>& pieces, int axis, Here here) {
+  if (pieces.empty()) {
+    throw Error(to_text(Origin{.site = Site::of(here)}) + ": cat: there are no pieces");
+  }
+  const Call call(pieces[0], "cat", here);
+  axis = call.axis(pieces[0], axis);
+  DType dtype = pieces[0].dtype();
+  for (const Tensor& piece : pieces) {
+    call.check(piece);
+    dtype = promote(dtype, piece.dtype());
+  }
+  if (pieces.size() == 1) return pieces[0];
+  std::vector<Tensor> promoted = pieces;
+  for (Tensor& piece : promoted) piece = piece.as(dtype);
+  return call.builder().add_all(Op::concat, promoted, ir::AxisList{{axis}})[0];
+}
+
+std::vector<Tensor> split(Tensor x, const Shape& sizes, int axis, Here here) {
+  const Call call(x, "split", here);
+  axis = call.axis(x, axis);
+  const std::int64_t length = x.shape()[axis];
+  const auto fits = [&](std::int64_t size) { return size >= 0 && size <= length; };
+  if (!std::ranges::all_of(sizes, fits) ||
+      std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) != length) {
+    call.fail("the sizes {} do not add up to axis {} of {}", to_text(sizes), axis, to_text(x));
+  }
+  std::vector<Tensor> pieces;
+  std::int64_t start = 0;
+  for (std::int64_t size : sizes) {
+    pieces.push_back(slice_forward(x, axis, start, 1, size));
+    start += size;
+  }
+  return pieces;
+}
+
+Tensor slice(Tensor x, int axis, Slice range, Here here) {
+  const Call call(x, "slice", here);
+  axis = call.axis(x, axis);
+  if (range.step == 0) call.fail("the step is 0");
+  const std::int64_t size = x.shape()[axis];
+  const bool backward = range.step < 0;
+  const std::int64_t step = std::abs(std::clamp(range.step, -max_elements, max_elements));
+  // A backward slice is a forward one of the flipped axis.
+  const auto resolve = [&](std::optional<std::int64_t> bound, std::int64_t missing) {
+    if (!bound) return missing;
+    const std::int64_t position = std::clamp(*bound, -size - 1, size) + (*bound < 0 ? size : 0);
+    return std::clamp<std::int64_t>(backward ? size - 1 - position : position, 0, size);
+  };
+  const std::int64_t start = resolve(range.start, 0);
+  const std::int64_t stop = std::max(start, resolve(range.stop, size));
+  return slice_forward(backward ? flip(x, axis) : x, axis, start, step,
+                       divide_up(stop - start, step));
+}
+
+Tensor flip(Tensor x, const Axes& axes, Here here) {
+  const Call call(x, "flip", here);
+  std::vector<int> flipped = call.axes(x, axes);
+  std::erase_if(flipped, [&](int axis) { return x.shape()[axis] <= 1; });
+  std::ranges::sort(flipped);
+  return flipped.empty() ? x : call.builder().add(Op::flip, {x}, ir::AxisList{std::move(flipped)});
+}
+
+Tensor roll(Tensor x, std::int64_t shift, int axis, Here here) {
+  const Call call(x, "roll", here);
+  const std::int64_t size = x.size(axis);
+  const std::int64_t wrapped = size == 0 ? 0 : (shift % size + size) % size;
+  if (wrapped == 0) return x;
+  const std::vector<Tensor> parts = split(x, {size - wrapped, wrapped}, axis);
+  return cat({parts[1], parts[0]}, axis);
+}
+
+Tensor pad(Tensor x, const std::vector<Margin>& margins, double value, Here here) {
+  const Call call(x, "pad", here);
+  if (margins.size() > x.rank()) call.fail("{} has fewer than {} axes", to_text(x), margins.size());
+  const double fill = x.dtype() == DType::f32 ? value : convert(value, x.dtype());
+  ir::Padding padding{whole(x.shape()), x.shape(), {fill}};
+  std::size_t axis = x.rank() - margins.size();
+  for (const Margin& margin : margins) {
+    if (std::min(margin.before, margin.after) < 0 ||
+        std::max(margin.before, margin.after) > max_elements) {
+      call.fail("the margins {} and {} must be between 0 and 2^40", margin.before, margin.after);
+    }
+    padding.lattice.start[axis] = margin.before;
+    padding.shape[axis++] += margin.before + margin.after;
+  }
+  return padding.shape == x.shape() ? x : call.builder().add(Op::pad, {x}, std::move(padding));
+}
+
+Tensor Tensor::operator[](const Subscripts& subscripts) const {
+  const Call call(*this, "operator[]", subscripts.here_);
+  if (subscripts.items_.size() > rank()) {
+    call.fail("{} subscripts are too many for {}", subscripts.items_.size(), to_text(*this));
+  }
+  // From the last axis, so that those still to come keep their numbers.
+  Tensor x = *this;
+  for (int axis = static_cast<int>(subscripts.items_.size()) - 1; axis >= 0; --axis) {
+    const Subscripts::Item& item = subscripts.items_[axis];
+    if (item.position) {
+      const std::int64_t length = shape()[axis];
+      if (*item.position < -length || *item.position >= length) {
+        call.fail("position {} is outside axis {} of {}", *item.position, axis, to_text(*this));
+      }
+      Shape rest = x.shape();
+      rest.erase(rest.begin() + axis);
+      x = reshape(slice_forward(x, axis, (*item.position + length) % length, 1, 1), rest);
+    } else {
+      x = item.slice ? slice(x, axis, *item.slice) : take(x, item.indices, axis);
+    }
+  }
+  return x;
+}
+
+}  // namespace einloom

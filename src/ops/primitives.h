@@ -1,0 +1,71 @@
+// What ops, composite bodies and gradients are written with, beyond the public `Tensor` ops.
+// Call these inside a `Call` or an `OriginScope`.
+#pragma once
+
+#include <span>
+
+#include "ops/builder.h"
+
+namespace einloom {
+
+// Types.
+
+/// The type in which tensors of two types meet.
+DType promote(DType a, DType b);
+/// The float type of a function of `dtype`: itself, or f32 for integers and bool.
+DType float_type(DType dtype);
+/// The type in which arithmetic on `dtype` is done: f32 or i32.
+DType compute_type(DType dtype);
+/// Throws for the types that only arrays have.
+void check_tensor_type(const Call& call, DType dtype);
+/// `x` in the type in which arithmetic on it is done.
+Tensor widened(Tensor x);
+
+// Sources, in the trace of `beside`.
+
+Tensor literal(Builder& builder, double value, const Type& type);
+Tensor literal(const Tensor& beside, double value, const Type& type);
+Tensor full_like(const Tensor& x, double value);
+/// Each element's position along `axis`, as i32 of the given shape.
+Tensor positions_along(const Tensor& beside, const Shape& shape, int axis);
+
+// Shapes.
+
+/// The shape that all of `tensors` broadcast to. Throws at the current site if there is none.
+Shape broadcast_shape(std::span<const Tensor> tensors);
+/// `x` with the last two axes exchanged.
+Tensor transposed(Tensor x);
+std::vector<int> inverse_permutation(const std::vector<int>& axes);
+
+/// A tensor with some axes moved to the end and merged into one, and the way back.
+class Rows {
+ public:
+  Rows(Tensor x, const std::vector<int>& axes);
+
+  const Tensor& rows() const { return rows_; }
+  /// A result of the rows' shape, in the shape of the original.
+  Tensor restore(Tensor result) const;
+
+ private:
+  std::vector<int> order_;
+  Shape permuted_shape_;
+  Tensor rows_;
+};
+
+// Single nodes, with the contracts of ir/op.h.
+
+/// A scalar function of operands of one shape and type.
+Tensor apply(ir::Scalar scalar, std::initializer_list<Tensor> operands);
+/// The reduced axes keep size 1.
+Tensor reduce(Tensor x, ir::Combine combine, std::vector<int> axes);
+/// Over the last axis, which keeps size 1.
+Tensor reduce_rows(Tensor x, ir::Combine combine);
+/// `x[b n c]` and `indices[b m]` give `[b m c]`.
+Tensor gather_rows(Tensor x, Tensor indices);
+Tensor scatter_rows(Tensor x, Tensor indices, Tensor updates, ir::Combine combine);
+
+/// `a[batch... m k]` and `b[batch... n k]` give `[batch... m n]`, in their promoted type. Floats
+/// accumulate in f32, and bool uses "or".
+Tensor matmul(Tensor a, Tensor b);
+
+}  // namespace einloom

@@ -1,0 +1,125 @@
+#include "passes/gradient.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "base/dtype.h"
+
+namespace einloom {
+namespace {
+
+/// For the nodes from `first` to `last`, whether a change of one of `sources` can reach them.
+std::vector<bool> influenced(const ir::Graph& graph, std::span<const ir::Value> sources,
+                             ir::NodeId first, ir::NodeId last) {
+  std::vector<bool> reached(graph.nodes.size());
+  for (ir::Value source : sources) reached[source.node] = true;
+  for (ir::NodeId id = first; id <= last; ++id) {
+    const ir::Node& node = graph.nodes[id];
+    if (reached[id] || node.op == ir::Op::detach || !is_float(node.type().dtype)) continue;
+    reached[id] = std::ranges::any_of(node.inputs, [&](ir::Value v) { return reached[v.node]; });
+  }
+  return reached;
+}
+
+class Backpropagation {
+ public:
+  explicit Backpropagation(Builder& builder) : builder_(builder) {}
+
+  Tensor gradient_of(ir::Value value) const {
+    const auto found = gradients_.find({value.node, value.result});
+    return found == gradients_.end() ? Tensor{} : found->second;
+  }
+
+  void add(ir::Value value, const Tensor& gradient) {
+    Tensor& total = gradients_[{value.node, value.result}];
+    total = total.defined() ? total + gradient : gradient;
+  }
+
+  void pass_through(ir::NodeId id, const std::vector<bool>& reached) {
+    const ir::Node node = builder_.graph().nodes[id];  // a copy, since the graph grows
+    const auto wanted = [&](ir::Value input) { return reached[input.node]; };
+    std::vector<Tensor> x, y, dy;
+    for (int result = 0; result < node.results.size(); ++result) {
+      y.push_back(builder_.tensor({id, result}));
+      dy.push_back(gradient_of({id, result}));
+    }
+    if (std::ranges::none_of(dy, &Tensor::defined) || std::ranges::none_of(node.inputs, wanted))
+      return;
+    x.reserve(node.inputs.size());
+    for (ir::Value input : node.inputs) x.push_back(builder_.tensor(input));
+
+    const OriginScope scope(builder_, backward_origin(node.origin));
+    const std::vector<Tensor> dx = input_gradients({node, x, y, dy});
+    for (std::size_t i = 0; i < dx.size(); ++i) {
+      if (dx[i].defined() && wanted(node.inputs[i])) add(node.inputs[i], dx[i]);
+    }
+  }
+
+ private:
+  OriginPtr backward_origin(const OriginPtr& forward) {
+    OriginPtr& backward = origins_[forward];
+    if (!backward) {
+      Origin origin = forward ? *forward : Origin{};
+      origin.phase = Phase::backward;
+      backward = std::make_shared<const Origin>(std::move(origin));
+    }
+    return backward;
+  }
+
+  Builder& builder_;
+  std::map<std::pair<ir::NodeId, int>, Tensor> gradients_;
+  std::unordered_map<OriginPtr, OriginPtr> origins_;
+};
+
+}  // namespace
+
+std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs) {
+  Builder& builder = Builder::of(outputs.front());
+  Backpropagation pass(builder);
+  ir::NodeId last = 0;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!seeds[i].defined()) continue;
+    pass.add(builder.value(outputs[i]), seeds[i]);
+    last = std::max(last, builder.value(outputs[i]).node);
+  }
+  std::vector<ir::Value> sources;
+  ir::NodeId first = last;
+  for (const Tensor& x : xs) {
+    if (!is_float(x.dtype())) continue;
+    sources.push_back(builder.value(x));
+    first = std::min(first, sources.back().node);
+  }
+
+  const std::vector<bool> reached = influenced(builder.graph(), sources, first, last);
+  for (ir::NodeId id = last; id > first; --id) pass.pass_through(id, reached);
+
+  std::vector<Tensor> gradients;
+  for (const Tensor& x : xs) gradients.push_back(pass.gradient_of(builder.value(x)));
+  return gradients;
+}
+
+std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here) {
+  const Call call(y, "gradients", here);
+  if (!is_float(y.dtype()) || type_of(y).elements() != 1) {
+    call.fail("y must be one float, not {}; reduce it with sum or mean", to_text(y));
+  }
+  for (const Tensor& x : xs) call.check(x);
+  const Tensor seed = full_like(y, 1);
+  std::vector<Tensor> result = backpropagate({&y, 1}, {&seed, 1}, xs);
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (result[i].defined()) continue;
+    const ir::Graph& graph = call.builder().graph();
+    const auto* slot =
+        std::get_if<ir::InputSlot>(&graph.producer(call.builder().value(xs[i])).attributes);
+    const bool named = slot != nullptr && graph.inputs[slot->index].role != ir::Role::argument;
+    call.fail(
+        "{} gets no gradient: y does not depend on it, or only through detach, integers or "
+        "comparisons",
+        named ? fmt::format("{:?}", graph.inputs[slot->index].name)
+              : fmt::format("xs[{}], {},", i, to_text(xs[i])));
+  }
+  return result;
+}
+
+}  // namespace einloom

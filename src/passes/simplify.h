@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace einloom {
+
+/// Merges equal nodes, drops unused ones and `detach`, and collapses chains of movement. No value
+/// changes by a bit. Apart from inputs and composites, only literals are left with no elements,
+/// and no other node reads one.
+ir::Graph simplify(const ir::Graph& graph);
+
+/// Only drops the nodes that no output or update needs.
+ir::Graph without_unused_nodes(const ir::Graph& graph);
+
+}  // namespace einloom

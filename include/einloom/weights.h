@@ -1,0 +1,44 @@
+// A model's named tensors.
+#pragma once
+
+#include <einloom/array.h>
+#include <einloom/device.h>
+
+namespace einloom {
+
+namespace detail {
+class Store;
+}
+
+/// Options of `Weights`.
+struct WeightsOptions {
+  /// Decides the first values of the weights, and the random numbers of programs that use them.
+  std::uint64_t seed = 0;
+};
+
+/// The weights and state of a model, by name, in a device's memory. Each is created when a traced
+/// function first asks for it, unless it was set or loaded before. Copies share the tensors.
+class Weights {
+ public:
+  /// No weights yet.
+  explicit Weights(const Device& device, const WeightsOptions& options = {});
+
+  /// The device that holds them.
+  Device device() const;
+  /// All names, sorted.
+  std::vector<std::string> names() const;
+  /// Whether there is a tensor of this name.
+  bool contains(std::string_view name) const;
+
+  /// A copy of the values. Quantized ones are decoded to f32.
+  Array get(std::string_view name) const;
+  /// Creates the tensor with the type of `values`, or overwrites one that has their shape.
+  void set(std::string_view name, const Array& values);
+
+ private:
+  friend struct detail::Access;
+
+  std::shared_ptr<detail::Store> store_;
+};
+
+}  // namespace einloom

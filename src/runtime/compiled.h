@@ -1,0 +1,40 @@
+// A graph that is ready to run.
+#pragma once
+
+#include <functional>
+
+#include "runtime/target.h"
+
+namespace einloom {
+
+/// The graph as `target` receives it: simplified, with the composites that it declines replaced.
+ir::Graph lower_for(const Target& target, const ir::Graph& traced);
+
+/// A graph compiled for a target, with buffers of its own for the arguments, the random key and
+/// the outputs. Nothing but the constructor and `explain` allocates.
+class Compiled {
+ public:
+  /// Gives the buffer of a weight or a state, which must outlive the `Compiled`.
+  using Locate = std::function<Buffer&(const ir::Input&)>;
+
+  Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, const Locate& locate);
+
+  Buffer& argument(std::size_t index) { return *arguments_.at(index); }
+  /// Does nothing if the graph draws no random numbers.
+  void set_random_key(std::uint64_t key);
+  void run() { executable_->run(); }
+  std::size_t output_count() const { return outputs_.size(); }
+  const Buffer& output(std::size_t index) const { return *outputs_.at(index); }
+
+  /// The graph, then what the device made of it.
+  std::string explain() const;
+
+ private:
+  std::shared_ptr<Target> target_;
+  ir::Graph graph_;
+  std::vector<std::unique_ptr<Buffer>> arguments_, outputs_;
+  std::unique_ptr<Buffer> random_key_;
+  std::unique_ptr<Executable> executable_;
+};
+
+}  // namespace einloom

@@ -1,0 +1,45 @@
+// Memory for the targets that compute on the host.
+#pragma once
+
+#include <cstdlib>
+
+#include "runtime/target.h"
+
+namespace einloom {
+
+/// The machine's physical memory, in bytes.
+std::size_t host_memory_size();
+
+/// Zeroed bytes that start on a cache line.
+class HostMemory {
+ public:
+  static constexpr std::size_t alignment = 64;
+
+  HostMemory() = default;
+  /// Throws an `Error` that names the size and `purpose` if there is not enough.
+  HostMemory(std::size_t bytes, std::string_view purpose);
+
+  std::byte* data() const { return data_; }
+
+ private:
+  std::unique_ptr<void, decltype(&std::free)> block_{nullptr, &std::free};
+  std::byte* data_ = nullptr;
+};
+
+class HostBuffer final : public Buffer {
+ public:
+  explicit HostBuffer(const Type& type) : Buffer(type), memory_(bytes(), to_text(type)) {}
+
+  /// The memory of a buffer that is known to be a `HostBuffer`.
+  static std::byte* data_of(const Buffer& buffer) {
+    return static_cast<const HostBuffer&>(buffer).memory_.data();
+  }
+
+  void write(std::span<const std::byte> from) override;
+  void read(std::span<std::byte> to) const override;
+
+ private:
+  HostMemory memory_;
+};
+
+}  // namespace einloom

@@ -1,0 +1,63 @@
+// Named buffers on one device: what `Weights` is a handle to.
+#pragma once
+
+#include <einloom/weights.h>
+
+#include <map>
+
+#include "runtime/target.h"
+
+namespace einloom {
+namespace detail {
+
+class Store {
+ public:
+  struct Entry {
+    Stored stored;
+    std::unique_ptr<Buffer> buffer;
+  };
+  using Entries = std::map<std::string, Entry, std::less<>>;
+
+  Store(std::shared_ptr<Target> target, std::uint64_t seed)
+      : target_(std::move(target)), seed_(seed) {}
+
+  const std::shared_ptr<Target>& target() const { return target_; }
+  std::uint64_t seed() const { return seed_; }
+  /// Entries are never removed or replaced, since compiled programs point at their buffers.
+  const Entries& entries() const { return entries_; }
+  const Entry* find(std::string_view name) const;
+
+  /// A new entry with these contents.
+  Buffer& create(const std::string& name, const Stored& stored,
+                 std::span<const std::byte> contents);
+  /// The buffer of a graph's weight or state, created from its `Init` if it is new.
+  Buffer& buffer_for(const ir::Input& input);
+
+  /// Options with which a trace sees the tensors that exist here.
+  TraceOptions trace_options(bool training) const;
+  /// A new key at every call, for programs that have no step count of their own.
+  std::uint64_t next_random_key();
+
+ private:
+  std::shared_ptr<Target> target_;
+  std::uint64_t seed_;
+  std::uint64_t keys_drawn_ = 0;
+  Entries entries_;
+};
+
+/// The library's way behind the public handles.
+struct Access {
+  static Device device(std::shared_ptr<Target> target) { return Device(std::move(target)); }
+  static const std::shared_ptr<Target>& target(const Device& device) { return device.target_; }
+  static Store& store(const Weights& weights) { return *weights.store_; }
+};
+
+}  // namespace detail
+
+using detail::Access;
+using detail::Store;
+
+/// The first values of the weight or state `input`.
+Array initial_values(const ir::Input& input, std::uint64_t seed);
+
+}  // namespace einloom

@@ -1,0 +1,78 @@
+// What a device implements.
+#pragma once
+
+#include <einloom/device.h>
+
+#include <span>
+
+#include "ops/builder.h"
+
+namespace einloom {
+
+/// A dense row-major tensor in a device's memory. It stays in place for as long as it lives.
+class Buffer {
+ public:
+  explicit Buffer(Type type) : type_(std::move(type)), bytes_(type_.bytes()) {}
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  virtual ~Buffer() = default;
+
+  const Type& type() const { return type_; }
+  std::size_t bytes() const { return bytes_; }
+
+  /// Both transfer the whole tensor, and allocate nothing.
+  virtual void write(std::span<const std::byte> from) = 0;
+  virtual void read(std::span<std::byte> to) const = 0;
+
+  Array to_array() const {
+    Array array(type_.dtype, type_.shape);
+    read(array.bytes());
+    return array;
+  }
+
+ private:
+  Type type_;
+  std::size_t bytes_;
+};
+
+/// The buffers of `Graph::inputs` and `Graph::outputs`, in order. All are distinct, come from the
+/// target's `allocate`, and outlive the executable.
+struct Bindings {
+  std::vector<Buffer*> inputs;
+  std::vector<Buffer*> outputs;
+};
+
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  /// Fills the outputs, then leaves each update in its input's buffer.
+  virtual void run() = 0;
+  /// What the device runs, as text.
+  virtual std::string describe() const = 0;
+};
+
+namespace detail {
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  virtual std::string name() const = 0;
+  virtual std::string description() const = 0;
+  virtual std::size_t memory() const = 0;
+
+  /// A buffer with unspecified contents. Throws an `Error` with the size if memory runs out.
+  virtual std::unique_ptr<Buffer> allocate(const Stored& stored) = 0;
+
+  /// Whether to keep a composite rather than replace it by its body.
+  virtual bool accepts(const ir::Graph& graph, const ir::Node& node) const = 0;
+  /// `graph` is simplified, and holds only composites that `accepts` took.
+  virtual std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) = 0;
+};
+
+}  // namespace detail
+
+using detail::Target;
+
+}  // namespace einloom

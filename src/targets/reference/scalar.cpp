@@ -1,0 +1,71 @@
+#include <cmath>
+#include <numbers>
+
+#include "targets/reference/evaluate.h"
+
+namespace einloom::reference {
+namespace {
+
+using ir::Scalar;
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+/// `x * gate`, where a closed gate wins even against -infinity.
+double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
+
+double on_reals(Scalar scalar, std::span<const double> x) {
+  using namespace std::numbers;
+  const double a = x[0];
+  const double b = x.size() > 1 ? x[1] : 0;
+  switch (scalar) {
+    case Scalar::negate: return -a;
+    case Scalar::abs: return std::abs(a);
+    case Scalar::relu: return a < 0 ? 0 : a;
+    case Scalar::exp: return std::exp(a);
+    case Scalar::expm1: return std::expm1(a);
+    case Scalar::log: return std::log(a);
+    case Scalar::log1p: return std::log1p(a);
+    case Scalar::sqrt: return std::sqrt(a);
+    case Scalar::rsqrt: return 1 / std::sqrt(a);
+    case Scalar::sin: return std::sin(a);
+    case Scalar::cos: return std::cos(a);
+    case Scalar::tanh: return std::tanh(a);
+    case Scalar::erf: return std::erf(a);
+    case Scalar::sigmoid: return sigmoid(a);
+    case Scalar::silu: return gated(a, sigmoid(a));
+    case Scalar::gelu_erf: return gated(a, std::erfc(-a / sqrt2) / 2);
+    case Scalar::gelu_tanh:
+      return gated(a, (1 + std::tanh(std::sqrt(2 / pi) * (a + 0.044715 * a * a * a))) / 2);
+    case Scalar::add: return a + b;
+    case Scalar::subtract: return a - b;
+    case Scalar::multiply: return a * b;
+    case Scalar::floor_divide: return std::floor(a / b);
+    case Scalar::maximum: return std::isnan(a) || a > b ? a : b;
+    case Scalar::minimum: return std::isnan(a) || a < b ? a : b;
+    case Scalar::divide: return a / b;
+    case Scalar::power: return std::pow(a, b);
+    case Scalar::less: return a < b;
+    case Scalar::less_equal: return a <= b;
+    case Scalar::equal: return a == b;
+    case Scalar::not_equal: return a != b;
+    case Scalar::logical_and: return a != 0 && b != 0;
+    case Scalar::logical_or: return a != 0 || b != 0;
+    case Scalar::logical_not: return a == 0;
+    case Scalar::select: break;
+  }
+  return a != 0 ? b : x[2];
+}
+
+}  // namespace
+
+double evaluate_scalar(Scalar scalar, DType operand_type, std::span<const double> x) {
+  if (operand_type != DType::i32) return on_reals(scalar, x);
+  if (scalar == Scalar::floor_divide && x[1] == 0) return 0;
+  // A product of two i32 has more digits than a double.
+  const std::int64_t exact = scalar == Scalar::multiply
+                                 ? static_cast<std::int64_t>(x[0]) * static_cast<std::int64_t>(x[1])
+                                 : static_cast<std::int64_t>(on_reals(scalar, x));
+  return static_cast<std::int32_t>(exact);  // wraps
+}
+
+}  // namespace einloom::reference

@@ -48,12 +48,16 @@ Tensor Builder::tensor(ir::Value value) {
   return tensor;
 }
 
-ir::NodeId Builder::append(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes) {
+void Builder::check_open() const {
   if (finished_) {
     throw Error(
         located("an operand's trace has ended. A Tensor lasts for one call of the model "
                 "function; return it to get its values"));
   }
+}
+
+ir::NodeId Builder::append(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes) {
+  check_open();
   std::vector<ir::Value> values;
   values.reserve(inputs.size());
   for (const Tensor& input : inputs) values.push_back(value(input));
@@ -74,6 +78,29 @@ std::vector<Tensor> Builder::add_all(ir::Op op, std::span<const Tensor> inputs,
 
 Tensor Builder::add(ir::Op op, std::initializer_list<Tensor> inputs, ir::Attributes attributes) {
   return tensor({append(op, {inputs.begin(), inputs.size()}, std::move(attributes)), 0});
+}
+
+std::vector<Tensor> Builder::add_graph(const ir::Graph& graph, std::span<const Tensor> arguments) {
+  check_open();
+  std::vector<ir::Value> places;  // of each node's first result
+  places.reserve(graph.nodes.size());
+  const auto moved = [&](ir::Value old) {
+    return ir::Value{places[old.node].node, places[old.node].result + old.result};
+  };
+  for (const ir::Node& node : graph.nodes) {
+    if (node.op == ir::Op::input) {
+      places.push_back(value(arguments[node.get<ir::InputSlot>().index]));
+      continue;
+    }
+    places.push_back({static_cast<ir::NodeId>(graph_.nodes.size()), 0});
+    ir::Node& copy = graph_.nodes.emplace_back(node);
+    for (ir::Value& input : copy.inputs) input = moved(input);
+    copy.origin = origin_;
+  }
+  std::vector<Tensor> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (ir::Value output : graph.outputs) outputs.push_back(tensor(moved(output)));
+  return outputs;
 }
 
 Tensor Builder::input(ir::Input input) {

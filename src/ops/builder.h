@@ -48,6 +48,9 @@ class Builder : public std::enable_shared_from_this<Builder> {
   std::vector<Tensor> add_all(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes);
   /// The same, giving the first result.
   Tensor add(ir::Op op, std::initializer_list<Tensor> inputs, ir::Attributes attributes = {});
+  /// Appends a copy of `graph` at the current origin, and gives its outputs. Its inputs are all
+  /// arguments, of the types that `arguments` have.
+  std::vector<Tensor> add_graph(const ir::Graph& graph, std::span<const Tensor> arguments);
 
   /// The next argument of the graph. u8 arrives as i32; i64 must be converted beforehand.
   Tensor argument(const Type& type);
@@ -62,6 +65,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
   ir::Graph finish(std::span<const Tensor> outputs);
 
   const ir::Graph& graph() const { return graph_; }
+  const OriginPtr& origin() const { return origin_; }
   bool training() const { return options_.training; }
 
   void open_group(std::string name) { groups_.push_back(std::move(name)); }
@@ -76,6 +80,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
   friend class Call;
   friend class OriginScope;
 
+  void check_open() const;
   Tensor input(ir::Input input);
   ir::NodeId append(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes);
   // Tensors point at their builder, so it keeps values, not tensors.

@@ -24,3 +24,5 @@ foreach(folder IN LISTS folders)
     add_test(NAME ${folder} COMMAND ${folder}-tests --gtest_brief=1)
   endif()
 endforeach()
+
+add_dependencies(notation-tests notation-cases)

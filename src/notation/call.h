@@ -34,6 +34,10 @@ enum class Family {
   axis_query,      // solve_axes
 };
 
+constexpr bool is_query(Family family) {
+  return family == Family::shape_query || family == Family::axis_query;
+}
+
 struct Signature {
   Family family;
   std::size_t fewest_inputs = 1;

@@ -125,7 +125,7 @@ void check_axis_count(const Call& call, const Layout& layout) {
 
 void check_solution(const Call& call, const Solution& solution) {
   const Family family = call.signature.family;
-  if (family == Family::shape_query || family == Family::axis_query) return;
+  if (is_query(family)) return;
   for (const Layout& input : solution.inputs) check_axis_count(call, input);
   for (const Layout& output : solution.outputs) check_axis_count(call, output);
   if (family == Family::rearrangement) return check_pieces(call, solution);

@@ -49,11 +49,15 @@ std::string list_sizes(const Call& call) {
 
 }  // namespace
 
-void fail(const Call& call, Fault fault, const std::string& message,
-          const std::vector<Span>& spans) {
+std::string diagnose(const Call& call, const std::string& message, const std::vector<Span>& spans) {
   const std::string quoted =
       call.text.size() > max_length ? "" : quote_with_carets(call.text, spans);
-  throw NotationError(fault, message + quoted + list_inputs(call) + list_sizes(call));
+  return message + quoted + list_inputs(call) + list_sizes(call);
+}
+
+void fail(const Call& call, Fault fault, const std::string& message,
+          const std::vector<Span>& spans) {
+  throw NotationError(fault, diagnose(call, message, spans));
 }
 
 void fail_for_unknown_length(const Call& call, const std::vector<Span>& spans) {

@@ -10,8 +10,11 @@ namespace einloom::notation {
 
 using Fault = NotationError::Kind;
 
-/// Throws a `NotationError`: `message`, the expression with carets under `spans`, and the shapes
-/// and sizes of the call.
+/// `message`, the expression with carets under `spans`, and the shapes and sizes of the call.
+std::string diagnose(const Call& call, const std::string& message,
+                     const std::vector<Span>& spans = {});
+
+/// Throws a `NotationError` with the text of `diagnose`.
 [[noreturn]] void fail(const Call& call, Fault fault, const std::string& message,
                        const std::vector<Span>& spans = {});
 

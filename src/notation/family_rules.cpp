@@ -57,7 +57,7 @@ class Rules {
         outputs_(expression.outputs) {}
 
   void apply() {
-    if (family_ == Family::shape_query || family_ == Family::axis_query) {
+    if (is_query(family_)) {
       forbid_arrow();
       check_counts();
       return;

@@ -30,7 +30,8 @@ constexpr OperationInfo operations[] = {
     {Operation::sum, "sum", {Family::reduction}},
     {Operation::mean, "mean", {Family::reduction}},
     {Operation::var, "var", {Family::reduction}},
-    {Operation::std, "std", {Family::reduction}},
+    {Operation::stddev, "stddev", {Family::reduction}},
+    {Operation::stddev, "std", {Family::reduction}},  // as einx calls it
     {Operation::prod, "prod", {Family::reduction}},
     {Operation::count_nonzero, "count_nonzero", {Family::reduction}},
     {Operation::any, "any", {Family::reduction}},

@@ -28,7 +28,7 @@ enum class Operation {
   sum,
   mean,
   var,
-  std,
+  stddev,
   prod,
   count_nonzero,
   any,

@@ -13,6 +13,35 @@ Expression read(const Call& call) {
   return expression;
 }
 
+// `[a a]` is a square, not a diagonal: its second `a` becomes another axis of the same size.
+// `twins` holds, for each axis, the one that stands for its next repeat.
+void separate_repeats(Layout& layout, AxisIds& seen, AxisIds& twins, std::vector<Axis>& axes) {
+  for (Dimension& dimension : layout) {
+    separate_repeats(dimension.parts, seen, twins, axes);
+    if (dimension.kind != Dimension::Kind::axis || !axes[dimension.axis].bracketed) continue;
+    while (contains(seen, dimension.axis)) {
+      twins.resize(axes.size());
+      if (twins[dimension.axis] == 0) {
+        twins[dimension.axis] = static_cast<AxisId>(axes.size());
+        axes.push_back(Axis(axes[dimension.axis]));
+      }
+      dimension.axis = twins[dimension.axis];
+    }
+    seen.push_back(dimension.axis);
+  }
+}
+
+void separate_repeats(Solution& solution) {
+  AxisIds seen;
+  AxisIds twins;
+  for (auto* side : {&solution.inputs, &solution.outputs}) {
+    for (Layout& layout : *side) {
+      seen.clear();
+      separate_repeats(layout, seen, twins, solution.axes);
+    }
+  }
+}
+
 }  // namespace
 
 Solution solve(const Call& call) {
@@ -21,6 +50,7 @@ Solution solve(const Call& call) {
   fuse_neighbours(call, draft);
   solve_sizes(call, expression, draft);
   check_solution(call, draft.solution);
+  separate_repeats(draft.solution);
   return std::move(draft.solution);
 }
 

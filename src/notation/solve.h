@@ -7,7 +7,8 @@
 namespace einloom::notation {
 
 /// Checks `call` and finds the size of every axis. The checks run in this order: syntax, rules
-/// that need no shape, ranks, sizes, rules that need sizes.
+/// that need no shape, ranks, sizes, rules that need sizes. An axis repeated in an input of the
+/// solution is a diagonal.
 Solution solve(const Call& call);
 
 /// The sizes of the named axes of a call of `Family::axis_query`, in the order of their names.

@@ -1,0 +1,69 @@
+#include "support/tolerance.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/array.h"
+
+namespace einloom::testing {
+namespace {
+
+// A result in half precision may round the other way twice: on its way, and at the end.
+constexpr Tolerance tolerances[] = {
+    {.device = "cpu", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
+    {.device = "reference", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 1},
+};
+
+double share_for(const Tolerance& tolerance, DType dtype) {
+  if (dtype == DType::f32) return tolerance.f32;
+  if (dtype == DType::f16) return tolerance.f16;
+  return dtype == DType::bf16 ? tolerance.bf16 : 0;
+}
+
+}  // namespace
+
+const Tolerance& tolerance_of(std::string_view device) {
+  const auto* row = std::ranges::find(tolerances, device, &Tolerance::device);
+  return row == std::end(tolerances) ? tolerances[0] : *row;
+}
+
+double scale_of(std::span<const double> values) {
+  double scale = 0;
+  for (double value : values) {
+    if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
+  }
+  return scale < 1e-12 ? 1 : scale;
+}
+
+::testing::AssertionResult are_within(std::span<const double> actual,
+                                      std::span<const double> expected, double allowed) {
+  if (actual.size() != expected.size()) {
+    return ::testing::AssertionFailure() << actual.size() << " values, not " << expected.size();
+  }
+  int wrong = 0;
+  std::string examples;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const double a = actual[i];
+    const double e = expected[i];
+    if (a == e || std::abs(a - e) <= allowed || (std::isnan(a) && std::isnan(e))) continue;
+    if (++wrong <= 6) examples += fmt::format("\n  element {} is {:.9g}, not {:.9g}", i, a, e);
+  }
+  if (wrong == 0) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << fmt::format("{} of {} are off by more than {:.3g}:{}",
+                                                      wrong, actual.size(), allowed, examples);
+}
+
+::testing::AssertionResult agrees(const Array& actual, const Array& expected,
+                                  std::string_view device) {
+  if (type_of(actual) != type_of(expected)) {
+    return ::testing::AssertionFailure()
+           << to_text(type_of(actual)) << ", not " << to_text(type_of(expected));
+  }
+  const std::vector<double> wanted = expected.values();
+  const double allowed = share_for(tolerance_of(device), actual.dtype()) * scale_of(wanted);
+  return are_within(actual.values(), wanted, allowed) << "\n  in " << to_text(type_of(actual));
+}
+
+}  // namespace einloom::testing

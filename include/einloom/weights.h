@@ -35,6 +35,12 @@ class Weights {
   /// Creates the tensor with the type of `values`, or overwrites one that has their shape.
   void set(std::string_view name, const Array& values);
 
+  /// Writes every tensor to a GGUF file, which is replaced whole or not at all.
+  void save(const std::string& path) const;
+  /// Sets every tensor that a GGUF file has: one from `save`, a checkpoint, or another program's.
+  /// New tensors keep the file's type, quantized ones too. If it throws, nothing has changed.
+  void load(const std::string& path);
+
  private:
   friend struct detail::Access;
 

@@ -1,0 +1,17 @@
+// Reading data from files. An error names the file and the cause.
+#pragma once
+
+#include <einloom/array.h>
+
+#include <string>
+
+namespace einloom {
+
+/// An IDX file, MNIST's format, plain or gzipped. Unsigned bytes stay u8, other integers become
+/// i32, and floats become f32.
+Array load_idx(const std::string& path);
+
+/// The bytes of any file, as a u8 vector.
+Array load_bytes(const std::string& path);
+
+}  // namespace einloom

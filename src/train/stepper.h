@@ -1,0 +1,121 @@
+// Running single batches: the compiled programs of a `Trainer`, and its state between them.
+#pragma once
+
+#include <list>
+
+#include "runtime/compiled.h"
+#include "train/step_graph.h"
+
+namespace einloom {
+
+using Batch = std::span<const Array* const>;
+
+/// The batches whose gradients are in the accumulators.
+struct Accumulated {
+  std::int64_t logical_batch = 0;
+  std::int64_t examples = 0;
+  double terms = 0;
+  bool is_sum = false;
+};
+
+/// With the weights and the slots, all that the next step depends on.
+struct Counters {
+  std::uint64_t seed = 0;
+  std::int64_t steps = 0;
+  std::int64_t batches = 0;  // trained on; each has its own random key
+  std::int64_t epochs = 0;   // finished by `fit`; each has its own order
+  Accumulated accumulated;
+};
+
+/// The names that tell one model from another, sorted.
+struct ModelNames {
+  std::vector<std::string> tensors;  // the weights and state that the loss asks for
+  std::vector<std::string> trained;
+
+  bool operator==(const ModelNames&) const = default;
+};
+
+/// How two models differ, in words.
+std::string difference(const ModelNames& ours, const ModelNames& theirs, std::string_view other);
+
+namespace detail {
+
+/// Once a program is compiled, nothing here allocates, except to keep predictions.
+class Stepper {
+ public:
+  explicit Stepper(Recipe recipe);
+
+  /// Steps if the accumulated examples and these make up `logical_batch`; else accumulates.
+  Results train(std::int64_t logical_batch, Batch batch);
+  /// `index` tells apart the random numbers of evaluations between two steps.
+  Results evaluate(Batch batch, std::int64_t index, bool keep_predictions);
+  /// The program that `train` would use first for such a logical batch. Creates its weights.
+  const Compiled& prepare(std::int64_t logical_batch, Batch batch);
+
+  Array accumulator(std::string_view name) const;
+  void discard_accumulated();
+  void reset();
+
+  /// Addresses that last until the next call.
+  Batch borrow(const std::vector<Array>& arrays);
+  std::int64_t next_evaluation() { return evaluations_++; }
+
+  /// Of the latest optimizer step.
+  double rate() const { return rate_; }
+  double gradient_norm() const { return gradient_norm_; }
+
+  const Recipe& recipe() const { return recipe_; }
+  Store& weights() const { return Access::store(recipe_.weights); }
+  Store& slots() { return slots_; }
+  const Store& slots() const { return slots_; }
+  Counters& counters() { return counters_; }
+  const Counters& counters() const { return counters_; }
+
+  /// Known once a training step has been traced or a checkpoint loaded.
+  const std::optional<ModelNames>& model() const { return model_; }
+  /// Makes it an error, which names the file, for the loss to turn out to be another model.
+  void expect_model(ModelNames names, std::string path);
+
+ private:
+  struct Variant {
+    Task task;
+    std::vector<Type> types;
+    OutputPositions outputs;
+    bool is_sum;
+    Compiled compiled;
+  };
+
+  Task task_for(std::int64_t logical_batch, Batch batch) const;
+  Variant& variant_for(Task task, Batch batch);
+  StepGraph trace(Task task, std::span<const Type> types);
+  Variant compile(const StepGraph& traced, Task task, std::vector<Type> types);
+  Buffer& locate(const ir::Input& input);
+
+  void upload(Batch batch, Compiled& compiled);
+  void upload_coefficients(Buffer& buffer);
+  Tally run(Variant& variant, Batch batch, std::uint64_t key);
+  [[noreturn]] void fail_not_finite(const Variant& variant, Batch batch, std::uint64_t key);
+  void apply_accumulated();
+
+  Recipe recipe_;
+  Store slots_;
+  Counters counters_;
+  std::int64_t evaluations_ = 0;
+  std::optional<ModelNames> model_;
+  std::string unconfirmed_checkpoint_;  // where `model_` came from, until a trace agrees with it
+  std::vector<TrainedWeight> trained_;
+  std::list<Variant> variants_;
+  std::optional<Variant> apply_;
+
+  std::vector<float> coefficients_;
+  std::vector<std::int32_t> narrowed_;
+  std::vector<const Array*> borrowed_;
+  double rate_ = 0;
+  double gradient_norm_ = 0;
+};
+
+}  // namespace detail
+
+using detail::Stepper;
+
+}  // namespace einloom

@@ -1,0 +1,90 @@
+#include <einloom/trainer.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "train/epoch.h"
+#include "train/fit.h"
+
+namespace einloom {
+namespace {
+
+void check_group(const ParameterGroup& group) {
+  for (const auto& [name, value] : {std::pair("rate_factor", group.rate_factor),
+                                    std::pair("weight_decay", group.weight_decay.value_or(0))}) {
+    if (std::isfinite(value) && value >= 0) continue;
+    fail("Trainer: {} is {} in the group {:?}, but must be finite and at least 0", name, value,
+         group.names);
+  }
+}
+
+}  // namespace
+
+Trainer::Trainer(Traced<Loss> loss, const Weights& weights, Optimizer optimizer,
+                 TrainerOptions options) {
+  if (options.clip_norm && !(*options.clip_norm > 0)) {
+    fail("Trainer: clip_norm is {}, but must be above 0. Leave it out for no clipping",
+         *options.clip_norm);
+  }
+  for (const ParameterGroup& group : options.groups) check_group(group);
+  options.groups.push_back({.names = "*"});
+  stepper_ = std::make_unique<Stepper>(Recipe{std::move(loss), weights,
+                                              make_update_rule(std::move(optimizer)),
+                                              std::move(options.groups), options.clip_norm});
+}
+
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer& Trainer::operator=(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
+
+std::vector<EpochReport> Trainer::fit(const Dataset& data, const FitOptions& options) {
+  return run_fit(*stepper_, data, options);
+}
+
+Results Trainer::epoch(const Dataset& data, const Batching& batching) {
+  check_nothing_accumulated(*stepper_, "Trainer::epoch");
+  Feeder feeder(*stepper_, batching, "Trainer::epoch");
+  Results results;
+  while (results.count() < data.size()) results += feeder.step(data, results.count());
+  return results;
+}
+
+Results Trainer::evaluate(const Dataset& data, const Batching& batching) {
+  return Feeder(*stepper_, batching, "Trainer::evaluate").evaluate(data, /*keep_predictions=*/true);
+}
+
+Results Trainer::step(const std::vector<Array>& batch) { return train(0, stepper_->borrow(batch)); }
+
+Results Trainer::accumulate(std::int64_t logical_batch, const std::vector<Array>& batch) {
+  return train(logical_batch, stepper_->borrow(batch));
+}
+
+Results Trainer::evaluate(const std::vector<Array>& batch) {
+  return forward(stepper_->borrow(batch));
+}
+
+Results Trainer::train(std::int64_t logical_batch, Batch batch) {
+  return stepper_->train(logical_batch, batch);
+}
+
+Results Trainer::forward(Batch batch) {
+  return stepper_->evaluate(batch, stepper_->next_evaluation(), /*keep_predictions=*/true);
+}
+
+Array Trainer::accumulator(std::string_view name) const { return stepper_->accumulator(name); }
+
+std::int64_t Trainer::steps() const { return stepper_->counters().steps; }
+
+void Trainer::reset(const ResetOptions& options) {
+  if (options.optimizer) {
+    stepper_->reset();
+  } else {
+    stepper_->discard_accumulated();
+  }
+}
+
+std::string Trainer::explain(const std::vector<Array>& batch) {
+  return stepper_->prepare(0, stepper_->borrow(batch)).explain();
+}
+
+}  // namespace einloom

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "notation/draft.h"
 #include "notation/equations.h"
@@ -64,6 +65,7 @@ class Fuser {
   }
 
   bool try_to_fuse(const Pair& pair) {
+    if (!tried_.emplace(pair.left(), pair.right()).second) return false;
     std::vector<Pair> copies;
     AxisIds members;
     for (const Pair& other : pairs_) {
@@ -141,6 +143,7 @@ class Fuser {
   // Inner groups first, each from its end, so that fusing a pair moves none of the later ones.
   std::vector<Pair> pairs_;
   std::vector<int> uses_;  // per axis
+  std::set<std::pair<AxisId, AxisId>> tried_;
 };
 
 }  // namespace

@@ -25,7 +25,7 @@ class Planner {
                                return uses[id] > int{contains(a, id)} + int{contains(b, id)};
                              })};
         const double score = operands.size() > most_searched
-                                 ? volume(step.kept) - volume(a) - volume(b)
+                                 ? volume(all) + volume(step.kept)
                                  : volume(all) + cost_after(step, operands);
         if (second == 1 || score < best.second) best = {std::move(step), score};
       }

@@ -12,7 +12,7 @@ struct ContractionStep {
 };
 
 /// With up to four `operands`, the first step of the order with the fewest multiplications. With
-/// more, the step that shrinks them the most.
+/// more, the step that is cheapest by itself.
 ContractionStep next_contraction(const Arranger& arranger, const Groups& operands,
                                  const AxisIds& output);
 

@@ -38,7 +38,8 @@ class Traced {
   template <class Function, std::size_t... i>
   static Erased adapt(Function function, std::index_sequence<i...> /*positions*/) {
     if constexpr (std::is_invocable_v<Function&, Trace&, Parameter<i>...>) {
-      return [function](Trace& trace, const std::vector<Tensor>& inputs) mutable {
+      return [function = std::move(function)](Trace& trace,
+                                              const std::vector<Tensor>& inputs) mutable {
         if (inputs.size() != sizeof...(i)) detail::fail_argument_count(sizeof...(i), inputs.size());
         return Result(function(trace, inputs[i]...));
       };

@@ -276,7 +276,7 @@ TEST_F(NotationTrace, ContractsALongChainFromItsThinEnd) {
 }
 
 TEST_F(NotationTrace, FactoriesGetTheirShapeFromTheExpression) {
-  const Tensor y =
+  Tensor y =
       dot("b [h w], c [h w] -> b c", input({2, 3, 4}), t.weight("w", init::he), axis("c", 5));
   EXPECT_EQ(y.shape(), (Shape{2, 5}));
   EXPECT_EQ(builder->declared()[0].tensor.shape(), (Shape{5, 3, 4}));
@@ -305,7 +305,7 @@ TEST_F(NotationTrace, ARepeatedCallKeepsWhatIsItsOwn) {
 }
 
 TEST_F(NotationTrace, SurvivesAFactoryThatFillsTheCache) {
-  const Tensor x = input({2});
+  Tensor x = input({2});
   const auto busy = [&](const Shape&) {
     for (int size = 1; size < 3000; ++size) id("a -> a b", x, axis("b", size));
     return x;

@@ -75,7 +75,7 @@ void Request::identify(std::string& key) const {
   for (const Argument& argument : arguments_) {
     append(key, static_cast<char>(argument.index()));
     if (const Tensor* tensor = tensor_in(argument)) {
-      const Type& type = type_of(checked(*tensor));
+      const Type& type = checked_type(*tensor);
       append(key, type.dtype);
       append_all(key, type.shape);
     } else if (const auto* operand = std::get_if<Operand>(&argument)) {
@@ -106,7 +106,8 @@ notation::Call Request::to_call() const {
   };
   for (const Argument& argument : arguments_) {
     if (const Tensor* tensor = tensor_in(argument)) {
-      add_input(checked(*tensor).shape(), name_of(checked(*tensor).dtype()));
+      const Type& type = checked_type(*tensor);
+      add_input(type.shape, name_of(type.dtype));
     } else if (const auto* operand = std::get_if<Operand>(&argument)) {
       add_input(Shape{}, name_of(operand->number_type));
     } else if (const auto* shape = std::get_if<Shape>(&argument)) {
@@ -196,7 +197,7 @@ std::optional<Tensor> Request::target_of_empty_update() const {
   if (operation().signature.family != Family::update || arguments_.empty()) return std::nullopt;
   const auto is_empty = [&](const Argument& argument) {
     const Tensor* tensor = tensor_in(argument);
-    return tensor != nullptr && type_of(checked(*tensor)).elements() == 0;
+    return tensor != nullptr && checked_type(*tensor).elements() == 0;
   };
   const Tensor* target = tensor_in(arguments_[0]);
   if (target == nullptr || std::ranges::none_of(arguments_.subspan(1), is_empty)) {
@@ -215,8 +216,8 @@ void Request::reject(const std::string& message) const {
                       located(notation::diagnose(to_call(), message)));
 }
 
-const Tensor& Request::checked(const Tensor& operand) const {
-  if (operand.defined()) return operand;
+const Type& Request::checked_type(const Tensor& operand) const {
+  if (operand.defined()) return type_of(operand);
   throw Error(located("an operand is a Tensor that was never given a value"));
 }
 

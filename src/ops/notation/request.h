@@ -43,7 +43,7 @@ class Request {
  private:
   notation::Call to_call() const;
   void check_arguments() const;
-  const Tensor& checked(const Tensor& operand) const;
+  const Type& checked_type(const Tensor& operand) const;
   std::string located(std::string_view message) const;
   template <class Action>
   auto locating(const Action& action) const;

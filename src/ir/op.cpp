@@ -61,6 +61,12 @@ std::string_view name_of(Combine combine) {
   return "replace";
 }
 
+Scalar scalar_of(Combine combine) {
+  if (combine == Combine::min) return Scalar::minimum;
+  if (combine == Combine::max) return Scalar::maximum;
+  return combine == Combine::product ? Scalar::multiply : Scalar::add;
+}
+
 double identity_of(Combine combine, DType dtype) {
   if (combine == Combine::min) return convert(INFINITY, dtype);
   if (combine == Combine::max) return convert(-INFINITY, dtype);

@@ -132,6 +132,8 @@ struct Padding {
 /// How two values merge. `replace` keeps the later one, and is for `scatter` only.
 enum class Combine { sum, product, min, max, replace };
 std::string_view name_of(Combine combine);
+/// The function that merges two values. `replace` has none.
+Scalar scalar_of(Combine combine);
 /// What a reduction of no elements gives.
 double identity_of(Combine combine, DType dtype);
 

@@ -45,11 +45,7 @@ void onto_lattice(Index& index, const Lattice& lattice) {
 
 double combined(Combine combine, DType dtype, double old, double fresh) {
   if (combine == Combine::replace) return fresh;
-  const Scalar scalar = combine == Combine::sum       ? Scalar::add
-                        : combine == Combine::product ? Scalar::multiply
-                        : combine == Combine::min     ? Scalar::minimum
-                                                      : Scalar::maximum;
-  return evaluate_scalar(scalar, dtype, std::array{old, fresh});
+  return evaluate_scalar(scalar_of(combine), dtype, std::array{old, fresh});
 }
 
 class Evaluation {

@@ -1,0 +1,86 @@
+#include <map>
+
+#include "plan/stages.h"
+
+namespace einloom::plan {
+namespace {
+
+constexpr std::int64_t cache_line = 64;
+
+/// The extra line keeps buffers of a power-of-two size from sharing their cache sets.
+std::size_t footprint(const Buffer& buffer) {
+  return round_up(static_cast<std::int64_t>(buffer.bytes()), cache_line) + cache_line;
+}
+
+class Arena {
+ public:
+  /// The offset of the smallest gap that is large enough, or of new space at the end.
+  std::size_t take(std::size_t bytes) {
+    auto best = gaps_.end();
+    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
+      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
+    }
+    if (best == gaps_.end()) return grow(bytes);
+    const auto [offset, size] = *best;
+    gaps_.erase(best);
+    if (size > bytes) gaps_.emplace(offset + bytes, size - bytes);
+    return offset;
+  }
+
+  void release(std::size_t offset, std::size_t bytes) {
+    if (auto after = gaps_.find(offset + bytes); after != gaps_.end()) {
+      bytes += after->second;
+      gaps_.erase(after);
+    }
+    if (auto before = gap_ending_at(offset); before != gaps_.end()) {
+      before->second += bytes;
+    } else {
+      gaps_.emplace(offset, bytes);
+    }
+  }
+
+  std::size_t size() const { return size_; }
+
+ private:
+  using Gaps = std::map<std::size_t, std::size_t>;  // offset to size
+
+  Gaps::iterator gap_ending_at(std::size_t end) {
+    auto gap = gaps_.lower_bound(end);
+    if (gap == gaps_.begin()) return gaps_.end();
+    --gap;
+    return gap->first + gap->second == end ? gap : gaps_.end();
+  }
+
+  std::size_t grow(std::size_t bytes) {
+    std::size_t offset = size_;
+    if (auto last = gap_ending_at(size_); last != gaps_.end()) {
+      offset = last->first;
+      gaps_.erase(last);
+    }
+    size_ = offset + bytes;
+    return offset;
+  }
+
+  Gaps gaps_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+void assign_arena(Plan& plan) {
+  const Usage usage(plan);
+  std::vector<std::vector<Buffer*>> born(plan.steps.size()), dead(plan.steps.size());
+  for (BufferId id = 0; id < plan.buffers.size(); ++id) {
+    if (plan.buffers[id].kind != Buffer::Kind::temporary || usage.writers(id).empty()) continue;
+    born[*usage.writers(id).begin()].push_back(&plan.buffers[id]);
+    dead[usage.last_use(id)].push_back(&plan.buffers[id]);
+  }
+  Arena arena;
+  for (std::size_t position = 0; position < plan.steps.size(); ++position) {
+    for (Buffer* buffer : born[position]) buffer->arena_offset = arena.take(footprint(*buffer));
+    for (Buffer* buffer : dead[position]) arena.release(buffer->arena_offset, footprint(*buffer));
+  }
+  plan.arena_bytes = arena.size();
+}
+
+}  // namespace einloom::plan

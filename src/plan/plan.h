@@ -1,0 +1,98 @@
+// A graph as a list of fused loops and library calls over strided buffers.
+#pragma once
+
+#include <variant>
+
+#include "ir/graph.h"
+#include "plan/view.h"
+
+namespace einloom::plan {
+
+struct Buffer {
+  enum class Kind {
+    input,      // Graph::inputs[index]
+    output,     // Graph::outputs[index]
+    update,     // the next value of input `index`; none are left in a finished plan
+    temporary,  // in the arena, at `arena_offset`
+    constant,   // `array`
+    literal,    // no memory: every element is `fill`. Only loops read it.
+    counter,    // no memory: element i is i. Only loops read it.
+  };
+
+  Kind kind = Kind::temporary;
+  DType dtype = DType::f32;
+  std::int64_t elements = 0;
+  int index = 0;
+  double fill = 0;
+  std::shared_ptr<const Array> array;
+  std::size_t arena_offset = 0;
+
+  bool has_memory() const { return kind != Kind::literal && kind != Kind::counter; }
+  std::size_t bytes() const { return Type{dtype, {elements}}.bytes(); }
+};
+
+/// One line of a loop's body, which is in single-assignment form.
+struct Instruction {
+  enum class Kind {
+    load,        // from `access`
+    scalar,      // `scalar` of the operands
+    cast,        // the operand as `dtype`
+    reduce,      // `combine` over the operand's row, which every point of the row then sees
+    store,       // the operand to `access`
+    accumulate,  // `access` receives `combine` of all the points that map to each element
+  };
+
+  Kind kind = Kind::load;
+  DType dtype = DType::f32;
+  std::vector<int> operands;  // earlier instructions
+  Access access;              // with a stride for each axis of the loop's domain
+  ir::Scalar scalar = ir::Scalar::add;
+  ir::Combine combine = ir::Combine::sum;
+
+  bool writes() const { return kind == Kind::store || kind == Kind::accumulate; }
+  bool has_access() const { return kind == Kind::load || writes(); }
+};
+
+/// A body that runs at every point of a domain. If it loads from a buffer that it also stores to,
+/// both use the same access and the load sees the old value.
+struct Loop {
+  Shape domain;
+  /// A row is this many consecutive points: some trailing axes. 1 if nothing is `reduce`d.
+  std::int64_t row_length = 1;
+  std::vector<Instruction> body;
+};
+
+/// A node that a target has a kernel for. Results are dense. The inputs have memory, and:
+/// - `matmul`: each matrix is row-major or column-major, perhaps with gaps between its lines.
+/// - `gather`, `scatter` and attention: the last axis of each float operand is contiguous.
+///   `scatter` works in place, on its result, and has only indices and updates as inputs.
+/// - convolution and pooling: images are dense and channels-last, weights dense and row-major.
+/// - any other: dense and row-major.
+struct Call {
+  ir::Op op = ir::Op::matmul;
+  ir::Attributes attributes;
+  std::vector<View> inputs, results;
+};
+
+struct Step {
+  std::variant<Loop, Call> work;
+  std::vector<OriginPtr> origins;  // of the nodes in it
+
+  const Loop* loop() const { return std::get_if<Loop>(&work); }
+  std::vector<BufferId> reads() const;
+  std::vector<BufferId> writes() const;
+};
+
+struct Plan {
+  std::vector<Buffer> buffers;  // the first are the inputs of the graph, in order
+  std::vector<Step> steps;      // in execution order
+  std::size_t arena_bytes = 0;
+};
+
+/// The plan for a simplified graph. Each composite in it becomes a `Call`.
+Plan make_plan(const ir::Graph& graph);
+
+/// A line for each step, then the arena's size.
+std::string to_text(const Plan& plan);
+
+}  // namespace einloom::plan

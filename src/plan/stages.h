@@ -1,0 +1,44 @@
+// The stages of `make_plan`, in order.
+#pragma once
+
+#include <set>
+
+#include "plan/plan.h"
+
+namespace einloom::plan {
+
+/// A step for each node that computes. Each result gets a buffer, laid out like its operands.
+Plan lower(const ir::Graph& graph);
+
+/// Merges loops that hand values to each other, and drops the stores that nobody needs any more.
+void fuse(Plan& plan);
+
+/// Moves each update of a weight up to where its gradient is still in the cache and can be freed.
+void schedule(Plan& plan);
+
+/// Lets updates and loops overwrite what nothing will read again, and copies the other updates.
+void work_in_place(Plan& plan);
+
+/// Places the temporaries in one arena, reusing memory once its contents are dead.
+void assign_arena(Plan& plan);
+
+/// Which steps read and write each buffer, by their positions.
+class Usage {
+ public:
+  explicit Usage(const Plan& plan);
+
+  const std::set<int>& readers(BufferId buffer) const { return readers_[buffer]; }
+  const std::set<int>& writers(BufferId buffer) const { return writers_[buffer]; }
+  /// The position of the last step that reads or writes `buffer`, or -1.
+  int last_use(BufferId buffer) const;
+  /// The steps before `position` that write what `step` reads or writes.
+  std::set<int> producers(const Step& step, int position) const;
+
+  void add(const Step& step, int position);
+  void remove(const Step& step, int position);
+
+ private:
+  std::vector<std::set<int>> readers_, writers_;
+};
+
+}  // namespace einloom::plan

@@ -17,6 +17,9 @@ if(EINLOOM_HAS_CPU)
   # has its own. oneDNN and our loops must share one.
   target_compile_options(einloom PRIVATE ${OpenMP_CXX_FLAGS})
   target_link_options(einloom PRIVATE ${OpenMP_CXX_FLAGS})
+  # Kernels see one block of memory as floats and as their bits.
+  file(GLOB cpu_sources targets/cpu/*.cpp)
+  set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()
 

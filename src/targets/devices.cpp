@@ -4,12 +4,16 @@
 
 #include "base/error.h"
 #include "runtime/store.h"
+#include "targets/cpu/target.h"
 #include "targets/reference/target.h"
 
 namespace einloom {
 
 std::vector<std::string> Device::names() {
   std::vector<std::string> names = {"reference"};
+#ifdef EINLOOM_HAS_CPU
+  names.emplace_back("cpu");
+#endif
   return names;
 }
 
@@ -19,6 +23,13 @@ Device Device::open(std::string_view name, const DeviceOptions& options) {
     fail("{} threads must be between 0 and {}", options.threads, max_threads);
   }
   if (name == "reference") return Access::device(reference::make_target());
+  if (name == "cpu") {
+#ifdef EINLOOM_HAS_CPU
+    return Access::device(cpu::make_target(options.threads));
+#else
+    fail("this build of einloom has no cpu device; build it where oneDNN and Highway are found");
+#endif
+  }
   fail("there is no device {:?}; this machine has {}", name, fmt::join(names(), ", "));
 }
 

@@ -1,0 +1,231 @@
+// Attention, a block of queries at a time, so that only that block's scores ever exist. The
+// gradient computes them again. Keys that causality hides from a whole block are skipped.
+#include <optional>
+
+#include "targets/cpu/attention_rows.h"
+#include "targets/cpu/kernel.h"
+#include "targets/cpu/panel.h"
+
+namespace einloom::cpu {
+namespace {
+
+constexpr std::int64_t block_queries = 32;
+
+/// A tensor of matrices, one for each example and head.
+class Heads {
+ public:
+  Heads(const plan::View& view, const Environment& environment, int head_axis = 2, int row_axis = 1)
+      : first_{environment.address<float>(view), view.strides[row_axis]},
+        example_stride_(view.strides[0]),
+        head_stride_(view.strides[head_axis]) {}
+
+  Matrix operator()(std::int64_t example, std::int64_t head) const {
+    return {first_.data + example * example_stride_ + head * head_stride_, first_.row_stride};
+  }
+
+ private:
+  Matrix first_;
+  std::int64_t example_stride_, head_stride_;
+};
+
+/// Consecutive queries of one head.
+struct Block {
+  std::int64_t example, head, first, queries;
+  std::int64_t keys;  // that any of them sees
+
+  Matrix of(const Heads& tensor) const { return tensor(example, head).from_row(first); }
+};
+
+/// What both directions share. `inputs` are those of the `attention` node.
+class AttentionKernel : public Kernel {
+ protected:
+  AttentionKernel(std::span<const plan::View> inputs, const plan::Call& call,
+                  const Environment& environment)
+      : q(inputs[0], environment),
+        k(inputs[1], environment),
+        v(inputs[2], environment),
+        examples(inputs[0].shape[0]),
+        queries(inputs[0].shape[1]),
+        keys(inputs[1].shape[1]),
+        key_heads(inputs[1].shape[2]),
+        group_size(inputs[0].shape[2] / key_heads),
+        key_width(inputs[1].shape[3]),
+        value_width(inputs[2].shape[3]),
+        blocks_per_key_head(group_size * divide_up(queries, block_queries)),
+        keys_transposed(reserve_panel(key_width, keys)),
+        scores(reserve_panel(block_queries, keys)),
+        attention_(std::get<ir::Attention>(call.attributes)),
+        offset_(environment.address<std::int32_t>(inputs[3])) {
+    if (inputs.size() > 4) bias_.emplace(inputs[4], environment, 1, 2);
+  }
+
+  struct Panel {
+    std::size_t offset;
+    std::int64_t stride;
+    Matrix in(Share share) const { return {scratch_at<float>(share, offset), stride}; }
+  };
+
+  Panel reserve_panel(std::int64_t rows, std::int64_t columns) {
+    return {reserve(rows * panel_stride(columns) * sizeof(float)), panel_stride(columns)};
+  }
+
+  double cost() const {
+    return static_cast<double>(examples * key_heads * group_size * queries) *
+           static_cast<double>(keys * (key_width + value_width));
+  }
+
+  /// How many keys the queries up to `query` see.
+  std::int64_t visible_to(std::int64_t query) const {
+    return attention_.causal ? std::clamp<std::int64_t>(query + *offset_ + 1, 0, keys) : keys;
+  }
+
+  Block block_at(std::int64_t example, std::int64_t key_head, std::int64_t index) const {
+    const std::int64_t first = index / group_size * block_queries;
+    const std::int64_t count = std::min(block_queries, queries - first);
+    return {example, key_head * group_size + index % group_size, first, count,
+            visible_to(first + count - 1)};
+  }
+
+  void compute_scores(const Block& block, Share share) const {
+    multiply(block.of(q), keys_transposed.in(share), scores.in(share),
+             {block.queries, block.keys, key_width});
+  }
+
+  ScoreRow score_row(const Block& block, std::int64_t row, Share share) const {
+    return {.scores = scores.in(share).row(row),
+            .bias = bias_ ? block.of(*bias_).row(row) : nullptr,
+            .scale = static_cast<float>(attention_.scale),
+            .visible = visible_to(block.first + row),
+            .width = block.keys};
+  }
+
+  Heads q, k, v;
+  std::int64_t examples, queries, keys, key_heads, group_size, key_width, value_width,
+      blocks_per_key_head;
+  Panel keys_transposed, scores;
+
+ private:
+  ir::Attention attention_;
+  const std::int32_t* offset_;
+  std::optional<Heads> bias_;
+};
+
+class Forward final : public AttentionKernel {
+ public:
+  Forward(const plan::Call& call, const Environment& environment)
+      : AttentionKernel(call.inputs, call, environment),
+        out_(call.results[0], environment),
+        logsumexp_(call.results[1], environment, 1, 2),
+        values_(reserve_panel(keys, value_width)) {
+    // With few key heads, each is dealt out block by block.
+    const std::int64_t heads = examples * key_heads;
+    if (heads < 4 * environment.threads && heads % environment.threads != 0) {
+      parts_ = std::min<std::int64_t>(environment.threads, blocks_per_key_head);
+    }
+    divide(heads * parts_, cost(), environment.threads);
+  }
+
+  void run(Share share) override {
+    const Range mine = share.of(examples * key_heads * parts_);
+    const std::int64_t seen = visible_to(queries - 1);
+    for (std::int64_t task = mine.begin; task < mine.end; ++task) {
+      const std::int64_t example = task / parts_ / key_heads;
+      const std::int64_t key_head = task / parts_ % key_heads;
+      if (task == mine.begin || task % parts_ == 0) {
+        pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
+        pack(v(example, key_head), seen, value_width, values_.in(share));
+      }
+      for (std::int64_t index = task % parts_; index < blocks_per_key_head; index += parts_) {
+        attend(block_at(example, key_head, index), share);
+      }
+    }
+  }
+
+ private:
+  void attend(const Block& block, Share share) const {
+    compute_scores(block, share);
+    for (std::int64_t row = 0; row < block.queries; ++row) {
+      *block.of(logsumexp_).row(row) = softmax_row(score_row(block, row, share));
+    }
+    multiply(scores.in(share), values_.in(share), block.of(out_),
+             {block.queries, value_width, block.keys});
+  }
+
+  Heads out_, logsumexp_;
+  Panel values_;
+  std::int64_t parts_ = 1;
+};
+
+/// A key head belongs to one share, since all of its queries add to its gradients.
+class Backward final : public AttentionKernel {
+ public:
+  Backward(const plan::Call& call, const Environment& environment)
+      : AttentionKernel(std::span(call.inputs).subspan(3), call, environment),
+        logsumexp_(call.inputs[1], environment, 1, 2),
+        d_out_(call.inputs[2], environment),
+        d_q_(call.results[0], environment),
+        d_k_(call.results[1], environment),
+        d_v_(call.results[2], environment),
+        keys_(reserve_panel(keys, key_width)),
+        values_transposed_(reserve_panel(value_width, keys)),
+        d_scores_(reserve_panel(block_queries, keys)),
+        block_(reserve_panel(block_queries, std::max(key_width, value_width))) {
+    divide(examples * key_heads, 2.5 * cost(), environment.threads);
+  }
+
+  void run(Share share) override {
+    const Range mine = share.of(examples * key_heads);
+    const std::int64_t seen = visible_to(queries - 1);
+    for (std::int64_t task = mine.begin; task < mine.end; ++task) {
+      const std::int64_t example = task / key_heads;
+      const std::int64_t key_head = task % key_heads;
+      pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
+      pack(k(example, key_head), seen, key_width, keys_.in(share));
+      pack(v(example, key_head).transposed(), value_width, seen, values_transposed_.in(share));
+      const Matrix d_k = d_k_(example, key_head);
+      const Matrix d_v = d_v_(example, key_head);
+      for (std::int64_t key = seen; key < keys; ++key) {
+        std::fill_n(d_k.row(key), key_width, 0.0F);
+        std::fill_n(d_v.row(key), value_width, 0.0F);
+      }
+      // The last block sees the most keys, so it goes first and the others add to it.
+      for (std::int64_t index = blocks_per_key_head - 1; index >= 0; --index) {
+        differentiate(block_at(example, key_head, index), d_k, d_v, index + 1 < blocks_per_key_head,
+                      share);
+      }
+    }
+  }
+
+ private:
+  void differentiate(const Block& block, Matrix d_k, Matrix d_v, bool accumulate,
+                     Share share) const {
+    const Matrix d_scores = d_scores_.in(share);
+    const Matrix packed = block_.in(share);
+    compute_scores(block, share);
+    pack(block.of(d_out_), block.queries, value_width, packed);
+    multiply(packed, values_transposed_.in(share), d_scores,
+             {block.queries, block.keys, value_width});
+    for (std::int64_t row = 0; row < block.queries; ++row) {
+      softmax_row_gradient(score_row(block, row, share), *block.of(logsumexp_).row(row),
+                           d_scores.row(row));
+    }
+    multiply(scores.in(share).transposed(), packed, d_v,
+             {block.keys, value_width, block.queries, accumulate});
+    pack(block.of(q), block.queries, key_width, packed);
+    multiply(d_scores.transposed(), packed, d_k,
+             {block.keys, key_width, block.queries, accumulate});
+    multiply(d_scores, keys_.in(share), block.of(d_q_), {block.queries, key_width, block.keys});
+  }
+
+  Heads logsumexp_, d_out_, d_q_, d_k_, d_v_;
+  Panel keys_, values_transposed_, d_scores_, block_;
+};
+
+}  // namespace
+
+KernelPtr make_attention(const plan::Call& call, const Environment& environment) {
+  if (call.op == ir::Op::attention) return std::make_unique<Forward>(call, environment);
+  return std::make_unique<Backward>(call, environment);
+}
+
+}  // namespace einloom::cpu

@@ -1,0 +1,97 @@
+#include "targets/cpu/attention_rows.h"
+
+#include <algorithm>
+
+#include "targets/cpu/vector_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "targets/cpu/attention_rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "targets/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace einloom::cpu::HWY_NAMESPACE {
+namespace {
+
+// Rows are those of a panel, so whole vectors can be read and written past their end.
+
+HWY_INLINE auto is_visible(const ScoreRow& row, std::int64_t key) {
+  return hn::FirstN(floats, std::clamp<std::int64_t>(row.visible - key, 0, lanes));
+}
+
+HWY_INLINE Floats scores_at(const ScoreRow& row, std::int64_t key) {
+  Floats scores = hn::LoadU(floats, row.scores + key) * splat(row.scale);
+  if (row.bias != nullptr) scores += load_some(row.bias + key, row.visible - key);
+  return hn::IfThenElse(is_visible(row, key), scores, splat(-INFINITY));
+}
+
+HWY_INLINE void clear_hidden(const ScoreRow& row, float* values, std::int64_t from) {
+  for (; from < row.width; from += lanes) hn::StoreU(hn::Zero(floats), floats, values + from);
+}
+
+float normalize(const ScoreRow& row) {
+  Floats largest = splat(-INFINITY);
+  for (std::int64_t key = 0; key < row.visible; key += lanes) {
+    const Floats scores = scores_at(row, key);
+    hn::StoreU(scores, floats, row.scores + key);
+    largest = larger(largest, scores);
+  }
+  if (hn::AllTrue(floats, largest == splat(-INFINITY))) {
+    clear_hidden(row, row.scores, 0);
+    return 0;
+  }
+  largest = hn::MaxOfLanes(floats, largest);
+  Floats sum = hn::Zero(floats);
+  for (std::int64_t key = 0; key < row.visible; key += lanes) {
+    const Floats powers = exponential(hn::LoadU(floats, row.scores + key) - largest);
+    hn::StoreU(powers, floats, row.scores + key);
+    sum += powers;
+  }
+  const float total = hn::ReduceSum(floats, sum);
+  const Floats factor = splat(1 / total);
+  std::int64_t key = 0;
+  for (; key < row.visible; key += lanes)
+    hn::StoreU(hn::LoadU(floats, row.scores + key) * factor, floats, row.scores + key);
+  clear_hidden(row, row.scores, key);
+  return hn::GetLane(largest) + std::log(total);
+}
+
+void differentiate(const ScoreRow& row, float logsumexp, float* gradient) {
+  const auto gradient_at = [&](std::int64_t key) HWY_ATTR {
+    return hn::IfThenElseZero(is_visible(row, key), hn::LoadU(floats, gradient + key));
+  };
+  Floats expected = hn::Zero(floats);
+  for (std::int64_t key = 0; key < row.visible; key += lanes) {
+    const Floats probabilities = exponential(scores_at(row, key) - splat(logsumexp));
+    hn::StoreU(probabilities, floats, row.scores + key);
+    expected = hn::MulAdd(probabilities, gradient_at(key), expected);
+  }
+  expected = hn::SumOfLanes(floats, expected);
+  std::int64_t key = 0;
+  for (; key < row.visible; key += lanes) {
+    const Floats weights = hn::LoadU(floats, row.scores + key) * splat(row.scale);
+    hn::StoreU(weights * (gradient_at(key) - expected), floats, gradient + key);
+  }
+  clear_hidden(row, row.scores, key);
+  clear_hidden(row, gradient, key);
+}
+
+}  // namespace
+}  // namespace einloom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace einloom::cpu {
+
+HWY_EXPORT(normalize);
+HWY_EXPORT(differentiate);
+
+float softmax_row(const ScoreRow& row) { return HWY_DYNAMIC_DISPATCH(normalize)(row); }
+
+void softmax_row_gradient(const ScoreRow& row, float logsumexp, float* gradient) {
+  HWY_DYNAMIC_DISPATCH(differentiate)(row, logsumexp, gradient);
+}
+
+}  // namespace einloom::cpu
+#endif

@@ -1,0 +1,96 @@
+// The unit of work of the cpu target. A kernel owns no threads, and allocates nothing once built.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "base/dtype.h"
+#include "plan/plan.h"
+
+namespace einloom::cpu {
+
+/// Consecutive items, from `begin` up to `end`.
+struct Range {
+  std::int64_t begin = 0, end = 0;
+};
+
+/// One thread's part of a kernel. The division is fixed, so results repeat from run to run.
+struct Share {
+  int index = 0;
+  int count = 1;
+  std::byte* scratch = nullptr;  // this share's own, on a cache line, with unspecified contents
+
+  Range of(std::int64_t items) const {
+    return {items * index / count, items * (index + 1) / count};
+  }
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// Into how many shares the work divides.
+  int shares() const { return shares_; }
+  /// What each share needs.
+  std::size_t scratch_bytes() const { return scratch_bytes_; }
+
+  virtual void run(Share share) = 0;
+  /// Runs once all shares have ended. Their scratch areas lie `scratch_bytes()` apart.
+  virtual void finish(std::byte* /*scratch*/) {}
+
+ protected:
+  /// Divides `items` among as many of `threads` as have enough to do. `cost` counts in vector
+  /// operations on single elements; waking a thread costs tens of thousands of them.
+  void divide(std::int64_t items, double cost, int threads) {
+    constexpr double least_cost_of_a_share = 100'000;
+    const double worthwhile = std::min<double>(threads, cost / least_cost_of_a_share);
+    shares_ = static_cast<int>(std::clamp<std::int64_t>(static_cast<int>(worthwhile), 1, items));
+  }
+
+  /// Reserves room in the scratch area of each share, and gives its offset.
+  std::size_t reserve(std::size_t bytes) {
+    const std::size_t offset = scratch_bytes_;
+    scratch_bytes_ += round_up(static_cast<std::int64_t>(bytes), 64);
+    return offset;
+  }
+
+ private:
+  int shares_ = 1;
+  std::size_t scratch_bytes_ = 0;
+};
+
+template <class T>
+T* scratch_at(Share share, std::size_t offset) {
+  return reinterpret_cast<T*>(share.scratch + offset);
+}
+
+/// What kernels are built against. Every buffer has its final address already.
+struct Environment {
+  std::span<const plan::Buffer> buffers;
+  std::span<std::byte* const> addresses;
+  int threads = 1;
+
+  DType dtype(const plan::Access& access) const { return buffers[access.buffer].dtype; }
+  /// The address of the first element.
+  template <class T = std::byte>
+  T* address(const plan::Access& access) const {
+    const auto element = static_cast<std::int64_t>(size_of(dtype(access)));
+    return reinterpret_cast<T*>(addresses[access.buffer] + access.offset * element);
+  }
+};
+
+using KernelPtr = std::unique_ptr<Kernel>;
+
+KernelPtr make_loop(const plan::Loop& loop, const Environment& environment);
+
+KernelPtr make_matmul(const plan::Call& call, const Environment& environment);
+KernelPtr make_convolution(const plan::Call& call, const Environment& environment);
+KernelPtr make_pooling(const plan::Call& call, const Environment& environment);
+KernelPtr make_attention(const plan::Call& call, const Environment& environment);
+KernelPtr make_gather(const plan::Call& call, const Environment& environment);
+KernelPtr make_scatter(const plan::Call& call, const Environment& environment);
+KernelPtr make_argsort(const plan::Call& call, const Environment& environment);
+KernelPtr make_random(const plan::Call& call, const Environment& environment);
+KernelPtr make_dequantize(const plan::Call& call, const Environment& environment);
+
+}  // namespace einloom::cpu

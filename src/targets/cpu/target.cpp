@@ -1,0 +1,142 @@
+#include "targets/cpu/target.h"
+
+#include "targets/cpu/vector_targets.h"
+
+#include <hwy/targets.h>
+
+#include "base/error.h"
+#include "runtime/host_memory.h"
+#include "targets/cpu/kernel.h"
+#include "targets/cpu/threads.h"
+
+namespace einloom::cpu {
+namespace {
+
+using ir::Op;
+using Factory = KernelPtr (*)(const plan::Call&, const Environment&);
+
+/// Null for the composites whose bodies fuse into loops that are as good as a kernel.
+Factory factory_for(Op op) {
+  switch (op) {
+    case Op::matmul: return make_matmul;
+    case Op::convolution:
+    case Op::transposed_convolution:
+    case Op::convolution_weight_gradient: return make_convolution;
+    case Op::max_pool:
+    case Op::max_pool_gradient:
+    case Op::average_pool:
+    case Op::average_pool_gradient: return make_pooling;
+    case Op::attention:
+    case Op::attention_gradient: return make_attention;
+    case Op::gather: return make_gather;
+    case Op::scatter: return make_scatter;
+    case Op::argsort: return make_argsort;
+    case Op::random: return make_random;
+    case Op::dequantize: return make_dequantize;
+    default: return nullptr;
+  }
+}
+
+KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
+  if (const plan::Loop* loop = step.loop()) return make_loop(*loop, environment);
+  const auto& call = std::get<plan::Call>(step.work);
+  ensure(factory_for(call.op) != nullptr, "the plan calls an op that has no kernel");
+  return factory_for(call.op)(call, environment);
+}
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const ir::Graph& graph, const Bindings& bindings, int threads)
+      : plan_(plan::make_plan(graph)),
+        arena_(plan_.arena_bytes, "the values that a step holds at once"),
+        threads_(threads) {
+    std::vector<std::byte*> addresses;
+    addresses.reserve(plan_.buffers.size());
+    for (const plan::Buffer& buffer : plan_.buffers)
+      addresses.push_back(address_of(buffer, bindings));
+
+    const ThreadLimit limit(threads_);
+    std::size_t scratch_bytes = 0;
+    for (const plan::Step& step : plan_.steps) {
+      const Kernel& kernel =
+          *kernels_.emplace_back(make_kernel(step, {plan_.buffers, addresses, threads_}));
+      scratch_bytes = std::max(scratch_bytes, kernel.shares() * kernel.scratch_bytes());
+    }
+    scratch_ = HostMemory(scratch_bytes, "the kernels' working memory");
+  }
+
+  void run() override {
+    const ThreadLimit limit(threads_);
+    for (const KernelPtr& kernel : kernels_) {
+      kernel->shares() == 1 ? kernel->run({0, 1, scratch_.data()}) : run_in_parallel(*kernel);
+      kernel->finish(scratch_.data());
+    }
+  }
+
+  std::string describe() const override { return plan::to_text(plan_); }
+
+ private:
+  std::byte* address_of(const plan::Buffer& buffer, const Bindings& bindings) const {
+    using Kind = plan::Buffer::Kind;
+    switch (buffer.kind) {
+      case Kind::input: return HostBuffer::data_of(*bindings.inputs[buffer.index]);
+      case Kind::output: return HostBuffer::data_of(*bindings.outputs[buffer.index]);
+      case Kind::temporary: return arena_.data() + buffer.arena_offset;
+      case Kind::constant: return const_cast<std::byte*>(buffer.array->bytes().data());
+      case Kind::update:
+      case Kind::literal:
+      case Kind::counter: break;
+    }
+    return nullptr;
+  }
+
+  // The whole team takes part even for fewer shares: resizing it costs more than idle threads do.
+  void run_in_parallel(Kernel& kernel) const {
+    const int shares = kernel.shares();
+#pragma omp parallel
+    for (int share = omp_get_thread_num(); share < shares; share += omp_get_num_threads()) {
+      kernel.run({share, shares, scratch_.data() + share * kernel.scratch_bytes()});
+    }
+  }
+
+  plan::Plan plan_;
+  HostMemory arena_, scratch_;
+  int threads_;
+  std::vector<KernelPtr> kernels_;
+};
+
+class CpuTarget final : public Target {
+ public:
+  explicit CpuTarget(int threads) : threads_(threads > 0 ? threads : omp_get_max_threads()) {}
+
+  std::string name() const override { return "cpu"; }
+  std::string description() const override {
+    const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+    const std::int64_t best = usable & -usable;  // Highway gives better targets lower bits
+    return fmt::format("oneDNN and fused {} loops, {} thread{}",
+                       best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best), threads_,
+                       threads_ == 1 ? "" : "s");
+  }
+  std::size_t memory() const override { return host_memory_size(); }
+
+  std::unique_ptr<Buffer> allocate(const Stored& stored) override {
+    return std::make_unique<HostBuffer>(stored.type);
+  }
+
+  bool accepts(const ir::Graph& /*graph*/, const ir::Node& node) const override {
+    return factory_for(node.op) != nullptr;
+  }
+
+  std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) override {
+    return std::make_unique<CpuExecutable>(graph, bindings, threads_);
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::shared_ptr<Target> make_target(int threads) { return std::make_shared<CpuTarget>(threads); }
+
+}  // namespace einloom::cpu

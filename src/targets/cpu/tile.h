@@ -1,0 +1,67 @@
+// The operations of a fused loop. Each handles one tile: a few hundred points, held as arrays of
+// 32-bit lanes that stay in the first-level cache. Floats are f32 there, and all else is i32.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "ir/op.h"
+
+namespace einloom::cpu {
+
+/// Where a tile's points lie in memory: runs of equal length and stride, in elements.
+struct Runs {
+  std::int64_t length = 1;
+  std::int64_t stride = 1;
+  std::vector<std::int64_t> starts = {0};
+
+  bool is_contiguous() const { return stride == 1 && starts.size() == 1; }
+};
+
+struct TileArguments {
+  std::byte* out = nullptr;
+  std::array<const std::byte*, 3> in{};
+  /// Point i of an input is at `i & mask`. With 0, one vector of equal lanes stands for all.
+  std::array<std::int64_t, 3> mask{};
+  std::int64_t count = 0;       // points in `out`; for a store, in `in[0]`
+  const Runs* runs = nullptr;   // of what touches memory
+  std::int64_t first = 0;       // the counter's value at the first point
+  std::int64_t row_length = 1;  // of what reduces or spreads rows
+};
+
+using TileFunction = void (*)(const TileArguments&);
+
+enum class Conversion {
+  int_to_float,
+  float_to_int,
+  int_to_bool,
+  float_to_bool,
+  // Between f32 and the bits of a half-precision float.
+  encode_f16,
+  decode_f16,
+  encode_bf16,
+  decode_bf16,
+};
+
+struct MemoryFunctions {
+  /// Each is indexed by `ir::Combine`.
+  struct Reductions {
+    std::array<TileFunction, 4> reduce;      // one point of `out` for each row of `in[0]`
+    std::array<TileFunction, 4> accumulate;  // merges `in[0]` into the doubles at `out`
+  };
+
+  std::array<TileFunction, 3> load;   // from `in[0]`, zero-extending elements of 1, 2 and 4 bytes
+  std::array<TileFunction, 3> store;  // to `out`, likewise
+  TileFunction counter;               // each point's offset, plus `first`
+  TileFunction spread;                // repeats each point of `in[0]` along a row
+  Reductions of_floats, of_ints;
+};
+
+// Each gives the version for this processor.
+
+TileFunction scalar_function(ir::Scalar scalar, DType operand_type);
+TileFunction conversion_function(Conversion conversion);
+MemoryFunctions memory_functions();
+
+}  // namespace einloom::cpu

@@ -1,0 +1,119 @@
+// Vector functions that are right for every f32, infinities and NaN included.
+// Compiled once for each instruction set, hence the guard that toggles.
+#if defined(EINLOOM_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef EINLOOM_VECTOR_MATH_INL_H
+#undef EINLOOM_VECTOR_MATH_INL_H
+#else
+#define EINLOOM_VECTOR_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace einloom::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<float> floats;
+inline constexpr hn::ScalableTag<std::int32_t> ints;
+inline constexpr std::int64_t lanes = hn::MaxLanes(floats);
+using Floats = hn::Vec<decltype(floats)>;
+using Ints = hn::Vec<decltype(ints)>;
+
+HWY_INLINE Floats splat(float value) { return hn::Set(floats, value); }
+
+/// Loads the `left` values that remain, or a whole vector if there are more. Other lanes get
+/// `fill`.
+template <class T>
+HWY_INLINE auto load_some(const T* from, std::int64_t left, T fill = 0) {
+  const hn::ScalableTag<T> tag;
+  return left >= lanes ? hn::LoadU(tag, from) : hn::LoadNOr(hn::Set(tag, fill), tag, from, left);
+}
+
+template <class V>
+HWY_INLINE void store_some(V values, hn::TFromV<V>* to, std::int64_t left) {
+  const hn::DFromV<V> tag;
+  left >= lanes ? hn::StoreU(values, tag, to) : hn::StoreN(values, tag, to, left);
+}
+
+HWY_INLINE Floats larger(Floats a, Floats b) {
+  return hn::IfThenElse(hn::Or(hn::IsNaN(a), a > b), a, b);
+}
+HWY_INLINE Floats smaller(Floats a, Floats b) {
+  return hn::IfThenElse(hn::Or(hn::IsNaN(a), a < b), a, b);
+}
+HWY_INLINE Ints larger(Ints a, Ints b) { return hn::Max(a, b); }
+HWY_INLINE Ints smaller(Ints a, Ints b) { return hn::Min(a, b); }
+
+/// With the constant term first.
+template <class... Rest>
+HWY_INLINE Floats polynomial(Floats x, float constant, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(constant);
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, splat(constant));
+  }
+}
+
+/// `exp(x) - 1` for |x| up to ln(2) / 2. Like the fits below, it minimizes relative squared error.
+HWY_INLINE Floats expm1_near_zero(Floats x) {
+  return hn::MulAdd(
+      x * x, polynomial(x, 0.5F, 0.166665778F, 0.0416669436F, 0.00836314727F, 0.00138938311F), x);
+}
+
+HWY_INLINE Floats exponential(Floats x) {
+  // Masked scores are common, and an underflow is slow on some processors, so they are set aside.
+  const auto vanishes = x < splat(-104);
+  x = hn::IfThenZeroElse(vanishes, hn::IfThenElse(x > splat(89), splat(89), x));
+  // x = n ln(2) + r, with ln(2) in two parts, of which the first multiplies exactly.
+  const Floats n = hn::Round(x * splat(1.44269504F));
+  const Floats r =
+      hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  // 2^n in two factors, since it may itself be out of range.
+  const auto power_of_two = [](Ints exponent) HWY_ATTR {
+    return hn::BitCast(floats, hn::ShiftLeft<23>(exponent + hn::Set(ints, 127)));
+  };
+  const Ints whole = hn::ConvertInRangeTo(ints, n);
+  const Ints half = hn::ShiftRight<1>(whole);
+  return hn::IfThenZeroElse(
+      vanishes, (expm1_near_zero(r) + splat(1)) * power_of_two(half) * power_of_two(whole - half));
+}
+
+HWY_INLINE Floats exponential_minus_one(Floats x) {
+  return hn::IfThenElse(hn::Abs(x) < splat(0.3465F), hn::CopySign(expm1_near_zero(x), x),
+                        exponential(x) - splat(1));
+}
+
+HWY_INLINE Floats hyperbolic_tangent(Floats x) {
+  const Floats grown = exponential_minus_one(smaller(hn::Abs(x), splat(10)) * splat(2));
+  return hn::CopySign(grown / (grown + splat(2)), x);
+}
+
+HWY_INLINE Floats sigmoid(Floats x) {
+  const Floats decayed = exponential(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(x < splat(0), decayed, splat(1)) / (splat(1) + decayed);
+}
+
+/// erfc(|x|), as exp(-x²) t P(t) with t = 1 / (1 + |x| / 2).
+HWY_INLINE Floats error_function_tail(Floats x) {
+  const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.5F), splat(1));
+  return exponential(hn::Neg(x * x)) * t *
+         polynomial(t, 0.28208214F, 0.282458037F, 0.242447361F, 0.205492795F, -0.0337246135F,
+                    0.289005101F, -0.497271866F, 0.289665937F, -0.0601549409F);
+}
+
+HWY_INLINE Floats error_function(Floats x) {
+  const Floats central =
+      x * polynomial(x * x, 1.12837911F, -0.37612626F, 0.112835824F, -0.0268536918F, 0.00518809911F,
+                     -0.000800818903F, 7.84725926e-05F);
+  return hn::IfThenElse(hn::Abs(x) < splat(1), central,
+                        hn::CopySign(splat(1) - error_function_tail(x), x));
+}
+
+}  // namespace einloom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -24,6 +24,7 @@ include(cmake/dependencies.cmake)
 add_subdirectory(src)
 
 if(EINLOOM_PROGRAMS)
+  include(cmake/programs.cmake)
   add_subdirectory(tools)
   add_subdirectory(examples)
   add_subdirectory(bench)

@@ -21,11 +21,6 @@ if(EINLOOM_CPU)
   endif()
 endif()
 
-if(EINLOOM_PROGRAMS)
-  find_package(CLI11 REQUIRED)
-  find_package(nlohmann_json REQUIRED)
-endif()
-
 # conda's libraries need the libstdc++ of their own prefix, which is newer than most compilers'.
 set(EINLOOM_CONDA_LIBRARIES "")
 foreach(prefix IN LISTS CMAKE_PREFIX_PATH)

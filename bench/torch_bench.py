@@ -1,0 +1,194 @@
+"""The time of an AdamW step in PyTorch, as one JSON line.
+
+Weights and data come from the same integer hash as in workloads.cpp, so the two programs' losses
+can be compared. A step is: zero_grad, forward, backward, fused AdamW, and reading the loss.
+"""
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+BATCHES = 16
+WARM_UP_STEPS = 5
+
+
+def hashed(shape: tuple[int, ...], seed: int) -> NDArray[np.uint32]:
+    x: NDArray[np.uint32] = np.arange(math.prod(shape), dtype=np.uint32)
+    x += np.uint32(seed * 0x9E3779B9 & 0xFFFFFFFF)
+    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
+        x ^= x >> np.uint32(shift)
+        x *= np.uint32(factor)
+    return x.reshape(shape)
+
+
+def uniform(shape: tuple[int, ...], seed: int) -> Tensor:
+    return torch.from_numpy((hashed(shape, seed) >> 8).astype(np.float32)) / 2**23 - 1
+
+
+def integers(shape: tuple[int, ...], seed: int, limit: int) -> Tensor:
+    return torch.from_numpy((hashed(shape, seed) % limit).astype(np.int64))
+
+
+class Parameters(list[Tensor]):
+    """Weights whose seeds are their places in the order of creation."""
+
+    def add(self, values: Tensor) -> Tensor:
+        self.append(torch.nn.Parameter(values))
+        return self[-1]
+
+    def random(self, *shape: int, fan_in: int | None = None) -> Tensor:
+        return self.add(uniform(shape, len(self) + 1) * (fan_in or math.prod(shape[1:])) ** -0.5)
+
+    def layer(self, *shape: int) -> tuple[Tensor, Tensor]:
+        return self.random(*shape), self.random(shape[0], fan_in=math.prod(shape[1:]))
+
+
+@dataclass
+class Workload:
+    logits: Callable[[Tensor], Tensor]
+    batches: list[tuple[Tensor, Tensor]]
+
+
+def ten_classes(*shape: int) -> list[tuple[Tensor, Tensor]]:
+    return [(uniform(shape, 1000 + i), integers(shape[:1], 2000 + i, 10)) for i in range(BATCHES)]
+
+
+def mlp(parameters: Parameters, batch: int, widths: list[int]) -> Workload:
+    layers = [parameters.layer(widths[i], widths[i - 1]) for i in range(1, len(widths))]
+
+    def logits(x: Tensor) -> Tensor:
+        for layer in layers[:-1]:
+            x = functional.relu(functional.linear(x, *layer))
+        return functional.linear(x, *layers[-1])
+
+    return Workload(logits, ten_classes(batch, widths[0]))
+
+
+def cnn(parameters: Parameters) -> Workload:
+    stages = [parameters.layer(16, 1, 3, 3), parameters.layer(32, 16, 3, 3)]
+    dense = parameters.layer(10, 32 * 7 * 7)
+
+    def logits(x: Tensor) -> Tensor:
+        for stage in stages:
+            x = functional.max_pool2d(functional.relu(functional.conv2d(x, *stage, padding=1)), 2)
+        return functional.linear(x.flatten(1), *dense)
+
+    return Workload(logits, ten_classes(128, 1, 28, 28))
+
+
+def gpt(parameters: Parameters) -> Workload:
+    layers, width, heads, length, hidden, batch, vocabulary = 4, 256, 4, 128, 704, 8, 256
+    head_width = width // heads
+    embedding = parameters.random(vocabulary, width, fan_in=1)
+    blocks = [
+        (
+            parameters.add(torch.ones(width)),
+            *(parameters.random(width, width) for _ in "qkvo"),
+            parameters.add(torch.ones(width)),
+            *(parameters.random(hidden, width) for _ in ("gate", "up")),
+            parameters.random(width, hidden),
+        )
+        for _ in range(layers)
+    ]
+    final_norm, head = parameters.add(torch.ones(width)), parameters.random(vocabulary, width)
+    frequencies = 10000.0 ** (-torch.arange(0, head_width, 2) / head_width)
+    angles = torch.arange(length)[:, None, None] * frequencies
+    cos, sin = angles.cos(), angles.sin()
+
+    def rope(x: Tensor) -> Tensor:
+        first, second = x.chunk(2, -1)
+        return torch.cat((first * cos - second * sin, first * sin + second * cos), -1)
+
+    def logits(tokens: Tensor) -> Tensor:
+        linear = functional.linear
+        x = functional.embedding(tokens, embedding)
+        for norm1, *qkv, out, norm2, gate, up, down in blocks:
+            y = functional.rms_norm(x, (width,), norm1, 1e-5)
+            q, k, v = (linear(y, weight).view(batch, length, heads, head_width) for weight in qkv)
+            y = functional.scaled_dot_product_attention(
+                rope(q).transpose(1, 2), rope(k).transpose(1, 2), v.transpose(1, 2), is_causal=True
+            )
+            x = x + linear(y.transpose(1, 2).reshape(batch, length, width), out)
+            y = functional.rms_norm(x, (width,), norm2, 1e-5)
+            x = x + linear(functional.silu(linear(y, gate)) * linear(y, up), down)
+        return linear(functional.rms_norm(x, (width,), final_norm, 1e-5), head).flatten(0, 1)
+
+    def tokens(seed: int) -> Tensor:
+        return integers((batch, length), seed, vocabulary)
+
+    return Workload(logits, [(tokens(1000 + i), tokens(2000 + i).ravel()) for i in range(BATCHES)])
+
+
+WORKLOADS: dict[str, Callable[[Parameters], Workload]] = {
+    "mlp-tiny": lambda parameters: mlp(parameters, 32, [64, 64, 10]),
+    "mlp": lambda parameters: mlp(parameters, 128, [784, 512, 512, 10]),
+    "cnn": cnn,
+    "gpt": gpt,
+}
+
+
+def peak_memory_mb() -> float:
+    words = Path("/proc/self/status").read_text().split()
+    return int(words[words.index("VmHWM:") + 1]) / 1024
+
+
+def measure(name: str, threads: int, seconds: float) -> dict[str, object]:
+    torch.set_num_threads(threads)
+    parameters = Parameters()
+    workload = WORKLOADS[name](parameters)
+    optimizer = torch.optim.AdamW(parameters, lr=1e-3, weight_decay=0.01, fused=True)
+    times: list[float] = []
+    losses: list[float] = []
+
+    def step() -> None:
+        inputs, labels = workload.batches[len(times) % BATCHES]
+        start = time.perf_counter()
+        optimizer.zero_grad(set_to_none=True)
+        loss = functional.cross_entropy(workload.logits(inputs), labels)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        times.append((time.perf_counter() - start) * 1e3)
+
+    for _ in range(WARM_UP_STEPS):
+        step()
+    end = time.perf_counter() + seconds
+    while len(times) < 15 or time.perf_counter() < end:
+        step()
+
+    measured = sorted(times[WARM_UP_STEPS:])
+    return {
+        "workload": name,
+        "impl": "torch-eager",
+        "version": torch.__version__,
+        "device": "cpu",
+        "precision": "f32",
+        "threads": threads,
+        "params": sum(parameter.numel() for parameter in parameters),
+        "steps": len(measured),
+        "median_ms": round(measured[len(measured) // 2], 4),
+        "p10_ms": round(measured[len(measured) // 10], 4),
+        "p90_ms": round(measured[len(measured) * 9 // 10], 4),
+        "first_step_ms": round(times[0], 1),
+        "peak_rss_mb": round(peak_memory_mb(), 1),
+        "loss": [round(loss, 6) for loss in losses[:10]],
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=3)
+    arguments = parser.parse_args()
+    print(json.dumps(measure(arguments.workload, arguments.threads, arguments.seconds)))

@@ -1,0 +1,35 @@
+// einloom devices
+#include <einloom/device.h>
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "verbs.h"
+
+namespace einloom::tools {
+namespace {
+
+void list_devices(bool as_json) {
+  nlohmann::ordered_json devices = nlohmann::ordered_json::array();
+  for (const std::string& name : Device::names()) {
+    const Device device = Device::open(name);
+    if (as_json) {
+      devices.push_back(
+          {{"name", name}, {"description", device.description()}, {"memory", device.memory()}});
+    } else {
+      fmt::println("{:<14} {:>6.1f} GiB  {}", name,
+                   static_cast<double>(device.memory()) / (1 << 30), device.description());
+    }
+  }
+  if (as_json) fmt::println("{}", nlohmann::ordered_json{{"devices", devices}}.dump());
+}
+
+}  // namespace
+
+void add_devices(CLI::App& app) {
+  CLI::App* verb = app.add_subcommand("devices", "List the devices, with their memory");
+  const CLI::Option* json = verb->add_flag("--json", "Print one JSON object, with memory in bytes");
+  verb->callback([json] { list_devices(json->as<bool>()); });
+}
+
+}  // namespace einloom::tools

@@ -85,7 +85,7 @@ struct FitOptions {
 
   /// Called after each step.
   std::function<void(const StepReport&)> on_step;
-  /// Called after each epoch.
+  /// Called after each epoch, also after a last one that a limit cuts short.
   std::function<void(const EpochReport&)> on_epoch;
   /// Asked before each step. If it says true, the run ends as it does at a limit.
   std::function<bool()> stop;

@@ -30,6 +30,8 @@ class Store {
   /// A new entry with these contents.
   Buffer& create(const std::string& name, const Stored& stored,
                  std::span<const std::byte> contents);
+  /// Moves in the entries of a store on the same device, whose names are all new here.
+  void take_entries(Store& other) { entries_.merge(other.entries_); }
   /// The buffer of a graph's weight or state, created from its `Init` if it is new.
   Buffer& buffer_for(const ir::Input& input);
 

@@ -25,7 +25,11 @@ Batch Feeder::fetch(const Dataset& data, std::int64_t start, std::int64_t stop) 
 
 void Feeder::prepare(const Dataset& data) {
   const std::int64_t count = std::min(logical_, data.size());
-  stepper_.prepare(count, fetch(data, 0, count));
+  stepper_.prepare(physical_ >= count ? Task::step : Task::accumulate, fetch(data, 0, count));
+}
+
+void Feeder::prepare_evaluation(const Dataset& data) {
+  if (data.size() > 0) stepper_.prepare(Task::evaluate, fetch(data, 0, data.size()));
 }
 
 Results Feeder::step(const Dataset& data, std::int64_t start) {

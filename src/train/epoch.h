@@ -18,6 +18,7 @@ class Feeder {
 
   /// Compiles the first step on `data`, which creates the weights.
   void prepare(const Dataset& data);
+  void prepare_evaluation(const Dataset& data);
   /// One optimizer step on the logical batch from `start`. If it throws, nothing stays accumulated.
   Results step(const Dataset& data, std::int64_t start);
   Results evaluate(const Dataset& data, bool keep_predictions);

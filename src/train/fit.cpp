@@ -1,32 +1,206 @@
 #include "train/fit.h"
 
-#include "base/random.h"
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "storage/atomic_file.h"
+#include "storage/mapped_file.h"
+#include "train/checkpoint.h"
 #include "train/epoch.h"
+#include "train/progress_bar.h"
+#include "train/step_log.h"
 
 namespace einloom {
+namespace {
+
+constexpr std::string_view caller = "Trainer::fit";
+constexpr std::int64_t unlimited = INT64_MAX;
+
+void check_at_least(std::string_view name, std::optional<std::int64_t> value, std::int64_t least) {
+  if (value && *value < least)
+    fail("{}: {} is {}, but must be at least {}", caller, name, *value, least);
+}
+
+void check_options(const FitOptions& options) {
+  check_at_least("epochs", options.epochs, 0);
+  check_at_least("steps", options.steps, 0);
+  check_at_least("shard", options.shard, 1);
+  check_at_least("checkpoint_every", options.checkpoint_every, 1);
+  if (options.checkpoint_every && options.checkpoint.empty()) {
+    fail("{}: checkpoint_every is set, but checkpoint names no file", caller);
+  }
+  if (!options.log.empty() && options.log == options.checkpoint) {
+    fail("{}: the log and the checkpoint are both {}", caller, options.log);
+  }
+}
+
+struct Split {
+  Dataset training;
+  std::optional<Dataset> validation;
+};
+
+Split split_for(const Dataset& data, const FitOptions& options) {
+  if (data.size() == 0) fail("{}: the dataset has no examples", caller);
+  const double share = options.validation_split;
+  if (share == 0) return {data, options.validation};
+  if (options.validation) fail("{}: give validation or validation_split, not both", caller);
+  if (!(share > 0 && share < 1)) {
+    fail("{}: validation_split is {}, but must be at least 0 and below 1", caller, share);
+  }
+  const std::int64_t kept = std::llround(share * static_cast<double>(data.size()));
+  if (kept == 0 || kept == data.size()) {
+    fail("{}: a validation_split of {} leaves none of the {} examples for {}", caller, share,
+         data.size(), kept == 0 ? "validation" : "training");
+  }
+  const std::int64_t border = data.size() - kept;
+  return {data.slice(0, border), data.slice(border, data.size())};
+}
+
+class Run {
+ public:
+  Run(Stepper& stepper, const Dataset& data, const FitOptions& options)
+      : stepper_(stepper),
+        options_(options),
+        data_(split_for(data, options)),
+        order_(data_.training),
+        feeder_(stepper, {options.batch, options.physical_batch}, caller),
+        validator_(stepper, {options.batch, options.physical_batch}, caller),
+        epoch_limit_(options.epochs.value_or(options.steps ? unlimited : 1)),
+        step_limit_(options.steps.value_or(unlimited)),
+        log_(options.log) {
+    position_.current.epoch = 1;
+  }
+
+  std::vector<EpochReport> complete() {
+    // Whatever is wrong with the model, the data or the files should show before any training.
+    feeder_.prepare(data_.training);
+    if (data_.validation) validator_.prepare_evaluation(*data_.validation);
+    if (!options_.checkpoint.empty()) resume();
+    log_.continue_after(stepper_.counters().steps);
+
+    ProgressBar bar(options_.progress, position_.steps, total_steps());
+    while (!at_limit() && !(options_.stop && options_.stop())) step(bar);
+    if (unsaved_) save();
+
+    std::vector<EpochReport> reports = position_.finished;
+    if (EpochReport& unfinished = position_.current; unfinished.training.count() > 0) {
+      if (unfinished.validation.count() == 0) validate();
+      announce(unfinished, bar, /*last=*/true);
+      reports.push_back(unfinished);
+    }
+    return reports;
+  }
+
+ private:
+  bool at_limit() const {
+    return position_.steps >= step_limit_ || std::ssize(position_.finished) >= epoch_limit_;
+  }
+
+  double total_steps() const {
+    const double per_epoch = std::ceil(static_cast<double>(data_.training.size()) /
+                                       static_cast<double>(feeder_.logical_batch()));
+    return std::min(static_cast<double>(step_limit_),
+                    per_epoch * static_cast<double>(epoch_limit_));
+  }
+
+  void resume() {
+    record_.plan = {
+        {"dataset", Examples::of(data_.training).fingerprint()},
+        {"batch", std::to_string(feeder_.logical_batch())},
+        {"physical_batch", std::to_string(feeder_.physical_batch())},
+        {"shuffle", options_.shuffle ? "true" : "false"},
+        {"shard", std::to_string(options_.shard)},
+    };
+    {
+      const AtomicFile can_be_written(options_.checkpoint);
+    }
+    if (!may_exist(options_.checkpoint)) return;
+    load_checkpoint(options_.checkpoint, stepper_, &record_);
+    if (position_.current.training.count() >= data_.training.size()) {
+      fail("{}: it is corrupt: its position is past the end of the data", options_.checkpoint);
+    }
+    choose_order();
+  }
+
+  void choose_order() {
+    if (!options_.shuffle) return;
+    const Counters& counters = stepper_.counters();
+    order_ = data_.training.shuffled(counters.seed + counters.epochs - 1, {options_.shard});
+  }
+
+  void step(ProgressBar& bar) {
+    EpochReport& epoch = position_.current;
+    if (epoch.training.count() == 0) {
+      ++stepper_.counters().epochs;
+      choose_order();
+    }
+    const Results results = feeder_.step(order_, epoch.training.count());
+    const StepReport report{stepper_.counters().steps, epoch.epoch, stepper_.rate(),
+                            stepper_.gradient_norm(), results};
+    ++position_.steps;
+    unsaved_ = !options_.checkpoint.empty();
+    epoch.training += results;
+    epoch.validation = {};
+
+    const bool epoch_ended = epoch.training.count() == data_.training.size();
+    if (epoch_ended || at_limit()) validate();
+    log_.add(report, epoch.validation);
+    announce(report, bar);
+    if (epoch_ended) end_epoch(bar);
+    const bool due = options_.checkpoint_every && position_.steps % *options_.checkpoint_every == 0;
+    if (unsaved_ && (epoch_ended || due)) save();
+  }
+
+  void validate() {
+    if (!data_.validation) return;
+    position_.current.validation =
+        validator_.evaluate(*data_.validation, /*keep_predictions=*/false);
+  }
+
+  void end_epoch(ProgressBar& bar) {
+    position_.finished.push_back(position_.current);
+    position_.current = {.epoch = position_.current.epoch + 1};
+    announce(position_.finished.back(), bar, at_limit());
+  }
+
+  void announce(const StepReport& report, ProgressBar& bar) const {
+    const bool redraw = bar.advance(report.results.count());
+    if (redraw && options_.on_step) bar.clear();
+    if (options_.on_step) options_.on_step(report);
+    if (redraw) bar.draw(report.epoch, report.results.loss());
+  }
+
+  void announce(const EpochReport& report, ProgressBar& bar, bool last) const {
+    bar.summarize(report, last);
+    if (!options_.on_epoch) return;
+    bar.clear();
+    options_.on_epoch(report);
+  }
+
+  void save() {
+    save_checkpoint(options_.checkpoint, stepper_, &record_);
+    unsaved_ = false;
+  }
+
+  Stepper& stepper_;
+  const FitOptions& options_;
+  Split data_;
+  Dataset order_;  // the training data as the current epoch meets them
+  Feeder feeder_, validator_;
+  std::int64_t epoch_limit_, step_limit_;
+  StepLog log_;
+  RunRecord record_;
+  RunPosition& position_ = record_.position;
+  bool unsaved_ = false;
+};
+
+}  // namespace
 
 std::vector<EpochReport> run_fit(Stepper& stepper, const Dataset& data, const FitOptions& options) {
-  Feeder feeder(stepper, {options.batch, options.physical_batch}, "Trainer::fit");
-  std::vector<EpochReport> reports;
-  const std::int64_t epochs = options.epochs.value_or(options.steps ? INT64_MAX : 1);
-  std::int64_t steps_left = options.steps.value_or(INT64_MAX);
-  Counters& counters = stepper.counters();
-  while (std::ssize(reports) < epochs && steps_left > 0) {
-    const Dataset order =
-        options.shuffle ? data.shuffled(counters.seed + counters.epochs++, {options.shard}) : data;
-    EpochReport report{.epoch = std::ssize(reports) + 1};
-    for (; report.training.count() < data.size() && steps_left > 0; --steps_left) {
-      const Results results = feeder.step(order, report.training.count());
-      report.training += results;
-      if (options.on_step) {
-        options.on_step(
-            {counters.steps, report.epoch, stepper.rate(), stepper.gradient_norm(), results});
-      }
-    }
-    if (options.on_epoch) options.on_epoch(report);
-    reports.push_back(report);
-  }
-  return reports;
+  check_options(options);
+  check_nothing_accumulated(stepper, caller);
+  return Run(stepper, data, options).complete();
 }
 
 }  // namespace einloom

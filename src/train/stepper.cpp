@@ -58,13 +58,9 @@ Stepper::Stepper(Recipe recipe)
       counters_{.seed = weights().seed()},
       coefficients_(recipe_.groups.size() * recipe_.rule->coefficient_count()) {}
 
-Task Stepper::task_for(std::int64_t logical_batch, Batch batch) const {
-  const bool whole = counters_.accumulated.examples == 0 && examples_in(batch) >= logical_batch;
-  return whole ? Task::step : Task::accumulate;
-}
-
 Results Stepper::train(std::int64_t logical_batch, Batch batch) {
-  const Task task = task_for(logical_batch, batch);
+  const bool whole = counters_.accumulated.examples == 0 && examples_in(batch) >= logical_batch;
+  const Task task = whole ? Task::step : Task::accumulate;
   Variant& variant = variant_for(task, batch);
   if (task == Task::step) upload_coefficients(variant.compiled.argument(batch.size()));
   const Tally tally =
@@ -91,10 +87,6 @@ Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions
     predictions.push_back(variant.compiled.output(*variant.outputs.predictions).to_array());
   }
   return Results(tally, std::move(predictions));
-}
-
-const Compiled& Stepper::prepare(std::int64_t logical_batch, Batch batch) {
-  return variant_for(task_for(logical_batch, batch), batch).compiled;
 }
 
 Stepper::Variant& Stepper::variant_for(Task task, Batch batch) {
@@ -149,8 +141,7 @@ Buffer& Stepper::locate(const ir::Input& input) {
 
 void Stepper::expect_model(ModelNames names, std::string path) {
   model_ = std::move(names);
-  if (trained_.empty()) unconfirmed_checkpoint_ = std::move(path);
-  evaluations_ = 0;
+  if (!has_traced()) unconfirmed_checkpoint_ = std::move(path);
 }
 
 void Stepper::upload(Batch batch, Compiled& compiled) {

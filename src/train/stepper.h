@@ -23,7 +23,7 @@ struct Counters {
   std::uint64_t seed = 0;
   std::int64_t steps = 0;
   std::int64_t batches = 0;  // trained on; each has its own random key
-  std::int64_t epochs = 0;   // finished by `fit`; each has its own order
+  std::int64_t epochs = 0;   // begun by `fit`; each has its own order
   Accumulated accumulated;
 };
 
@@ -49,8 +49,8 @@ class Stepper {
   Results train(std::int64_t logical_batch, Batch batch);
   /// `index` tells apart the random numbers of evaluations between two steps.
   Results evaluate(Batch batch, std::int64_t index, bool keep_predictions);
-  /// The program that `train` would use first for such a logical batch. Creates its weights.
-  const Compiled& prepare(std::int64_t logical_batch, Batch batch);
+  /// The program for such a batch. Compiling it creates its weights.
+  const Compiled& prepare(Task task, Batch batch) { return variant_for(task, batch).compiled; }
 
   Array accumulator(std::string_view name) const;
   void discard_accumulated();
@@ -73,6 +73,7 @@ class Stepper {
 
   /// Known once a training step has been traced or a checkpoint loaded.
   const std::optional<ModelNames>& model() const { return model_; }
+  bool has_traced() const { return !trained_.empty(); }
   /// Makes it an error, which names the file, for the loss to turn out to be another model.
   void expect_model(ModelNames names, std::string path);
 
@@ -85,7 +86,6 @@ class Stepper {
     Compiled compiled;
   };
 
-  Task task_for(std::int64_t logical_batch, Batch batch) const;
   Variant& variant_for(Task task, Batch batch);
   StepGraph trace(Task task, std::span<const Type> types);
   Variant compile(const StepGraph& traced, Task task, std::vector<Type> types);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "train/checkpoint.h"
 #include "train/epoch.h"
 #include "train/fit.h"
 
@@ -83,8 +84,12 @@ void Trainer::reset(const ResetOptions& options) {
   }
 }
 
+void Trainer::save(const std::string& path) const { save_checkpoint(path, *stepper_, nullptr); }
+
+void Trainer::load(const std::string& path) { load_checkpoint(path, *stepper_, nullptr); }
+
 std::string Trainer::explain(const std::vector<Array>& batch) {
-  return stepper_->prepare(0, stepper_->borrow(batch)).explain();
+  return stepper_->prepare(Task::step, stepper_->borrow(batch)).explain();
 }
 
 }  // namespace einloom

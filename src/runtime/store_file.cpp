@@ -1,0 +1,107 @@
+#include "runtime/store_file.h"
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/quantized.h"
+
+namespace einloom {
+namespace {
+
+TensorInfo info_of(const std::string& name, const Stored& stored) {
+  if (!stored.quantized) return {name, stored.type};
+  return {name, {DType::f32, stored.quantized->shape}, stored.quantized->format};
+}
+
+Stored stored_as(const TensorInfo& info) {
+  if (info.quantized.empty()) return {info.type};
+  const QuantizedFormat format = quantized_format(info.quantized);
+  Shape rows = info.type.shape;
+  rows.back() = rows.back() / format.block_values * static_cast<std::int64_t>(format.block_bytes);
+  return {{DType::u8, rows}, ir::Quantized{info.quantized, info.type.shape}};
+}
+
+/// As "f16[4 32]" or "q8_0[4 32]".
+std::string type_text(const TensorInfo& info) {
+  return info.quantized.empty() ? to_text(info.type) : info.quantized + to_text(info.type.shape);
+}
+
+Shape without_leading_ones(const Shape& shape) {
+  return {std::ranges::find_if(shape, [](std::int64_t size) { return size != 1; }), shape.end()};
+}
+
+Array values_of(const FileTensor& tensor) {
+  Array values(tensor.info.type.dtype, tensor.info.type.shape);
+  if (tensor.info.quantized.empty()) {
+    std::ranges::copy(tensor.bytes, values.bytes().begin());
+  } else {
+    quantized_format(tensor.info.quantized)
+        .decode(tensor.bytes.data(), values.data<float>().data(), values.size());
+  }
+  return values;
+}
+
+}  // namespace
+
+TensorSource source_of(const std::string& name, const Store::Entry& entry) {
+  return {info_of(name, entry.stored), std::bind_front(&Buffer::read, entry.buffer.get())};
+}
+
+StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const FileTensor> tensors,
+                       OtherType other_type)
+    : store_(store), created_(store.target(), store.seed()) {
+  for (const FileTensor& tensor : tensors) {
+    const TensorInfo& theirs = tensor.info;
+    const Store::Entry* entry = store.find(theirs.name);
+    if (entry == nullptr) continue;
+    const TensorInfo ours = info_of(theirs.name, entry->stored);
+    const bool same_shape = file.foreign() ? without_leading_ones(ours.type.shape) ==
+                                                 without_leading_ones(theirs.type.shape)
+                                           : ours.type.shape == theirs.type.shape;
+    const bool same_type =
+        ours.type.dtype == theirs.type.dtype && ours.quantized == theirs.quantized;
+    const bool convertible = other_type == OtherType::convert && ours.quantized.empty() &&
+                             is_float(ours.type.dtype) && is_float(theirs.type.dtype);
+    if (!same_shape || !(same_type || convertible)) {
+      fail("{}: it is for another model: {:?} is {} in the file, but {} here", file.path(),
+           theirs.name, type_text(theirs), type_text(ours));
+    }
+    if (!same_type) converted_.push_back(values_of(tensor).as(ours.type.dtype));
+    overwrites_.push_back(
+        {entry->buffer.get(), same_type ? tensor.bytes : converted_.back().bytes()});
+  }
+  for (const FileTensor& tensor : tensors) {
+    if (store.find(tensor.info.name) != nullptr) continue;
+    try {
+      created_.create(tensor.info.name, stored_as(tensor.info), tensor.bytes);
+    } catch (const Error& error) {
+      fail("{}: the tensor {:?}: {}", file.path(), tensor.info.name, error.what());
+    }
+  }
+}
+
+void StagedLoad::commit() {
+  for (const Overwrite& overwrite : overwrites_) overwrite.buffer->write(overwrite.bytes);
+  store_.take_entries(created_);
+}
+
+void Weights::save(const std::string& path) const {
+  if (store_->entries().empty()) {
+    fail(
+        "{}: not written, since there are no weights yet. A weight exists once it was set or "
+        "loaded, or a program that uses it has run",
+        path);
+  }
+  std::vector<TensorSource> tensors;
+  for (const auto& [name, entry] : store_->entries()) tensors.push_back(source_of(name, entry));
+  write_tensor_file(path, tensors);
+}
+
+void Weights::load(const std::string& path) {
+  const TensorFile file(path);
+  if (file.weights().empty()) fail("{}: it holds no tensors", path);
+  StagedLoad(*store_, file, file.weights(), StagedLoad::OtherType::convert).commit();
+}
+
+}  // namespace einloom

@@ -1,0 +1,33 @@
+// Reading the header of any GGUF file.
+//
+// ggml's own reader is not used: it aborts on an empty key or an alignment of the wrong type,
+// gives its reasons only to a process-wide log, and forgets each tensor's rank.
+#pragma once
+
+#include <ggml.h>
+
+#include <span>
+
+#include "base/shape.h"
+#include "storage/metadata.h"
+
+namespace einloom {
+
+struct GgufTensor {
+  std::string name;
+  ggml_type type = GGML_TYPE_F32;
+  Shape shape;  // outermost axis first
+  std::span<const std::byte> bytes;
+};
+
+struct GgufHeader {
+  Metadata metadata;
+  std::map<std::string, std::size_t, std::less<>> value_offsets;  // in the file, by key
+  std::vector<GgufTensor> tensors;
+  std::size_t padded_size = 0;  // of a file that also pads its last tensor
+};
+
+/// Checks that every tensor lies within `file`. An error starts with `path`.
+GgufHeader read_gguf_header(std::span<const std::byte> file, const std::string& path);
+
+}  // namespace einloom

@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <set>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "storage/checksum.h"
+#include "storage/gguf_header.h"
+#include "storage/tensor_file.h"
+
+namespace einloom {
+namespace {
+
+void unescape(std::string& text) {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const bool escape = text[i] == '%' && i + 1 < text.size();
+    if (escape) ++i;
+    text[kept++] = escape && text[i] == '0' ? '\0' : text[i];
+  }
+  text.resize(kept);
+}
+
+void unescape_strings(Metadata& metadata) {
+  for (auto& [key, value] : metadata) {
+    if (auto* text = std::get_if<std::string>(&value)) unescape(*text);
+    if (auto* texts = std::get_if<std::vector<std::string>>(&value))
+      std::ranges::for_each(*texts, unescape);
+  }
+}
+
+template <class Element>
+Array converted(const GgufTensor& tensor, DType dtype, const std::string& path) {
+  Array array(dtype, tensor.shape);
+  for (std::int64_t i = 0, count = array.size(); i < count; ++i) {
+    Element element;
+    std::memcpy(&element, &tensor.bytes[i * sizeof(Element)], sizeof(Element));
+    const auto value = static_cast<double>(element);
+    if (dtype == DType::i32 && convert(value, dtype) != value) {
+      fail("{}: element {} of the tensor {:?} is {}, which does not fit i32", path, i, tensor.name,
+           element);
+    }
+    store_element(array.bytes().data(), i, dtype, value);
+  }
+  return array;
+}
+
+}  // namespace
+
+TensorFile::TensorFile(std::string path) : path_(std::move(path)), file_(path_) {
+  GgufHeader header = read_gguf_header(file_.bytes(), path_);
+  metadata_ = std::move(header.metadata);
+  // Any of our keys will do, so that damage to one cannot turn off the checksum.
+  foreign_ = std::ranges::none_of(
+      metadata_, [](const auto& pair) { return pair.first.starts_with("einloom."); });
+  if (!foreign_) check_integrity(header);
+  for (const GgufTensor& tensor : header.tensors) tensors_.push_back(adopt(tensor));
+  weight_count_ = tensors_.size();
+  if (foreign_) return;
+  unescape_strings(metadata_);
+  restore_names_and_shapes();
+}
+
+void TensorFile::fail_at(std::string_view key) const {
+  fail("{}: it is corrupt: the key {:?} {}", path_, key,
+       has(key) ? "has a wrong value" : "is missing");
+}
+
+void TensorFile::check_integrity(const GgufHeader& header) const {
+  const std::int64_t version = get<std::int64_t>(file_format::version_key);
+  if (version < 1) fail_at(file_format::version_key);
+  if (version > file_format::version) {
+    fail("{}: it has format version {}, but this einloom reads up to {}. Use a newer einloom",
+         path_, version, file_format::version);
+  }
+  const std::span<const std::byte> bytes = file_.bytes();
+  if (bytes.size() < header.padded_size) {
+    fail("{}: it is truncated: it has {} of {} bytes", path_, bytes.size(), header.padded_size);
+  }
+
+  const std::int64_t recorded = get<std::int64_t>(file_format::checksum_key);
+  const std::size_t field = header.value_offsets.find(file_format::checksum_key)->second;
+  const std::array<std::byte, sizeof recorded> zeros{};
+  Checksum checksum;
+  checksum.add(bytes.first(field));
+  checksum.add(zeros);
+  checksum.add(bytes.subspan(std::min(field + zeros.size(), bytes.size())));
+  if (checksum.value() == recorded) return;
+  fail(
+      "{}: it is corrupt: its checksum is {:08x}, but {:08x} was recorded. If another tool has "
+      "edited it, remove its keys that start with \"einloom.\"",
+      path_, checksum.value(), recorded);
+}
+
+FileTensor TensorFile::adopt(const GgufTensor& tensor) {
+  const auto direct = [&](DType dtype, const char* quantized = "") {
+    return FileTensor{{tensor.name, {dtype, tensor.shape}, quantized}, tensor.bytes};
+  };
+  const auto kept = [&](Array array) {
+    const Array& values = converted_.emplace_back(std::move(array));
+    return FileTensor{{tensor.name, {values.dtype(), tensor.shape}}, values.bytes()};
+  };
+  switch (tensor.type) {
+    case GGML_TYPE_F32: return direct(DType::f32);
+    case GGML_TYPE_F16: return direct(DType::f16);
+    case GGML_TYPE_BF16: return direct(DType::bf16);
+    case GGML_TYPE_I32: return direct(DType::i32);
+    case GGML_TYPE_I8:
+      return kept(converted<std::int8_t>(tensor, foreign_ ? DType::i32 : DType::boolean, path_));
+    case GGML_TYPE_I16: return kept(converted<std::int16_t>(tensor, DType::i32, path_));
+    case GGML_TYPE_I64: return kept(converted<std::int64_t>(tensor, DType::i32, path_));
+    case GGML_TYPE_F64: return kept(converted<double>(tensor, DType::f32, path_));
+    default: break;
+  }
+  const ggml_type_traits& traits = *ggml_get_type_traits(tensor.type);
+  if (!traits.is_quantized || traits.to_float == nullptr) {
+    fail("{}: the tensor {:?} has the type {}, which ggml {} cannot decode", path_, tensor.name,
+         traits.type_name, ggml_version());
+  }
+  return direct(DType::f32, traits.type_name);
+}
+
+void TensorFile::restore_names_and_shapes() {
+  using namespace file_format;
+  const auto& names = get<std::vector<std::string>>(names_key);
+  const auto& ranks = get<std::vector<std::int64_t>>(ranks_key);
+  std::span<const std::int64_t> sizes = get<std::vector<std::int64_t>>(sizes_key);
+  weight_count_ = get<std::int64_t>(weight_count_key);
+  if (weight_count_ > tensors_.size()) fail_at(weight_count_key);
+  if (names.size() != tensors_.size()) fail_at(names_key);
+  if (ranks.size() != tensors_.size()) fail_at(ranks_key);
+
+  std::set<std::pair<bool, std::string_view>> seen;
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (names[i].empty() || !seen.emplace(i < weight_count_, names[i]).second) fail_at(names_key);
+    if (ranks[i] < 0 || ranks[i] > max_rank || ranks[i] > std::ssize(sizes)) fail_at(ranks_key);
+    const Shape shape(sizes.begin(), sizes.begin() + ranks[i]);
+    sizes = sizes.subspan(ranks[i]);
+    TensorInfo& info = tensors_[i].info;
+    if (checked_product(shape) != info.type.elements()) fail_at(sizes_key);
+    if (!info.quantized.empty() && info.type.elements() > 0 &&
+        (shape.empty() || shape.back() != info.type.shape.back())) {
+      fail_at(sizes_key);
+    }
+    info.name = names[i];
+    info.type.shape = shape;
+  }
+}
+
+}  // namespace einloom

@@ -27,6 +27,15 @@ class Case {
   Outputs (*several_)(In) = nullptr;
 };
 
+/// The inputs that the case's name picks.
+std::vector<Array> inputs_of(const Case& c);
+/// Whether any input is differentiated.
+bool has_gradients(const Case& c);
+/// The factor on each element of an output, in the sum whose gradient is checked.
+Array factors(const Shape& shape, std::size_t output);
+/// Gives the outputs and then, if asked, the gradient by each differentiated input.
+Traced<Outputs> function_of(const Case& c, bool differentiate);
+
 using Cases = std::vector<Case>;
 
 Cases elementwise_cases();

@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <map>
 
@@ -13,15 +12,10 @@
 #include "base/random.h"
 #include "passes/simplify.h"
 #include "support/graphs.h"
+#include "support/table_tests.h"
 #include "support/tolerance.h"
 
 namespace einloom::testing {
-
-Case::Case(const char* name, std::initializer_list<Sample> inputs, Tensor (*function)(In))
-    : name(name), inputs(inputs), one_(function) {}
-
-Case::Case(const char* name, std::initializer_list<Sample> inputs, Outputs (*function)(In))
-    : name(name), inputs(inputs), several_(function) {}
 
 namespace {
 
@@ -35,42 +29,6 @@ const Cases& all_cases() {
     return joined;
   }();
   return all;
-}
-
-std::vector<Array> inputs_of(const Case& c) {
-  std::vector<Array> arrays;
-  arrays.reserve(c.inputs.size());
-  for (const Sample& sample : c.inputs) {
-    arrays.push_back(sample.draw(random_bits(named_key(0, c.name), arrays.size())));
-  }
-  return arrays;
-}
-
-bool has_gradients(const Case& c) { return std::ranges::any_of(c.inputs, &Sample::differentiated); }
-
-/// The factor of each element of an output in the sum whose gradient is checked.
-Array factors(const Shape& shape, std::size_t output) { return reals(shape, -1, 1).draw(output); }
-
-/// The outputs, then the gradient by each differentiated input.
-Outputs with_gradients(const Case& c, Trace& t, In x) {
-  std::vector<Tensor> results = c(x).tensors;
-  Tensor total = t.full({}, 0);
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    if (!is_float(results[i].dtype())) continue;
-    total = total + sum(results[i] * t.constant(factors(results[i].shape(), i)));
-  }
-  std::vector<Tensor> sources;
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    if (c.inputs[i].differentiated) sources.push_back(x[i]);
-  }
-  for (const Tensor& gradient : gradients(total, sources)) results.push_back(gradient);
-  return results;
-}
-
-Traced<Outputs> function_of(const Case& c, bool differentiate) {
-  return [&c, differentiate](Trace& t, In x) {
-    return differentiate ? with_gradients(c, t, x) : c(x);
-  };
 }
 
 const std::vector<Array>& reference_results(const Case& c) {
@@ -176,32 +134,12 @@ bool rounds_to_half(const Case& c) {
   });
 }
 
-class CaseTest : public ::testing::Test {
- public:
-  explicit CaseTest(std::function<void()> check) : check_(std::move(check)) {}
-  void TestBody() override { check_(); }
-
- private:
-  std::function<void()> check_;
-};
-
-void add_test(const char* suite, std::string name, const std::function<void()>& check) {
-  std::ranges::replace_if(name, [](char c) { return std::isalnum(c) == 0 && c != '/'; }, '_');
-  ::testing::RegisterTest(suite, name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
-                          [check] { return new CaseTest(check); });
-}
-
-// Registered one by one, so that `--gtest_filter=OpCase.softmax*/cpu` finds them.
 [[maybe_unused]] const bool registered = [] {
-  const std::vector<std::string> devices = Device::names();
   for (const Case& c : all_cases()) {
     if (has_gradients(c) && !rounds_to_half(c)) {
       add_test("FiniteDifferences", c.name, [&c] { check_against_differences(c); });
     }
-    for (const std::string& device : devices) {
-      add_test("OpCase", c.name + "/" + device,
-               [&c, device] { check_against_reference(c, device); });
-    }
+    add_device_tests("OpCase", c.name, std::bind_front(check_against_reference, std::cref(c)));
   }
   return true;
 }();

@@ -13,16 +13,18 @@ namespace {
 // A result in half precision may round the other way twice: on its way, and at the end.
 constexpr Tolerance tolerances[] = {
     {.device = "cpu", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
-    {.device = "reference", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 1},
+    {.device = "reference", .f32 = 1e-6, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 1},
 };
 
-double share_for(const Tolerance& tolerance, DType dtype) {
-  if (dtype == DType::f32) return tolerance.f32;
-  if (dtype == DType::f16) return tolerance.f16;
-  return dtype == DType::bf16 ? tolerance.bf16 : 0;
+}  // namespace
+
+double Tolerance::share(DType dtype) const {
+  if (dtype == DType::f32) return f32;
+  if (dtype == DType::f16) return f16;
+  return dtype == DType::bf16 ? bf16 : 0;
 }
 
-}  // namespace
+std::span<const Tolerance> all_tolerances() { return tolerances; }
 
 const Tolerance& tolerance_of(std::string_view device) {
   const auto* row = std::ranges::find(tolerances, device, &Tolerance::device);
@@ -62,7 +64,7 @@ double scale_of(std::span<const double> values) {
            << to_text(type_of(actual)) << ", not " << to_text(type_of(expected));
   }
   const std::vector<double> wanted = expected.values();
-  const double allowed = share_for(tolerance_of(device), actual.dtype()) * scale_of(wanted);
+  const double allowed = tolerance_of(device).share(actual.dtype()) * scale_of(wanted);
   return are_within(actual.values(), wanted, allowed) << "\n  in " << to_text(type_of(actual));
 }
 

@@ -16,7 +16,13 @@ struct Tolerance {
   double f32, f16, bf16;
   /// For one elementwise function in f32, in units in the last place of each element.
   double ulps;
+
+  /// One of `f32`, `f16` and `bf16`, or 0.
+  double share(DType dtype) const;
 };
+
+/// Every row of the table.
+std::span<const Tolerance> all_tolerances();
 
 /// The row of `device`. A device without one is held to the row of `cpu`.
 const Tolerance& tolerance_of(std::string_view device);

@@ -1,4 +1,4 @@
-// Cases of the elementwise ops. special_values_test.cpp covers each function's whole range.
+// Cases of the elementwise ops. whole_range_test.cpp covers each function's whole range.
 #include "ops/cases.h"
 
 namespace einloom::testing {

@@ -1,0 +1,96 @@
+// Special values, ties and masks in the layers.
+#include "ops/known_values.h"
+
+namespace einloom::testing {
+namespace {
+
+/// A sequence with one head of one channel.
+Array heads(const std::vector<double>& values) { return f32(values, {1, -1, 1, 1}); }
+
+}  // namespace
+
+std::vector<Known> known_layers() {
+  return {
+      {"linear of infinities",
+       {f32({inf, 1, nan, 1}, {2, 2}), f32({1, 1, 0, 1}, {2, 2})},
+       [](In x) -> Outputs { return {linear(x[0], x[1])}; },
+       {f32({inf, nan, nan, nan}, {2, 2})}},
+      {"linear accumulates in f32",
+       {f16({2048, 1, 1}), f16({1, 1, 1})},
+       [](In x) -> Outputs { return {linear(x[0], reshape(x[1], {1, 3}))}; },
+       {f16({2050})}},
+      {"linear keeps the digits of f32",
+       {f32({1 + 0x1p-12, -1}), f16({1, 1})},
+       [](In x) -> Outputs { return {linear(x[0], reshape(x[1], {1, 2}))}; },
+       {f32({0x1p-12})}},
+      {"norms of constant rows",
+       {f32({0, 0, 3, 3}, {2, 2})},
+       [](In x) -> Outputs { return {layer_norm(x[0]), rms_norm(x[0])}; },
+       {f32({0, 0, 0, 0}, {2, 2}), f32({0, 0, 1, 1}, {2, 2})}},
+      {"layer_norm centres before it squares",
+       {f32({1e6 - 1, 1e6 + 1})},
+       [](In x) -> Outputs { return {layer_norm(x[0], {}, {}, {.epsilon = 0})}; },
+       {f32({-1, 1})}},
+      {"norms keep NaN in its row",
+       {f32({nan, 1, -2, 2}, {2, 2})},
+       [](In x) -> Outputs {
+         return {layer_norm(x[0], {}, {}, {.epsilon = 0}), rms_norm(x[0], {}, {.epsilon = 0})};
+       },
+       {f32({nan, nan, -1, 1}, {2, 2}), f32({nan, nan, -1, 1}, {2, 2})}},
+
+      {"cross_entropy of extremes",
+       {f32({1e30, -inf, 0, 1e30, -inf, 0, 1e30, -inf, 0}, {3, 3}), i32({0, 1, 2})},
+       [](In x) -> Outputs { return {cross_entropy(x[0], x[1])}; },
+       {f32({0, inf, 1e30})}},
+      {"labels out of range",
+       {f32({0, 0, 0, 0, 0, 0}, {3, 2}), i32({-1, 2, 1})},
+       [](In x) -> Outputs {
+         return {cross_entropy(x[0], x[1]), cross_entropy(x[0], x[1], x[1] == 1),
+                 slope(cross_entropy(x[0], x[1], x[1] == 1), x[0])};
+       },
+       {f32({nan, nan, 0.69314718}), f32({0, 0, 0.69314718}),
+        f32({0, 0, 0, 0, 0.5, -0.5}, {3, 2})}},
+
+      {"a query that sees no key",
+       {heads({1, 1}), heads({0, 0}), heads({2, 4}), bools({0, 0, 1, 1}, {2, 2})},
+       [](In x) -> Outputs {
+         Tensor y = attention(x[0], x[1], x[2], {.mask = x[3]});
+         return {y, slope(y, x[0]), slope(y, x[1]), slope(y, x[2])};
+       },
+       {heads({0, 3}), heads({0, 0}), heads({-0.5, 0.5}), heads({0.5, 0.5})}},
+      {"causal queries end at the last key",
+       {heads({0, 0, 0}), heads({0, 0}), heads({2, 4})},
+       [](In x) -> Outputs { return {attention(x[0], x[1], x[2], {.causal = true})}; },
+       {heads({0, 2, 3})}},
+      {"attention of huge scores",
+       {heads({1e10}), heads({-1e10, 1e10, 1}), heads({2, 4, 8})},
+       [](In x) -> Outputs { return {attention(x[0], x[1], x[2])}; },
+       {heads({4})}},
+      {"attention keeps NaN in its query",
+       {heads({nan, 1}), heads({0, 0}), heads({2, 4})},
+       [](In x) -> Outputs { return {attention(x[0], x[1], x[2])}; },
+       {heads({nan, 3})}},
+
+      {"max_pool",
+       {f32({1, nan, -inf, -inf, 5, 5}, {1, 1, 6})},
+       [](In x) -> Outputs { return {max_pool(x[0], 2), slope(max_pool(x[0], 2), x[0])}; },
+       {f32({nan, -inf, 5}, {1, 1, 3}), f32({0, 1, 1, 0, 1, 0}, {1, 1, 6})}},
+      {"max_pool ties in row-major order",
+       {f32({0, 7, 7, 7}, {1, 1, 2, 2})},
+       [](In x) -> Outputs { return {slope(max_pool(x[0], 2), x[0])}; },
+       {f32({0, 1, 0, 0}, {1, 1, 2, 2})}},
+      {"padding in pools",
+       {f32({-inf, -4}, {1, 1, 2})},
+       [](In x) -> Outputs {
+         Tensor y = max_pool(x[0], 2, {.padding = 1});
+         return {y, slope(y, x[0]), average_pool(x[0], 2, {.padding = 1})};
+       },
+       {f32({-inf, -4}, {1, 1, 2}), f32({1, 1}, {1, 1, 2}), f32({-inf, -2}, {1, 1, 2})}},
+      {"convolution keeps NaN in its windows",
+       {f32({nan, 1, 2, inf}, {1, 1, 4}), f32({1, 1}, {1, 1, 2})},
+       [](In x) -> Outputs { return {convolution(x[0], x[1])}; },
+       {f32({nan, 3, inf}, {1, 1, 3})}},
+  };
+}
+
+}  // namespace einloom::testing

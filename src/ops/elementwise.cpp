@@ -74,7 +74,13 @@ Tensor elementwise(std::string_view name, Scalar scalar, Operands operands) {
 
   const DType computed = signature == Signature::bool_to_bool ? dtype : compute_type(dtype);
   std::vector<Tensor> inputs;
-  for (const Operand& operand : operands) inputs.push_back(call.as(operand, computed));
+  for (Operand operand : operands) {
+    // A number is compared as the tensor would hold it, so that x == 0.1 finds a stored 0.1.
+    if (operand.number && signature == Signature::number_to_bool && is_float(dtype)) {
+      operand.number = convert(*operand.number, dtype);
+    }
+    inputs.push_back(call.as(operand, computed));
+  }
   Tensor result = call.builder().add_all(ir::Op::scalar, inputs, scalar)[0];
   return signature == Signature::number_to_bool ? result : result.as(dtype);
 }

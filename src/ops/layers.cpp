@@ -139,8 +139,7 @@ Tensor dropout(Tensor x, double rate, Here here) {
   const Call call(x, "dropout", here);
   if (!(rate >= 0 && rate <= 1)) call.fail("the rate is {}; it must be between 0 and 1", rate);
   if (rate == 0 || !call.builder().training()) return x;
-  // The threshold is rounded here, so that every device keeps the same elements.
-  Tensor kept = call.builder().random_uniform(x.shape()) >= static_cast<float>(rate);
+  Tensor kept = call.builder().random_uniform(x.shape()) >= rate;
   return where(kept, x * (rate < 1 ? 1 / (1 - rate) : 0.0), 0);
 }
 

@@ -104,6 +104,10 @@ std::vector<Known> known_scalars() {
          return {(x[0] < x[1]), x[0] <= x[1], x[0] >= x[1], x[0] == x[1], x[0] != x[1]};
        },
        {bools({0, 0, 0}), bools({0, 1, 0}), bools({0, 1, 0}), bools({0, 1, 0}), bools({1, 0, 1})}},
+      {"a number is compared as stored",
+       {f32({0.1}), f16({0.1}), bf16({0.1})},
+       [](In x) -> Outputs { return {x[0] == 0.1, (x[0] > 0.1), (x[1] < 0.1), x[2] <= 0.1}; },
+       {bools({1}), bools({0}), bools({0}), bools({1})}},
       {"truth",
        {f32({nan, -0.0, 1e-30, -inf})},
        [](In x) -> Outputs { return {!x[0], x[0] && true, x[0] || false}; },

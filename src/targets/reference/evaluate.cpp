@@ -110,8 +110,7 @@ class Evaluation {
 
   void cast() {
     const DType to = node_.type().dtype;
-    std::ranges::transform(in(0), result_.begin(),
-                           [&](double x) { return to == DType::f32 ? x : convert(x, to); });
+    std::ranges::transform(in(0), result_.begin(), [&](double x) { return convert(x, to); });
   }
 
   void dequantize() {

@@ -1,6 +1,8 @@
+#include <array>
 #include <cmath>
 #include <numbers>
 
+#include "base/dtype.h"
 #include "targets/reference/evaluate.h"
 
 namespace einloom::reference {
@@ -59,6 +61,10 @@ double on_reals(Scalar scalar, std::span<const double> x) {
 }  // namespace
 
 double evaluate_scalar(Scalar scalar, DType operand_type, std::span<const double> x) {
+  // Next to a whole number, the operands' last digits decide the result.
+  if (operand_type == DType::f32 && scalar == Scalar::floor_divide) {
+    return on_reals(scalar, std::array{convert(x[0], DType::f32), convert(x[1], DType::f32)});
+  }
   if (operand_type != DType::i32) return on_reals(scalar, x);
   if (scalar == Scalar::floor_divide && x[1] == 0) return 0;
   // A product of two i32 has more digits than a double.

@@ -186,7 +186,9 @@ Tensor gelu(Tensor x, Here here) { return elementwise("gelu", Scalar::gelu_erf, 
 Tensor gelu_tanh(Tensor x, Here here) { return elementwise(Scalar::gelu_tanh, {{x, here}}); }
 
 Tensor gelu_quick(Tensor x, Here here) {
-  return composed("gelu_quick", x, here, [](Tensor v) { return v * sigmoid(1.702 * v); });
+  return composed("gelu_quick", x, here, [](Tensor v) {
+    return where(v == -INFINITY, 0, v) * sigmoid(1.702 * v);  // not -infinity times 0
+  });
 }
 
 Tensor leaky_relu(Tensor x, double slope, Here here) {

@@ -53,6 +53,7 @@ std::vector<Known> known_scalars() {
        {edges()},
        [](In x) -> Outputs { return {relu(x[0]), silu(x[0]), gelu(x[0]), gelu_tanh(x[0])}; },
        {rectified(), rectified(), rectified(), rectified()}},
+      {"gelu_quick", {edges()}, [](In x) -> Outputs { return {gelu_quick(x[0])}; }, {rectified()}},
       {"leaky_relu and softplus",
        {edges()},
        [](In x) -> Outputs { return {leaky_relu(x[0]), softplus(x[0])}; },

@@ -37,7 +37,8 @@ double on_reals(Scalar scalar, std::span<const double> x) {
     case Scalar::silu: return gated(a, sigmoid(a));
     case Scalar::gelu_erf: return gated(a, std::erfc(-a / sqrt2) / 2);
     case Scalar::gelu_tanh:
-      return gated(a, (1 + std::tanh(std::sqrt(2 / pi) * (a + 0.044715 * a * a * a))) / 2);
+      // (1 + tanh u) / 2, in the form that does not cancel for negative u.
+      return gated(a, sigmoid(2 * std::sqrt(2 / pi) * (a + 0.044715 * a * a * a)));
     case Scalar::add: return a + b;
     case Scalar::subtract: return a - b;
     case Scalar::multiply: return a * b;

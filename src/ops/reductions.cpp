@@ -96,7 +96,11 @@ Tensor var(Tensor x, const Axes& axes, ReduceOptions options, Here here) {
 
 Tensor stddev(Tensor x, const Axes& axes, ReduceOptions options, Here here) {
   const ReduceCall call("stddev", x, axes, options, here);
-  return call.finish(sqrt(call.variance(x)), float_type(x.dtype()));
+  // The root has no finite slope at 0, which would make the gradient of a constant row NaN.
+  Tensor variance = call.variance(x);
+  Tensor is_constant = variance == 0;
+  Tensor root = where(is_constant, 0, sqrt(where(is_constant, 1, variance)));
+  return call.finish(root, float_type(x.dtype()));
 }
 
 Tensor all(Tensor x, const Axes& axes, ReduceOptions options, Here here) {

@@ -209,7 +209,8 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
 
     case Op::softmax: return {y * (dy - reduce_rows(dy * y, Combine::sum))};
     case Op::log_softmax: return {dy - exp(y) * reduce_rows(dy, Combine::sum)};
-    case Op::logsumexp: return {dy * exp(x[0] - y)};
+    // Not exp(x - y): far from 0, y has lost the digits that this needs.
+    case Op::logsumexp: return {where(y == -INFINITY, 0, dy * softmax(x[0]))};
     case Op::rms_norm: return {norm_gradient(x[0], node.get<ir::Epsilon>().value, y, dy)};
     case Op::layer_norm:
       return {norm_gradient(x[0] - mean_of_rows(x[0]), node.get<ir::Epsilon>().value, y,

@@ -47,20 +47,28 @@ class Heads {
   ir::Attention attention_;
 };
 
-Tensor probabilities(const Heads& heads, Tensor logsumexp) {
-  Shape per_query = logsumexp.shape();
-  per_query.push_back(1);
-  return exp(heads.scores() - reshape(logsumexp, per_query));
+struct Normalized {
+  Tensor probabilities, logsumexp;
+};
+
+// Not exp(scores - logsumexp): under a mask of -1e9, the logsumexp has lost the digits of the sum.
+Normalized normalized(Tensor scores) {
+  Tensor largest = detach(reduce_rows(scores, Combine::max));
+  Tensor sees_nothing = largest == -INFINITY;
+  Tensor shift = where(sees_nothing, 0, largest);
+  Tensor powers = exp(scores - shift);
+  Tensor total = where(sees_nothing, 1, reduce_rows(powers, Combine::sum));
+  const Shape& shape = scores.shape();
+  return {powers * (1 / total), reshape(shift + log(total), {shape[0], shape[1], shape[2]})};
 }
 
 }  // namespace
 
 std::vector<Tensor> attention_body(Tensors inputs, const ir::Attention& attention) {
   const Heads heads(inputs, attention);
-  Tensor total = logsumexp(heads.scores(), 3);
-  total = where(total == -INFINITY, 0, total);
-  Tensor out = matmul(heads.stacked(probabilities(heads, total)), transposed(heads.values()));
-  return {heads_first(heads.unstacked(out)), total};
+  const auto [probabilities, logsumexp] = normalized(heads.scores());
+  Tensor out = matmul(heads.stacked(probabilities), transposed(heads.values()));
+  return {heads_first(heads.unstacked(out)), logsumexp};
 }
 
 Tensor attention_score_gradient(Tensors inputs, const ir::Attention& attention) {
@@ -68,13 +76,13 @@ Tensor attention_score_gradient(Tensors inputs, const ir::Attention& attention) 
   Tensor out_gradient = heads_first(inputs[2]);
   Tensor through_values = heads.unstacked(matmul(heads.stacked(out_gradient), heads.values()));
   Tensor expected = reduce_rows(out_gradient * heads_first(inputs[0]), Combine::sum);
-  return probabilities(heads, inputs[1]) * (through_values - expected);
+  return normalized(heads.scores()).probabilities * (through_values - expected);
 }
 
 std::vector<Tensor> attention_gradient_body(Tensors inputs, const ir::Attention& attention) {
   const Heads heads(inputs.subspan(3), attention);
   Tensor scores = heads.stacked(attention_score_gradient(inputs, attention) * attention.scale);
-  Tensor weights = heads.stacked(probabilities(heads, inputs[1]));
+  Tensor weights = heads.stacked(normalized(heads.scores()).probabilities);
   Tensor out_gradient = heads.stacked(heads_first(inputs[2]));
   return {heads_first(heads.unstacked(matmul(scores, transposed(heads.keys())))),
           heads_first(matmul(transposed(scores), transposed(heads.queries()))),

@@ -217,8 +217,7 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
                             dy - mean_of_rows(dy))};
     case Op::cross_entropy: return {dy * (softmax(x[0]) - count_of(is_label(x[0], x[1])))};
     case Op::rope: return {sibling(Op::rope, {dy, -x[1]})};
-    case Op::attention:
-      return backward.dy[1].defined() ? through_body(backward) : attention_gradients(backward);
+    case Op::attention: return attention_gradients(backward);  // no body reads its logsumexp
     case Op::convolution:
       return {sibling(Op::transposed_convolution, {dy, x[1]}),
               sibling(Op::convolution_weight_gradient, {x[0], dy})};

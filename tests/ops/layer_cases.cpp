@@ -217,6 +217,9 @@ Cases second_derivative_cases() {
       {"second of attention to itself",
        {reals({1, 5, 2, 4}), reals({5, 5})},
        [](In x) { return slopes(attention(x[0], x[0], x[0], {.mask = x[1]}), x); }},
+      {"second of attention to no key",
+       {reals({1, 5, 2, 4}), reals({1, 3, 2, 4}), flags({2, 5, 1})},
+       [](In x) { return slopes(attention(x[0], x[1], x[1], {.mask = x[2]}), {x[0], x[1]}); }},
       {"second of convolution",
        {reals({2, 4, 6, 5}), reals({6, 2, 3, 2}, -0.5, 0.5)},
        [](In x) {

@@ -1,6 +1,7 @@
 #include "ir/rules.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/array.h"
 
@@ -28,7 +29,7 @@ class Rule {
       case Op::input: return {get<InputSlot>().type};
       case Op::literal: return {get<Literal>().type};
       case Op::constant: return {type_of(*get<Constant>().array)};
-      case Op::iota: return {get<Type>()};
+      case Op::iota: return {iota()};
       case Op::random: return {random()};
       case Op::scalar: return {elementwise()};
       case Op::cast: return {{get<DType>(), in(0).shape}};
@@ -89,6 +90,16 @@ class Rule {
   const Type& floats(std::size_t index, int rank) const {
     require(in(index).dtype == DType::f32 && in(index).rank() == rank, "wrong type or rank");
     return in(index);
+  }
+
+  void require_countable(std::int64_t positions) const {
+    require(positions <= std::numeric_limits<std::int32_t>::max(),
+            "positions are i32, so an axis or image of 2^31 elements or more is past the limit");
+  }
+
+  Type iota() const {
+    require_countable(get<Type>().elements());
+    return get<Type>();
   }
 
   Type random() const {
@@ -225,6 +236,7 @@ class Rule {
 
   const Type& number_rows() const {
     require(is_number(in(0)) && in(0).rank() > 0, "needs rows of f32 or i32");
+    require_countable(in(0).shape.back());
     return in(0);
   }
 
@@ -241,6 +253,7 @@ class Rule {
 
   Type cross_entropy() const {
     require(in(1) == one_per_row(DType::i32, float_rows()), "needs one label for each row");
+    require_countable(in(0).shape.back());
     return one_per_row(DType::f32, in(0));
   }
 
@@ -281,6 +294,7 @@ class Rule {
   const Type& spatial(std::size_t index, const Shape& sizes) const {
     const Type& type = floats(index, static_cast<int>(sizes.size()) + 2);
     require(trailing(type.shape, 2) == sizes, "the spatial axes do not match the window");
+    require_countable(checked_product(get<Window>().input).value_or(max_elements));
     return type;
   }
   const Type& window_input(std::size_t index) const { return spatial(index, get<Window>().input); }

@@ -155,6 +155,11 @@ TEST_F(OpErrors, PastTheLimits) {
   EXPECT_REFUSED(x({1 << 20, 1 << 20, 2}), "past the limit of 2^40 elements");
   EXPECT_REFUSED(x({1 << 30, 1}) * x({1 << 30}), "past the limit of 2^40 elements");
   EXPECT_REFUSED(x({-2}), "a negative size");
+  EXPECT_REFUSED(argmax(x({1 << 16, 1 << 15})), "2^31 elements or more is past the limit");
+  EXPECT_REFUSED(sort(x({std::int64_t{1} << 31})), "sort: positions are i32");
+  EXPECT_REFUSED(cross_entropy(x({std::int64_t{1} << 31}), ints({})), "positions are i32");
+  EXPECT_REFUSED(max_pool(x({1, 1, 1 << 16, 1 << 15}), 2), "max_pool: positions are i32");
+  EXPECT_REFUSED(t.arange(-2000000000, 2000000000), "arange: positions are i32");
   EXPECT_REFUSED(t.arange(3000000000), "arange: 3000000000 does not fit i32");
   EXPECT_REFUSED(max_pool(x({1, 1, 4}), 2, {.stride = 1 << 21}), "must be between 1 and 2^20");
 }

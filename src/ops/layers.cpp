@@ -138,7 +138,7 @@ Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOpti
 Tensor dropout(Tensor x, double rate, Here here) {
   const Call call(x, "dropout", here);
   if (!(rate >= 0 && rate <= 1)) call.fail("the rate is {}; it must be between 0 and 1", rate);
-  if (rate == 0 || !call.builder().training()) return x;
+  if (rate == 0 || !call.builder().training()) return x.as(float_type(x.dtype()));
   Tensor kept = call.builder().random_uniform(x.shape()) >= rate;
   return where(kept, x * (rate < 1 ? 1 / (1 - rate) : 0.0), 0);
 }

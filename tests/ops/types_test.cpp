@@ -68,6 +68,7 @@ TEST(ResultTypes, OfReductions) {
 }
 
 TEST(ResultTypes, OfLayers) {
+  EXPECT_EQ(types_of([](In x) { return dropout(x[0], 0.5); }), floats);
   EXPECT_EQ(types_of([](In x) { return layer_norm(x[0]); }), floats);
   EXPECT_EQ(types_of([](In x) { return linear(x[0], x[1]); }, DType::f16), "f32 f16 f32 f16 f16");
   EXPECT_EQ(types_of([](In x) { return scatter(x[0], x[1], 0.5, 0); }, DType::i32), kept);

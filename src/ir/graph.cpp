@@ -21,6 +21,10 @@ bool exists_before(const Graph& graph, Value value, std::size_t end) {
   return value.node >= 0 && value.node < end && value.result < graph.producer(value).results.size();
 }
 
+bool has_input(const Graph& graph, int index, const Type& type) {
+  return index >= 0 && index < graph.inputs.size() && graph.inputs[index].type == type;
+}
+
 }  // namespace
 
 NodeId Graph::add(Op op, std::vector<Value> operands, Attributes attributes, OriginPtr origin) {
@@ -62,6 +66,9 @@ void verify(const Graph& graph, std::string_view pass) {
     const Node& node = graph.nodes[id];
     for (Value input : node.inputs)
       check(exists_before(graph, input, id), "input out of order", id);
+    if (const auto* slot = std::get_if<InputSlot>(&node.attributes)) {
+      check(has_input(graph, slot->index, slot->type), "no such input", id);
+    }
     try {
       check(infer(graph, node.op, node.inputs, node.attributes) == node.results, "stale type", id);
     } catch (const RuleViolation& violation) {
@@ -72,7 +79,7 @@ void verify(const Graph& graph, std::string_view pass) {
     check(exists_before(graph, root, graph.nodes.size()), "no such output", root.node);
   }
   for (const Update& update : graph.updates) {
-    check(graph.inputs[update.input].type == graph.type(update.value), "update changes the type",
+    check(has_input(graph, update.input, graph.type(update.value)), "updates no input of its type",
           update.value.node);
   }
 }

@@ -134,7 +134,11 @@ TEST(Verify, NamesThePassTheNodeAndTheFault) {
   EXPECT_EQ(complaint([](ir::Graph& g) { g.outputs[0].node = 7; }),
             "after damage, node 7: no such output");
   EXPECT_EQ(complaint([](ir::Graph& g) { g.updates[0].value.node = 2; }),
-            "after damage, node 2: update changes the type");
+            "after damage, node 2: updates no input of its type");
+  EXPECT_EQ(complaint([](ir::Graph& g) { g.updates[0].input = 2; }),
+            "after damage, node 4: updates no input of its type");
+  EXPECT_EQ(complaint([](ir::Graph& g) { g.inputs.pop_back(); }),
+            "after damage, node 1: no such input");
 }
 
 }  // namespace

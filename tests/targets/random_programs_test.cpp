@@ -1,6 +1,7 @@
 // Random programs on every device against the reference.
 #include "support/random_programs.h"
 
+#include <algorithm>
 #include <map>
 
 #include "support/conditioning.h"
@@ -47,6 +48,21 @@ TEST_P(RandomPrograms, MatchTheReference) {
     SCOPED_TRACE(::testing::Message() << "EINLOOM_TEST_SEEDS=" << seed << ":" << seed + 1);
     if (!is_fair(seed)) continue;
     ASSERT_NO_THROW(ASSERT_TRUE(matches_reference(seed, opened)));
+  }
+}
+
+TEST(Determinism, CpuGivesTheSameBitsAtAGivenThreadCount) {
+  if (std::ranges::count(Device::names(), "cpu") == 0) GTEST_SKIP() << "this build has no cpu";
+  for (int threads : {1, 3}) {
+    const auto open = [&] { return Device::open("cpu", {.threads = threads}); };
+    for (std::uint64_t seed : test_seeds(seed_count / 3)) {
+      SCOPED_TRACE(::testing::Message() << threads << " threads, seed " << seed);
+      const auto run = [&] { return Program(random_program(seed), open())(); };
+      ASSERT_TRUE(run() == run());
+      if (is_fair(seed)) {
+        ASSERT_TRUE(matches_reference(seed, open()));
+      }
+    }
   }
 }
 

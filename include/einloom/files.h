@@ -14,4 +14,8 @@ Array load_idx(const std::string& path);
 /// The bytes of any file, as a u8 vector.
 Array load_bytes(const std::string& path);
 
+/// The bytes of a UTF-8 text of up to 2 GiB, as a u8 vector, without a byte-order mark and with
+/// "\n" for every kind of line end.
+Array load_text(const std::string& path);
+
 }  // namespace einloom

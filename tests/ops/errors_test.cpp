@@ -160,6 +160,7 @@ TEST_F(OpErrors, PastTheLimits) {
   EXPECT_REFUSED(cross_entropy(x({std::int64_t{1} << 31}), ints({})), "positions are i32");
   EXPECT_REFUSED(max_pool(x({1, 1, 1 << 16, 1 << 15}), 2), "max_pool: positions are i32");
   EXPECT_REFUSED(t.arange(-2000000000, 2000000000), "arange: positions are i32");
+  EXPECT_REFUSED(convolution(x({1, 1, 4}), x({1, 1, 1}), {}, {.groups = 1 << 21}), "and 2^20");
   EXPECT_REFUSED(t.arange(3000000000), "arange: 3000000000 does not fit i32");
   EXPECT_REFUSED(max_pool(x({1, 1, 4}), 2, {.stride = 1 << 21}), "must be between 1 and 2^20");
 }

@@ -35,6 +35,17 @@ Cases movement_cases() {
       {"permute at rank 7",
        {reals({2, 3, 2, 4, 3, 2, 5})},
        [](In x) { return permute(x[0], {6, 2, 0, 5, 3, 1, -3}); }},
+      {"permute at the limit of 64 axes",
+       {reals(Shape(9, 2))},
+       [](In x) {
+         Shape shape(64, 1);
+         std::vector<int> reversed(64);
+         for (int i = 0; i < 64; ++i) {
+           if (i % 7 == 1) shape[i] = 2;
+           reversed[i] = 63 - i;
+         }
+         return sum(exp(permute(reshape(x[0], shape), reversed)), {6, 20, 63}, {.keepdims = true});
+       }},
       {"large transpose", {reals({3, 191, 179})}, [](In x) { return permute(x[0], {0, 2, 1}); }},
       {"expand", {reals({3, 1, 1})}, [](In x) { return expand(x[0], {2, 3, 1, 17}); }},
       {"expand from rank 0", {reals({})}, [](In x) { return expand(x[0], {5, 7}); }},

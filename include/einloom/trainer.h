@@ -120,7 +120,7 @@ class Trainer {
   template <class... Arrays>
     requires(std::is_same_v<Arrays, Array> && ...)
   Results step(const Arrays&... batch) {
-    return train(0, std::array<const Array*, sizeof...(batch)>{&batch...});
+    return train(1, std::array<const Array*, sizeof...(batch)>{&batch...});
   }
   Results step(const std::vector<Array>& batch);
 

@@ -27,6 +27,9 @@ Loss mean_of_weighted(const Tensor& weighted, const Tensor& weights) {
 }  // namespace
 
 Loss::Loss(Tensor mean, Here here) {
+  // `Traced` converts what a loss function returns, so the user's line is where `mean` was made.
+  Builder& builder = Builder::of(mean);
+  const OriginScope scope(builder, builder.graph().producer(builder.value(mean)).origin);
   const Call call(mean, "loss", here);
   if (!is_float(mean.dtype()) || type_of(mean).elements() != 1) {
     call.fail("a loss is one float, not {}; reduce it with mean, mean_loss or sum_loss",

@@ -1,6 +1,5 @@
 #include "train/step_graph.h"
 
-#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -20,8 +19,10 @@ bool matches(const ParameterGroup& group, const std::string& name) {
 /// The first few, quoted.
 std::string listed(std::span<const std::string> names) {
   constexpr std::size_t shown = 8;
-  const std::string text =
-      fmt::format("{:?}", fmt::join(names.first(std::min(shown, names.size())), ", "));
+  std::string text;
+  for (const std::string& name : names.first(std::min(shown, names.size()))) {
+    text += fmt::format("{}{:?}", text.empty() ? "" : ", ", name);
+  }
   return names.size() > shown ? fmt::format("{} and {} more", text, names.size() - shown) : text;
 }
 
@@ -86,6 +87,10 @@ class StepTracer {
     return loss;
   }
 
+  const Origin& origin_of(const Tensor& weight) const {
+    return *builder_->graph().producer(builder_->value(weight)).origin;
+  }
+
   std::optional<int> output(const Tensor& tensor) {
     if (!tensor.defined()) return std::nullopt;
     outputs_.push_back(tensor);
@@ -98,7 +103,7 @@ class StepTracer {
     if (type_of(member).elements() != 1) {
       fail("Trainer: Loss::{} must be a scalar, but is {}", name, to_text(member));
     }
-    return reshape(member.as(DType::f32), {});
+    return Loss(member.as(DType::f32)).value;
   }
 
   /// Makes outputs of the loss's scalars, and returns its number of terms.
@@ -161,8 +166,7 @@ class StepTracer {
     fail(
         "{}: no gradient reaches {}: the loss does not depend on it, or only through detach, "
         "integers or comparisons. Use it in the loss, or freeze it with a ParameterGroup",
-        to_text(*builder_->graph().producer(builder_->value(weights_[first])).origin),
-        listed(unreached));
+        to_text(origin_of(weights_[first])), listed(unreached));
   }
 
   /// Gradients are checked only where their norm is needed anyway: otherwise each weight can be
@@ -171,8 +175,12 @@ class StepTracer {
     if (loss_.defined()) finite_ = abs(loss_) < INFINITY;
     if (!recipe_.clip_norm) return;
     Tensor squares;
-    for (const Tensor& gradient : gradients_) {
-      const Tensor own = sum(gradient * gradient);
+    for (std::size_t i = 0; i < gradients_.size(); ++i) {
+      // An overflow here is reported at the line that asks for the weight.
+      Origin origin = origin_of(weights_[i]);
+      origin.call = fmt::format("the norm of the gradient by {:?}", result_.trained[i].name);
+      const OriginScope scope(*builder_, std::make_shared<const Origin>(std::move(origin)));
+      const Tensor own = sum(gradients_[i] * gradients_[i]);
       squares = squares.defined() ? squares + own : own;
     }
     norm_ = sqrt(squares);

@@ -54,7 +54,7 @@ Results Trainer::evaluate(const Dataset& data, const Batching& batching) {
   return Feeder(*stepper_, batching, "Trainer::evaluate").evaluate(data, /*keep_predictions=*/true);
 }
 
-Results Trainer::step(const std::vector<Array>& batch) { return train(0, stepper_->borrow(batch)); }
+Results Trainer::step(const std::vector<Array>& batch) { return train(1, stepper_->borrow(batch)); }
 
 Results Trainer::accumulate(std::int64_t logical_batch, const std::vector<Array>& batch) {
   return train(logical_batch, stepper_->borrow(batch));
@@ -65,6 +65,9 @@ Results Trainer::evaluate(const std::vector<Array>& batch) {
 }
 
 Results Trainer::train(std::int64_t logical_batch, Batch batch) {
+  if (logical_batch < 1) {
+    fail("Trainer::accumulate: the logical batch is {}, but must be at least 1", logical_batch);
+  }
   return stepper_->train(logical_batch, batch);
 }
 

@@ -1,0 +1,170 @@
+// Losses, their results, and their mean over a logical batch.
+#include <cmath>
+
+#include "models.h"
+#include "support/devices.h"
+#include "support/errors.h"
+
+namespace einloom {
+namespace {
+
+using testing::fails_with;
+using testing::tilted;
+using Losses = testing::DeviceTest;
+
+Loss next_token(Trace& t, Tensor tokens, Tensor labels, Tensor mask) {
+  return cross_entropy_loss(embedding(tokens, t.weight("table", {3, 3}, init::normal(1))), labels,
+                            mask);
+}
+
+/// Five sequences with 1, 3, 0, 0 and 2 tokens that count. Masked labels are out of range.
+Dataset masked_sequences() {
+  return Dataset(
+      {Array::of(DType::u8, {5, 3}, {0, 1, 2, 2, 1, 0, 0, 0, 0, 1, 1, 1, 2, 0, 1}),
+       Array::of(DType::i64, {5, 3}, {1, -9, -9, 0, 2, 2, -9, -9, -9, -9, -9, -9, -9, 1, 0}),
+       Array::of(DType::boolean, {5, 3}, {1, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 1, 1})});
+}
+
+TEST_P(Losses, MaskedTokensGiveTheSameMeanHoweverTheBatchIsCut) {
+  const Array table({3, 3}, {0.5, -1, 2, 1, 0, -0.5, 0.25, 1.5, -2});
+  std::vector<double> expected = table.values();
+  double expected_loss = 0;
+  for (const auto& [token, label] : {std::pair(0, 1), {2, 0}, {1, 2}, {0, 2}, {0, 1}, {1, 0}}) {
+    const std::span logits = table.data<float>().subspan(3 * token, 3);
+    const double total =
+        std::exp(1.0 * logits[0]) + std::exp(1.0 * logits[1]) + std::exp(1.0 * logits[2]);
+    expected_loss += (std::log(total) - logits[label]) / 6;
+    for (int k = 0; k < 3; ++k)
+      expected[3 * token + k] -= (std::exp(1.0 * logits[k]) / total - (k == label)) / 6;
+  }
+
+  for (const int physical : {5, 2, 1}) {
+    SCOPED_TRACE(physical);
+    Weights weights(device());
+    weights.set("table", table);
+    Trainer trainer(next_token, weights, SGD{.rate = 1});
+    const Results results =
+        trainer.epoch(masked_sequences(), {.batch = 8, .physical_batch = physical});
+    EXPECT_EQ(trainer.steps(), 1);
+    EXPECT_EQ(results.count(), 5);
+    EXPECT_NEAR(results.loss(), expected_loss, 1e-6);
+    EXPECT_DOUBLE_EQ(results.accuracy(), 2.0 / 6);
+    const std::vector<double> trained = weights.get("table").values();
+    for (int i = 0; i < 9; ++i) EXPECT_NEAR(trained[i], expected[i], 1e-6);
+  }
+}
+
+TEST_P(Losses, ABatchWithAllMaskedHasNoLossAndNoGradient) {
+  for (const int physical : {2, 1}) {
+    Weights weights(device());
+    weights.set("table", Array(DType::f32, {3, 3}));
+    const Results results =
+        Trainer(next_token, weights, SGD{.rate = 1})
+            .epoch(masked_sequences().slice(2, 4), {.physical_batch = physical});
+    EXPECT_EQ(results.loss(), 0);
+    EXPECT_TRUE(std::isnan(results.accuracy()));
+    EXPECT_EQ(weights.get("table").values(), std::vector<double>(9));
+  }
+}
+
+TEST_P(Losses, AShortLastBatchIsAMeanOfItsOwnAndWeighsByItsSize) {
+  const Dataset data({Array({7}, {1, 2, 3, 6, 4, 8, 12})});
+  for (const int physical : {4, 3, 2}) {
+    Weights weights(device());
+    Trainer trainer(tilted, weights, SGD{.rate = 1});
+    const Results results = trainer.epoch(data, {.batch = 4, .physical_batch = physical});
+    EXPECT_NEAR(weights.get("w").item(), 1 - 3 - 8, 2e-6);
+    EXPECT_NEAR(results.loss(), (12 * 1 + 24 * -2) / 7.0, 2e-6);
+  }
+}
+
+TEST_P(Losses, AStepFinishesWhatWasAccumulated) {
+  Weights weights(device());
+  Trainer trainer(tilted, weights, SGD{.rate = 1});
+  trainer.accumulate(100, Array({3}, {1, 1, 1}));
+  trainer.evaluate(Array({1}, {50}));
+  EXPECT_TRUE(
+      fails_with([&] { trainer.fit(Dataset({Array({1}, {1})})); }, {"3 of the 100 examples"}));
+  trainer.step(Array({1}, {9}));
+  EXPECT_EQ(weights.get("w").item(), 1 - 3);
+  EXPECT_EQ(trainer.steps(), 1);
+}
+
+TEST_P(Losses, AFloatMaskWeighsAndZeroHidesAnything) {
+  const auto loss = [](Trace&, Tensor x, Tensor mask) { return mean_loss(x, mask); };
+  Trainer trainer(loss, Weights(device()));
+  const Array x({3}, {2, NAN, 10});
+  EXPECT_EQ(trainer.evaluate(x, Array({3}, {3, 0, 1})).loss(), 4);
+  EXPECT_EQ(trainer.evaluate(x, Array::of(DType::i64, {3}, {3, 0, 1})).loss(), 6);
+}
+
+TEST_P(Losses, EvaluationGivesPredictionsAndUncertainties) {
+  const auto loss = [](Trace&, Tensor logits, Tensor labels) {
+    return cross_entropy_loss(logits, labels);
+  };
+  const Dataset data(
+      {Array({5, 2}, {1, 0, 0, 1, 0, 1, 1, 0, 0, 1}), Array::of(DType::i32, {5}, {0, 1, 0, 0, 0})});
+  Trainer trainer(loss, Weights(device()));
+  const Results results = trainer.evaluate(data, {.batch = 2});
+  EXPECT_EQ(results.predictions(), Array::of(DType::i32, {5}, {0, 1, 1, 0, 1}));
+  EXPECT_DOUBLE_EQ(results.accuracy(), 0.6);
+  EXPECT_DOUBLE_EQ(results.accuracy_uncertainty(), std::sqrt(0.6 * 0.4 / 4));
+  // A wrong example costs 1 more than a right one, so the five losses have variance 0.3.
+  EXPECT_NEAR(results.loss(), std::log1p(std::exp(-1)) + 0.4, 1e-6);
+  EXPECT_NEAR(trainer.evaluate(data, {.batch = 1}).loss_uncertainty(), std::sqrt(0.3 / 5), 1e-6);
+  EXPECT_NEAR(results.loss_uncertainty(), std::sqrt((2 * 0.16 + 2 * 0.01 + 0.36) / 5 / 2), 1e-6);
+}
+
+TEST_P(Losses, EvaluationChangesNothingAndDropsNothing) {
+  Weights weights(device());
+  Trainer trainer(testing::classifier, weights);
+  const std::vector<Array> batch = testing::points(6).batch(0, 6);
+  trainer.step(batch);
+  const std::vector<Array> before = testing::snapshot(weights);
+  EXPECT_EQ(trainer.evaluate(batch).loss(), trainer.evaluate(batch).loss());
+  EXPECT_EQ(testing::snapshot(weights), before);
+}
+
+TEST_P(Losses, EveryBatchDrawsNewRandomNumbers) {
+  const auto loss = [](Trace& t) { return tilted(t, t.uniform({1})); };
+  Trainer trainer(loss, Weights(device()), SGD{.rate = 0});
+  const double first = trainer.accumulate(2).loss(), second = trainer.accumulate(2).loss();
+  EXPECT_NE(first, second);
+  EXPECT_NE(trainer.step().loss(), second);
+  EXPECT_NE(trainer.evaluate().loss(), trainer.evaluate().loss());
+  EXPECT_EQ(Trainer(loss, Weights(device())).step().loss(), first);
+  EXPECT_NE(Trainer(loss, Weights(device(), {.seed = 1})).step().loss(), first);
+}
+
+TEST_P(Losses, MistakesAreNamed) {
+  const Array x({2}, {1, 2});
+  const auto unreduced = [](Trace&, Tensor x) { return x * x; };
+  const auto broadcasting = [](Trace&, Tensor x) {
+    return squared_error_loss(reshape(x, {2, 1}), x);
+  };
+  const auto growing = [](Trace& t, Tensor x) {
+    return mean(t.weight("w" + std::to_string(x.size(0)), {}, init::ones) * x);
+  };
+  EXPECT_TRUE(fails_with([&] { Trainer(unreduced, Weights(device())).step(x); },
+                         {"loss_test.cpp:", "one float, not f32[2]"}));
+  EXPECT_TRUE(fails_with([&] { Trainer(broadcasting, Weights(device())).step(x); },
+                         {"loss_test.cpp:", "f32[2 1] but the targets are f32[2]"}));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        Trainer(growing, Weights(device())).epoch(Dataset({Array({3}, {1, 2, 3})}), {.batch = 2});
+      },
+      {"the same weights", "\"w1\""}));
+
+  Trainer trainer(tilted, Weights(device()));
+  EXPECT_TRUE(fails_with([&] { trainer.step(x, x); }, {"takes 1 tensors", "given 2"}));
+  EXPECT_TRUE(fails_with([&] { trainer.accumulate(0, x); }, {"logical batch is 0"}));
+  EXPECT_TRUE(fails_with([&] { trainer.step(Array()); }, {"no examples"}));
+  EXPECT_TRUE(fails_with([&] { trainer.step(Array::of(DType::i64, {2}, {1, 1e10})); },
+                         {"element 1", "does not fit i32"}));
+  EXPECT_TRUE(fails_with([&] { trainer.step(x).predictions(); }, {"there are none"}));
+}
+
+ON_EVERY_DEVICE(Losses);
+
+}  // namespace
+}  // namespace einloom

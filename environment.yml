@@ -8,8 +8,11 @@ dependencies:
   - cmake=4.4
   - fmt=12.2
   - libhwy=1.4
+  - libsqlite=3.54
   - llama.cpp=9222=cpu*  # ggml 0.12.0, with its CPU, BLAS and Vulkan back ends
   - ninja=1.13
   - nlohmann_json=3.12
   - onednn=3.13=omp*
+  - xxhash=0.8
   - zlib=1.3
+  - zstd=1.5

@@ -1,5 +1,10 @@
 find_package(fmt REQUIRED)
 find_package(ZLIB REQUIRED)
+find_library(EINLOOM_SQLITE sqlite3 REQUIRED)
+find_library(EINLOOM_ZSTD zstd REQUIRED)
+find_path(EINLOOM_SQLITE_HEADERS sqlite3.h REQUIRED)
+find_path(EINLOOM_ZSTD_HEADERS zstd.h REQUIRED)
+find_path(EINLOOM_XXHASH_HEADERS xxhash.h REQUIRED)
 
 # A parent project that vendors ggml has its target already.
 if(TARGET ggml)

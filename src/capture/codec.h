@@ -1,0 +1,23 @@
+// Records as bytes, in the file and on the way from the recorder. docs/capture-format.md has the
+// rules.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "capture/records.h"
+
+namespace einloom::capture {
+
+std::vector<std::byte> encode(const GraphRecord& graph);
+std::vector<std::byte> encode(const RunRecord& run);
+std::vector<std::byte> encode(const std::vector<std::int64_t>& numbers);
+
+// Each throws an `Error` unless the bytes are exactly one such record.
+
+void decode(std::span<const std::byte> bytes, GraphRecord& graph);
+void decode(std::span<const std::byte> bytes, RunRecord& run);
+void decode(std::span<const std::byte> bytes, std::vector<std::int64_t>& numbers);
+
+}  // namespace einloom::capture

@@ -1,0 +1,29 @@
+// Values are cut into chunks, and a chunk is known by its hash.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <unordered_set>
+
+namespace einloom::capture {
+
+/// Every chunk of a value but its last has this size. A write to a cache changes only a few.
+inline constexpr std::size_t chunk_bytes = std::size_t{64} * 1024;
+
+struct Digest {
+  std::uint64_t low = 0;
+  std::uint64_t high = 0;
+
+  bool operator==(const Digest&) const = default;
+};
+
+struct DigestHash {
+  std::size_t operator()(const Digest& digest) const { return digest.low; }
+};
+
+using DigestSet = std::unordered_set<Digest, DigestHash>;
+
+Digest digest_of(std::span<const std::byte> bytes);
+
+}  // namespace einloom::capture

@@ -1,0 +1,143 @@
+#include "capture/reader.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "capture/codec.h"
+#include "capture/database.h"
+#include "capture/digest.h"
+#include "capture/source.h"
+#include "capture/validate.h"
+
+namespace einloom::capture {
+namespace {
+
+/// Room for a graph of a million nodes.
+constexpr std::size_t max_record_bytes = std::size_t{256} << 20;
+
+class EinloomSource : public Source {
+ public:
+  explicit EinloomSource(const std::string& path) : database_(path, Database::Mode::read) {
+    run = record<RunRecord>(Table::run, 0);
+    graph_numbers = database_.ids(Table::graphs);
+  }
+
+  GraphRecord graph(std::int64_t number) const override {
+    GraphRecord graph = record<GraphRecord>(Table::graphs, number);
+    if (graph.number != number)
+      fail("it is damaged: graph {} is stored as {}", graph.number, number);
+    return graph;
+  }
+
+  std::vector<std::byte> value(ValueId id, std::int64_t bytes) const override {
+    const auto chunks = record<std::vector<std::int64_t>>(Table::contents, id);
+    std::vector<std::byte> value;
+    if (std::ssize(chunks) == divide_up(bytes, chunk_bytes)) {
+      value.reserve(bytes);
+      for (const std::int64_t chunk : chunks) {
+        const std::vector<std::byte> part = row(Table::chunks, chunk, chunk_bytes);
+        value.insert(value.end(), part.begin(), part.end());
+      }
+    }
+    return value;
+  }
+
+ private:
+  std::vector<std::byte> row(Table table, std::int64_t id, std::size_t limit) const {
+    std::unique_lock lock(mutex_);
+    const std::vector<std::byte> frame = database_.get(table, id);
+    lock.unlock();
+    return decompress(frame, limit);
+  }
+
+  template <class Record>
+  Record record(Table table, std::int64_t id) const {
+    const std::vector<std::byte> bytes = row(table, id, max_record_bytes);
+    Record record;
+    try {
+      decode(bytes, record);
+    } catch (const Error& error) {
+      fail("it is damaged: {}", error.what());
+    }
+    return record;
+  }
+
+  mutable std::mutex mutex_;
+  mutable Database database_;
+};
+
+std::string first_bytes(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) fail("{}", std::strerror(errno));
+  if (!S_ISREG(status.st_mode))
+    fail("it is {}", S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
+  std::FILE* file = std::fopen(path.c_str(), "rbe");
+  if (file == nullptr) fail("{}", std::strerror(errno));
+  std::string start(64, '\0');
+  start.resize(std::fread(start.data(), 1, start.size(), file));
+  std::fclose(file);
+  return start;
+}
+
+std::unique_ptr<Source> open_source(const std::string& path) {
+  const std::string start = first_bytes(path);
+  if (start.starts_with("SQLite format 3")) return std::make_unique<EinloomSource>(path);
+  if (start.empty()) fail("it is empty");
+  fail("it is not a capture. `einloom record` writes one");
+}
+
+template <class Action>
+auto reading(const std::string& path, Action action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail("{}: cannot be read: {}", path, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("{}: cannot be read: it needs more memory than there is", path);
+  }
+}
+
+}  // namespace
+
+Reader::Reader(const std::string& path)
+    : path_(path), source_(reading(path, [&] { return open_source(path); })) {}
+
+Reader::~Reader() = default;
+
+const RunRecord& Reader::run() const { return source_->run; }
+
+const std::vector<std::int64_t>& Reader::graph_numbers() const { return source_->graph_numbers; }
+
+GraphRecord Reader::graph(std::int64_t number) const {
+  if (!std::ranges::binary_search(graph_numbers(), number))
+    fail("{}: has no graph {}. `einloom info` lists its graphs", path_, number);
+  return reading(path_, [&] {
+    GraphRecord graph = source_->graph(number);
+    try {
+      validate(graph);
+    } catch (const Error& error) {
+      fail("graph {} is invalid: {}", number, error.what());
+    }
+    return graph;
+  });
+}
+
+std::vector<std::byte> Reader::value(ValueId id, const TensorRecord& tensor) const {
+  const std::int64_t bytes = span_bytes(tensor);
+  if (bytes == 0) return {};
+  if (id == no_value) fail("{}: holds no value for {:?}", path_, tensor.name);
+  return reading(path_, [&] {
+    std::vector<std::byte> value = source_->value(id, bytes);
+    if (std::ssize(value) != bytes)
+      fail("it is damaged: the value of {:?} does not have its {} bytes", tensor.name, bytes);
+    return value;
+  });
+}
+
+}  // namespace einloom::capture

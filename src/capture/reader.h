@@ -1,0 +1,39 @@
+// Reading a capture, which may come from a stranger.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "capture/records.h"
+
+namespace einloom::capture {
+
+class Source;
+
+/// Opens einloom's captures and those of moshi.cpp (the .json, the .tensors, or the name without
+/// either). Everything throws an `Error` that names the file if it is damaged or too new. Several
+/// threads may use one reader.
+class Reader {
+ public:
+  explicit Reader(const std::string& path);
+  ~Reader();
+
+  const std::string& path() const { return path_; }
+  const RunRecord& run() const;
+
+  /// The numbers of the recorded graphs, ascending.
+  const std::vector<std::int64_t>& graph_numbers() const;
+
+  /// A graph without its values, which has passed `validate`.
+  GraphRecord graph(std::int64_t number) const;
+
+  /// The `span_bytes(tensor)` bytes of a value. Only an empty tensor's may be `no_value`.
+  std::vector<std::byte> value(ValueId id, const TensorRecord& tensor) const;
+
+ private:
+  std::string path_;
+  std::unique_ptr<Source> source_;
+};
+
+}  // namespace einloom::capture

@@ -1,0 +1,47 @@
+// Writing a capture. docs/capture-format.md describes the file.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "capture/digest.h"
+#include "capture/records.h"
+
+namespace einloom::capture {
+
+/// Replaces the file at `path`. What was committed stays readable whatever happens later, and what
+/// was not is dropped. Everything throws an `Error` if the file cannot be written, after which the
+/// writer is of no more use. For one thread at a time.
+class Writer {
+ public:
+  explicit Writer(const std::string& path);
+  ~Writer();
+
+  /// Stores bytes once, however often they are added. Gives `no_value` for none.
+  ValueId add_value(std::span<const std::byte> bytes);
+
+  /// The two halves of `add_value`, for bytes that are cut into chunks already.
+  void add_chunk(const Digest& digest, std::span<const std::byte> bytes);
+  ValueId add_value(std::span<const Digest> chunks);
+
+  /// Adds a graph, or replaces the one of its number.
+  void save(const GraphRecord& graph);
+  void save(const RunRecord& run);
+  void commit();
+
+  void remove_graph(std::int64_t number);
+  /// Removes every chunk but these, and the values that needed one of the removed.
+  void keep_only(const DigestSet& chunks);
+  /// Commits, and gives the room of what was removed back to the file system.
+  void shrink();
+
+  /// The file's size once it is committed.
+  std::int64_t bytes() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace einloom::capture

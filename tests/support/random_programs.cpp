@@ -109,14 +109,19 @@ class Generator {
 
   Tensor step(Tensor x) {
     if (x.rank() == 0) return x * recent();
-    const std::int64_t kind = below(20);
+    const std::int64_t kind = below(23);
     if (kind < 3) return unary(x);
     if (kind < 8) return binary(x, partner(x));
     if (kind < 13) return moved(x, axis_of(x));
     if (kind < 15) return reduced(x, some_axes(x));
     if (kind < 16) return indexed(x, axis_of(x));
     if (kind < 18) return product(x);
-    return x.rank() == 4 && below(3) > 0 ? layer_of_rank_4(x) : along_rows(x);
+    if (kind < 20) return along_rows(x);
+    Shape shape = x.shape();
+    while (shape.size() < 4) shape.insert(shape.begin() + below(std::ssize(shape)), 1);
+    shape.resize(4);
+    shape[3] = -1;
+    return layer_of_rank_4(reshape(x, shape));
   }
 
   Tensor unary(Tensor x) {
@@ -244,7 +249,9 @@ class Generator {
       Tensor keys = shaped(x.shape());
       return attention(x, keys, shaped(x.shape()), {.causal = stride == 1});
     }
-    if (kind == 1 && x.size(3) % 2 == 0) return rope(x, {.interleaved = stride == 1});
+    if (kind == 1 && x.size(1) <= 70 && x.size(3) > 1) {
+      return rope(x, {.dimensions = x.size(3) / 2 * 2, .interleaved = stride == 1});
+    }
     if (kind == 2) return max_pool(x, 2, {.stride = stride, .padding = 1});
     if (kind == 3) return average_pool(x, 3, {.stride = stride, .padding = 1});
     Tensor weight = leaf({1 + below(5), x.size(1), 3, 2}, 0.5 / std::sqrt(x.size(1)));

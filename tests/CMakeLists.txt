@@ -26,3 +26,14 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 add_dependencies(notation-tests notation-cases)
+add_dependencies(programs-tests programs)
+
+if(EINLOOM_HAS_CPU)
+  target_compile_definitions(ops-tests PRIVATE EINLOOM_HAS_CPU)
+  target_link_libraries(ops-tests PRIVATE hwy::hwy)
+  foreach(vectors avx2 baseline)
+    add_test(NAME ops-${vectors} COMMAND ops-tests --gtest_brief=1 --gtest_filter=*/cpu)
+    set_property(TEST ops-${vectors} APPEND PROPERTY ENVIRONMENT
+      EINLOOM_TEST_VECTORS=${vectors} ONEDNN_MAX_CPU_ISA=AVX2)
+  endforeach()
+endif()

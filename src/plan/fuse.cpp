@@ -28,6 +28,12 @@ class Fusion {
     for (int position = 0; position < count; ++position) {
       for (std::optional at = position; at;) at = join_a_producer(*at);
     }
+    for (int position = 0, previous = -1; position < count; ++position) {
+      if (steps_[position].writes().empty()) continue;
+      if (previous >= 0 && share_an_operand(previous, position))
+        merge(previous, position, position);
+      previous = position;
+    }
     std::erase_if(steps_,
                   [](const Step& step) { return step.loop() && step.loop()->body.empty(); });
   }
@@ -51,6 +57,16 @@ class Fusion {
       if (auto at = merge(*producer, position, is_latest ? *producer : position)) return at;
     }
     return std::nullopt;
+  }
+
+  /// Whether two loops both stream one buffer from memory, which together they would do once.
+  bool share_an_operand(int first, int second) const {
+    const Loop* loop = steps_[second].loop();
+    return loop != nullptr && std::ranges::any_of(steps_[second].reads(), [&](BufferId buffer) {
+             return plan_.buffers[buffer].has_memory() &&
+                    plan_.buffers[buffer].elements == element_count(loop->domain) &&
+                    usage_.readers(buffer).contains(first);
+           });
   }
 
   /// Whether no step needs `position` before `until`, and waiting keeps no more memory alive.

@@ -10,7 +10,8 @@ namespace einloom::plan {
 /// A step for each node that computes. Each result gets a buffer, laid out like its operands.
 Plan lower(const ir::Graph& graph);
 
-/// Merges loops that hand values to each other, and drops the stores that nobody needs any more.
+/// Merges loops that hand values to each other or are neighbours over one operand, and drops the
+/// stores that nobody needs any more.
 void fuse(Plan& plan);
 
 /// Moves each update of a weight up to where its gradient is still in the cache and can be freed.

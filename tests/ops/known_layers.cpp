@@ -64,8 +64,11 @@ std::vector<Known> known_layers() {
        {heads({0, 2, 3})}},
       {"a finite mask on every key",
        {heads({0}), heads({0, 0}), heads({2, 4}), f32({-1e30, -1e30})},
-       [](In x) -> Outputs { return {attention(x[0], x[1], x[2], {.mask = x[3]})}; },
-       {heads({3})}},
+       [](In x) -> Outputs {
+         Tensor y = attention(x[0], x[1], x[2], {.mask = x[3]});
+         return {y, slope(y, x[2])};
+       },
+       {heads({3}), heads({0.5, 0.5})}},
       {"attention of huge scores",
        {heads({1e10}), heads({-1e10, 1e10, 1}), heads({2, 4, 8})},
        [](In x) -> Outputs { return {attention(x[0], x[1], x[2])}; },

@@ -161,7 +161,6 @@ class Backward final : public AttentionKernel {
  public:
   Backward(const plan::Call& call, const Environment& environment)
       : AttentionKernel(std::span(call.inputs).subspan(3), call, environment),
-        logsumexp_(call.inputs[1], environment, 1, 2),
         d_out_(call.inputs[2], environment),
         d_q_(call.results[0], environment),
         d_k_(call.results[1], environment),
@@ -206,8 +205,7 @@ class Backward final : public AttentionKernel {
     multiply(packed, values_transposed_.in(share), d_scores,
              {block.queries, block.keys, value_width});
     for (std::int64_t row = 0; row < block.queries; ++row) {
-      softmax_row_gradient(score_row(block, row, share), *block.of(logsumexp_).row(row),
-                           d_scores.row(row));
+      softmax_row_gradient(score_row(block, row, share), d_scores.row(row));
     }
     multiply(scores.in(share).transposed(), packed, d_v,
              {block.keys, value_width, block.queries, accumulate});
@@ -217,7 +215,7 @@ class Backward final : public AttentionKernel {
     multiply(d_scores, keys_.in(share), block.of(d_q_), {block.queries, key_width, block.keys});
   }
 
-  Heads logsumexp_, d_out_, d_q_, d_k_, d_v_;
+  Heads d_out_, d_q_, d_k_, d_v_;
   Panel keys_, values_transposed_, d_scores_, block_;
 };
 

@@ -57,15 +57,15 @@ float normalize(const ScoreRow& row) {
   return hn::GetLane(largest) + std::log(total);
 }
 
-void differentiate(const ScoreRow& row, float logsumexp, float* gradient) {
+// From the row itself and not from the saved logsumexp, which loses digits under a mask of -1e9.
+void differentiate(const ScoreRow& row, float* gradient) {
+  normalize(row);
   const auto gradient_at = [&](std::int64_t key) HWY_ATTR {
     return hn::IfThenElseZero(is_visible(row, key), hn::LoadU(floats, gradient + key));
   };
   Floats expected = hn::Zero(floats);
   for (std::int64_t key = 0; key < row.visible; key += lanes) {
-    const Floats probabilities = exponential(scores_at(row, key) - splat(logsumexp));
-    hn::StoreU(probabilities, floats, row.scores + key);
-    expected = hn::MulAdd(probabilities, gradient_at(key), expected);
+    expected = hn::MulAdd(hn::LoadU(floats, row.scores + key), gradient_at(key), expected);
   }
   expected = hn::SumOfLanes(floats, expected);
   std::int64_t key = 0;
@@ -73,7 +73,6 @@ void differentiate(const ScoreRow& row, float logsumexp, float* gradient) {
     const Floats weights = hn::LoadU(floats, row.scores + key) * splat(row.scale);
     hn::StoreU(weights * (gradient_at(key) - expected), floats, gradient + key);
   }
-  clear_hidden(row, row.scores, key);
   clear_hidden(row, gradient, key);
 }
 
@@ -89,8 +88,8 @@ HWY_EXPORT(differentiate);
 
 float softmax_row(const ScoreRow& row) { return HWY_DYNAMIC_DISPATCH(normalize)(row); }
 
-void softmax_row_gradient(const ScoreRow& row, float logsumexp, float* gradient) {
-  HWY_DYNAMIC_DISPATCH(differentiate)(row, logsumexp, gradient);
+void softmax_row_gradient(const ScoreRow& row, float* gradient) {
+  HWY_DYNAMIC_DISPATCH(differentiate)(row, gradient);
 }
 
 }  // namespace einloom::cpu

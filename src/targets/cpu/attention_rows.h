@@ -18,6 +18,6 @@ float softmax_row(const ScoreRow& row);
 
 /// Turns the scores into probabilities again, and `gradient` from that of the probabilities into
 /// that of the products.
-void softmax_row_gradient(const ScoreRow& row, float logsumexp, float* gradient);
+void softmax_row_gradient(const ScoreRow& row, float* gradient);
 
 }  // namespace einloom::cpu

@@ -2,11 +2,13 @@
 
 #include "targets/cpu/vector_targets.h"
 
+#include <dnnl_debug.h>
 #include <hwy/targets.h>
 
 #include "base/error.h"
 #include "runtime/host_memory.h"
 #include "targets/cpu/kernel.h"
+#include "targets/cpu/onednn.h"
 #include "targets/cpu/threads.h"
 
 namespace einloom::cpu {
@@ -41,7 +43,12 @@ KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
   if (const plan::Loop* loop = step.loop()) return make_loop(*loop, environment);
   const auto& call = std::get<plan::Call>(step.work);
   ensure(factory_for(call.op) != nullptr, "the plan calls an op that has no kernel");
-  return factory_for(call.op)(call, environment);
+  try {
+    return factory_for(call.op)(call, environment);
+  } catch (const dnnl::error& error) {
+    fail("{}: oneDNN has no {} with a result of {}: {}", to_text(*step.origins.front()),
+         name_of(call.op), to_text(call.results[0].shape), dnnl_status2str(error.status));
+  }
 }
 
 class CpuExecutable final : public Executable {

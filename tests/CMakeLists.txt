@@ -13,6 +13,14 @@ target_compile_definitions(test-support PUBLIC
 target_link_libraries(test-support PUBLIC
   einloom-internal GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML})
 
+# lavapipe is a Vulkan device without a GPU. ggml ignores it unless it is named, and gets some
+# matrix products wrong on it with cooperative matrices.
+find_file(EINLOOM_LAVAPIPE lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json PATH_SUFFIXES share/vulkan/icd.d)
+if(EINLOOM_LAVAPIPE)
+  set(test_environment
+    VK_ICD_FILENAMES=${EINLOOM_LAVAPIPE} GGML_VK_VISIBLE_DEVICES=0 GGML_VK_DISABLE_COOPMAT=1)
+endif()
+
 # Each folder is one program, named after it.
 file(GLOB folders CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
 list(REMOVE_ITEM folders CMakeLists.txt support)
@@ -22,6 +30,7 @@ foreach(folder IN LISTS folders)
     add_executable(${folder}-tests ${sources})
     target_link_libraries(${folder}-tests PRIVATE test-support)
     add_test(NAME ${folder} COMMAND ${folder}-tests --gtest_brief=1)
+    set_tests_properties(${folder} PROPERTIES ENVIRONMENT "${test_environment}")
   endif()
 endforeach()
 

@@ -18,6 +18,8 @@ struct Access;
 struct DeviceOptions {
   /// How many threads a device on the host uses. With 0, one for each available core.
   int threads = 0;
+  /// Whether a ggml device refuses a program of which any part would fall back to the host.
+  bool strict = false;
 };
 
 /// A handle to a device. Copies share it.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "runtime/store.h"
 #include "targets/cpu/target.h"
+#include "targets/ggml/target.h"
 #include "targets/reference/target.h"
 
 namespace einloom {
@@ -14,6 +15,7 @@ std::vector<std::string> Device::names() {
 #ifdef EINLOOM_HAS_CPU
   names.emplace_back("cpu");
 #endif
+  for (std::string& name : ggml_target::device_names()) names.push_back(std::move(name));
   return names;
 }
 
@@ -29,6 +31,9 @@ Device Device::open(std::string_view name, const DeviceOptions& options) {
 #else
     fail("this build of einloom has no cpu device; build it where oneDNN and Highway are found");
 #endif
+  }
+  if (name.starts_with(ggml_target::name_prefix)) {
+    if (auto target = ggml_target::make_target(name, options)) return Access::device(target);
   }
   fail("there is no device {:?}; this machine has {}", name, fmt::join(names(), ", "));
 }

@@ -47,9 +47,11 @@ void check_against_reference(const Case& c, const std::string& device) {
     if (differentiate && !has_gradients(c)) continue;
     Program program(function_of(c, differentiate), Device::open(device));
     const std::vector<Array> actual = program(inputs);
+    const std::string explanation = program.explain(inputs);
     for (std::size_t i = 0; i < actual.size(); ++i) {
-      ASSERT_TRUE(agrees(actual[i], expected[i], device)) << "result " << i << " of\n"
-                                                          << program.explain(inputs);
+      ASSERT_TRUE(agrees(actual[i], expected[i], row_for(device, explanation)))
+          << "result " << i << " of\n"
+          << explanation;
     }
     ASSERT_TRUE(program(inputs) == actual) << "a second run gave other bits";
   }

@@ -124,7 +124,7 @@ Cases elementwise_cases() {
          for (int i = 39; i >= 0; --i) y = y + waves[i] * waves[39 - i];
          return y;
        }},
-      {"one element", {reals({1, 1}), reals({1})}, [](In x) { return gelu(x[0] + x[1]); }},
+      {"one element", {reals({1, 1}), reals({1})}, [](In x) { return silu(x[0] + x[1]); }},
       {"no elements", {reals({3, 0}), reals({3, 1})}, [](In x) { return exp(x[0]) * x[1]; }},
       {"a large vector",
        {reals({131101}), reals({131101})},

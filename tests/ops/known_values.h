@@ -14,6 +14,8 @@ struct Known {
   std::vector<Array> inputs;
   Outputs (*function)(In);
   std::vector<Array> expected;
+  /// Whether the row is only for devices whose `Tolerance::is_ieee`.
+  bool needs_ieee = false;
 };
 
 std::vector<Known> known_scalars();

@@ -14,6 +14,7 @@ Array vector_of(DType dtype, const std::vector<double>& values) {
 }
 
 void check(const Known& known, const std::string& device) {
+  if (known.needs_ieee && !tolerance_of(device).is_ieee) GTEST_SKIP() << "see docs/precision.md";
   Program program([&](Trace&, In x) { return known.function(x); }, Device::open(device));
   const std::vector<Array> results = program(known.inputs);
   ASSERT_EQ(results.size(), known.expected.size());

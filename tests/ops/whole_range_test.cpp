@@ -21,6 +21,9 @@ struct Function {
   Tensor (*apply)(In);
   /// For a result that fades or cancels, the error is measured by the larger argument, up to this.
   double argument_scale = 0;
+  /// On a GPU, the error is measured by this at least, for arguments up to `gpu_limit`.
+  double gpu_scale = 0;
+  double gpu_limit = inf;
 };
 
 const Function functions[] = {
@@ -29,12 +32,12 @@ const Function functions[] = {
     {"relu", 1, [](In x) { return relu(x[0]); }},
     {"exp", 1, [](In x) { return exp(x[0]); }},
     {"expm1", 1, [](In x) { return expm1(x[0]); }},
-    {"log", 1, [](In x) { return log(x[0]); }},
+    {"log", 1, [](In x) { return log(x[0]); }, 0, 1},
     {"log1p", 1, [](In x) { return log1p(x[0]); }},
     {"sqrt", 1, [](In x) { return sqrt(x[0]); }},
     {"rsqrt", 1, [](In x) { return rsqrt(x[0]); }},
-    {"sin", 1, [](In x) { return sin(x[0]); }},
-    {"cos", 1, [](In x) { return cos(x[0]); }},
+    {"sin", 1, [](In x) { return sin(x[0]); }, 0, 1, 1e4},
+    {"cos", 1, [](In x) { return cos(x[0]); }, 0, 1, 1e4},
     {"tanh", 1, [](In x) { return tanh(x[0]); }},
     {"erf", 1, [](In x) { return erf(x[0]); }},
     {"sigmoid", 1, [](In x) { return sigmoid(x[0]); }},
@@ -100,6 +103,8 @@ double error_in_ulps(double actual, double expected, double least_scale) {
   return std::abs(actual - expected) / std::ldexp(FLT_EPSILON, std::ilogb(scale));
 }
 
+bool is_subnormal(double x) { return x != 0 && std::abs(x) < FLT_MIN; }
+
 void check(const Function& function, const std::string& device) {
   const std::vector<Array> inputs = inputs_for(function.arity);
   const auto run_on = [&](const std::string& name) {
@@ -116,7 +121,12 @@ void check(const Function& function, const std::string& device) {
   std::string examples;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const double argument = std::max(std::abs(first[i]), std::abs(last[i]));
-    const double least_scale = std::min(function.argument_scale, argument);
+    double least_scale = std::min(function.argument_scale, argument);
+    if (!tolerance_of(device).is_ieee) {
+      if (is_subnormal(first[i]) || is_subnormal(last[i]) || argument > function.gpu_limit)
+        continue;
+      least_scale = std::max(least_scale, function.gpu_scale);
+    }
     const double error = error_in_ulps(actual[i], expected[i], least_scale);
     worst = std::max(worst, error);
     if (error <= allowed || ++wrong > 8) continue;

@@ -14,6 +14,9 @@ namespace {
 constexpr Tolerance tolerances[] = {
     {.device = "cpu", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
     {.device = "reference", .f32 = 1e-6, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 1},
+    {.device = "ggml:CPU", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
+    {"ggml:Vulkan0", 1e-5, 0x1p-9, 0x1p-6, 64, false},
+    {"ggml:Vulkan0 with tiles", 1e-3, 0x1p-9, 0x1p-6, 64, false},
 };
 
 }  // namespace
@@ -29,6 +32,11 @@ std::span<const Tolerance> all_tolerances() { return tolerances; }
 const Tolerance& tolerance_of(std::string_view device) {
   const auto* row = std::ranges::find(tolerances, device, &Tolerance::device);
   return row == std::end(tolerances) ? tolerances[0] : *row;
+}
+
+std::string row_for(const std::string& device, std::string_view explanation) {
+  const bool has_tiles = explanation.find("rounds its operands to f16") != std::string_view::npos;
+  return has_tiles ? device + " with tiles" : device;
 }
 
 double scale_of(std::span<const double> values) {

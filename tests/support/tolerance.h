@@ -16,6 +16,9 @@ struct Tolerance {
   double f32, f16, bf16;
   /// For one elementwise function in f32, in units in the last place of each element.
   double ulps;
+  /// False for a GPU's arithmetic, which may flush subnormal numbers, lose the sign of a zero, and
+  /// err in absolute terms for logarithms and angles.
+  bool is_ieee = true;
 
   /// One of `f32`, `f16` and `bf16`, or 0.
   double share(DType dtype) const;
@@ -26,6 +29,9 @@ std::span<const Tolerance> all_tolerances();
 
 /// The row of `device`. A device without one is held to the row of `cpu`.
 const Tolerance& tolerance_of(std::string_view device);
+
+/// The name of the row for a program on `device`, given what `explain` says of it.
+std::string row_for(const std::string& device, std::string_view explanation);
 
 /// The largest finite magnitude, or 1 for values that are all zero but for float64's rounding.
 double scale_of(std::span<const double> values);

@@ -1,0 +1,19 @@
+// ggml tensors as the C calls that make them.
+#pragma once
+
+#include "targets/ggml/emitter.h"
+
+namespace einloom::ggml_target {
+
+/// A tensor that the function takes.
+struct Parameter {
+  const ggml_tensor* tensor = nullptr;
+  std::string meaning;
+};
+
+/// A function called `name` that takes a context and the parameters, and makes the steps. It
+/// returns a single result, and stores several in an array, which is its last parameter.
+std::string to_c_text(std::string_view name, std::span<const Parameter> parameters,
+                      std::span<const Step> steps, std::span<ggml_tensor* const> results);
+
+}  // namespace einloom::ggml_target

@@ -1,0 +1,24 @@
+// Ops that combine the elements along an axis. Contracts are those of ir/op.h.
+#pragma once
+
+#include "ir/op.h"
+#include "targets/ggml/value.h"
+
+namespace einloom::ggml_target {
+
+struct MatmulOptions {
+  /// Keeps a GPU from rounding f32 operands to f16, at any cost in speed.
+  bool exact = false;
+};
+
+/// `a[batch... m k]` and `b[batch... n k]` give `[batch... m n]`.
+Value matmul(const Value& a, const Value& b, MatmulOptions options = {});
+
+// `x[... n]` gives `[... 1]`.
+
+Value sum_of_rows(const Value& x);
+Value largest_of_rows(const Value& x);
+
+Value reduce(const Value& x, const ir::Reduction& reduction, DType dtype);
+
+}  // namespace einloom::ggml_target

@@ -1,0 +1,65 @@
+#include "targets/ggml/target.h"
+
+#include "targets/ggml/buffer.h"
+#include "targets/ggml/executable.h"
+#include "targets/ggml/layers.h"
+
+namespace einloom::ggml_target {
+namespace {
+
+std::string name_of(ggml_backend_dev_t device) {
+  return std::string(name_prefix) + ggml_backend_dev_name(device);
+}
+
+class GgmlTarget final : public Target {
+ public:
+  GgmlTarget(ggml_backend_dev_t device, const DeviceOptions& options)
+      : backends_(std::make_shared<Backends>(device, options.threads)), strict_(options.strict) {}
+
+  std::string name() const override { return name_of(backends_->device()); }
+
+  std::string description() const override {
+    const std::string text = ggml_backend_dev_description(backends_->device());
+    return text.substr(0, text.find_last_not_of(' ') + 1);
+  }
+
+  std::size_t memory() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    ggml_backend_dev_memory(backends_->device(), &free, &total);
+    return total;
+  }
+
+  std::unique_ptr<Buffer> allocate(const Stored& stored) override {
+    return std::make_unique<DeviceBuffer>(backends_->device(), stored);
+  }
+
+  bool accepts(const ir::Graph& graph, const ir::Node& node) const override {
+    return has_kernel(graph, node);
+  }
+
+  std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) override {
+    return make_executable(graph, bindings, backends_, strict_);
+  }
+
+ private:
+  std::shared_ptr<Backends> backends_;
+  bool strict_;
+};
+
+}  // namespace
+
+std::vector<std::string> device_names() {
+  std::vector<std::string> names;
+  for (ggml_backend_dev_t device : usable_devices()) names.push_back(name_of(device));
+  return names;
+}
+
+std::shared_ptr<Target> make_target(std::string_view name, const DeviceOptions& options) {
+  for (ggml_backend_dev_t device : usable_devices()) {
+    if (name == name_of(device)) return std::make_shared<GgmlTarget>(device, options);
+  }
+  return nullptr;
+}
+
+}  // namespace einloom::ggml_target

@@ -1,0 +1,27 @@
+// From a graph to ggml tensors.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+#include "targets/ggml/value.h"
+
+namespace einloom::ggml_target {
+
+/// Where a graph's data comes from.
+struct Sources {
+  /// For each of `Graph::inputs`. A quantized one is the value that `dequantize` gives.
+  std::vector<Value> inputs;
+  /// A tensor of `type` that holds the array. Without it, nodes compute small constants.
+  std::function<ggml_tensor*(const Array& array, ggml_type type, const Shape& shape)> upload;
+};
+
+/// The values of `graph.roots()`. The graph is simplified, and has only composites for which
+/// `has_kernel` holds. A root without elements has no base. An input that the graph updates
+/// may be changed in place.
+std::vector<Value> translate(const ir::Graph& graph, Emitter& emitter, const Sources& sources);
+
+/// The type that ggml calls `name`.
+ggml_type type_named(std::string_view name);
+
+}  // namespace einloom::ggml_target

@@ -10,6 +10,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   app.failure_message(CLI::FailureMessage::help);
   add_devices(app);
+  add_explain(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

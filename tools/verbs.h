@@ -11,5 +11,6 @@ inline constexpr int bad_input = 2;
 // Each adds a subcommand, whose callback does the work and throws an `Error` for bad input.
 
 void add_devices(CLI::App& app);
+void add_explain(CLI::App& app);
 
 }  // namespace einloom::tools

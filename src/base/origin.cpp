@@ -12,8 +12,8 @@ std::string to_text(const Origin& origin) {
   std::string context = fmt::to_string(fmt::join(origin.groups, "."));
   if (origin.phase == Phase::backward) context += context.empty() ? "backward" : ", backward";
   const std::string& path = origin.site.file;
-  const std::string place =
-      fmt::format("{}:{}", path.substr(path.rfind('/') + 1), origin.site.line);
+  std::string place = path.substr(path.rfind('/') + 1);
+  if (origin.site.line > 0) place += fmt::format(":{}", origin.site.line);
   return context.empty() ? place : fmt::format("{} ({})", place, context);
 }
 

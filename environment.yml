@@ -6,6 +6,7 @@ dependencies:
   - ccache=4.14
   - cli11=2.7
   - cmake=4.4
+  - elfutils=0.194
   - fmt=12.2
   - libhwy=1.4
   - libsqlite=3.54

@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/capture/intercept/")
 if(NOT EINLOOM_HAS_CPU)
   list(FILTER sources EXCLUDE REGEX "/targets/cpu/")
 endif()

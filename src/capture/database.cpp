@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sqlite3.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <zstd.h>
 
@@ -70,9 +69,6 @@ void Database::open_for_reading(const std::string& path) {
 }
 
 void Database::create(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
-    fail("it is {}", S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
   const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor < 0) fail("{}", std::strerror(errno));
   close(descriptor);

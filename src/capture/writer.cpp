@@ -1,6 +1,10 @@
 #include "capture/writer.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstring>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -26,6 +30,21 @@ struct StoredValue {
 
 }  // namespace
 
+std::string writer_name() { return "einloom " EINLOOM_VERSION; }
+
+void require_writable(const std::string& path) {
+  struct stat status{};
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (exists && !S_ISREG(status.st_mode)) {
+    fail("{}: cannot be written: it is {}", path,
+         S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
+  }
+  // The journal goes beside the file.
+  const std::string directory = path.substr(0, path.rfind('/') + 1) + ".";
+  if (access(directory.c_str(), W_OK) != 0 || (exists && access(path.c_str(), W_OK) != 0))
+    fail("{}: cannot be written: {}", path, std::strerror(errno));
+}
+
 struct Writer::State {
   void put(Table table, std::int64_t id, std::span<const std::byte> bytes) {
     writing(path, [&] { database.put(table, id, compress(bytes)); });
@@ -42,10 +61,12 @@ struct Writer::State {
   ValueId last_value = no_value;
 };
 
-Writer::Writer(const std::string& path)
-    : state_(
-          new State{path, writing(path, [&] { return Database(path, Database::Mode::create); })}) {
-  save(RunRecord{.writer = "einloom " EINLOOM_VERSION});
+Writer::Writer(const std::string& path) {
+  require_writable(path);
+  state_ = writing(path, [&] {
+    return std::make_unique<State>(State{path, Database(path, Database::Mode::create)});
+  });
+  save(RunRecord{.writer = writer_name()});
   commit();
 }
 

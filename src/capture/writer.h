@@ -10,6 +10,12 @@
 
 namespace einloom::capture {
 
+/// As "einloom 0.1.0".
+std::string writer_name();
+
+/// Throws if a `Writer` could not be opened there. Changes nothing.
+void require_writable(const std::string& path);
+
 /// Replaces the file at `path`. What was committed stays readable whatever happens later, and what
 /// was not is dropped. Everything throws an `Error` if the file cannot be written, after which the
 /// writer is of no more use. For one thread at a time.

@@ -1,0 +1,170 @@
+#include "capture/collector/launch.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "base/error.h"
+#include "capture/collector/server.h"
+
+namespace einloom::capture {
+namespace {
+
+/// Holds back the signals that would end this process before the file is complete.
+class HeldSignals {
+ public:
+  HeldSignals() : queue_(hold(before_), "watch for signals") {}
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals() {
+    pass_on(0);
+    sigprocmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+  int descriptor() const { return queue_.get(); }
+  const sigset_t& mask_before() const { return before_; }
+
+  /// Only those from another process: what a terminal sends reaches the program by itself.
+  void pass_on(pid_t program) const {
+    signalfd_siginfo signal{};
+    while (read(queue_.get(), &signal, sizeof signal) > 0) {
+      const auto number = static_cast<int>(signal.ssi_signo);
+      if (program != 0 && signal.ssi_code == SI_USER && number != SIGXFSZ) kill(program, number);
+    }
+  }
+
+ private:
+  static int hold(sigset_t& before) {
+    sigset_t held;
+    sigemptyset(&held);
+    for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ})
+      sigaddset(&held, number);
+    std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, no exit status is kept
+    sigprocmask(SIG_BLOCK, &held, &before);
+    return signalfd(-1, &held, SFD_CLOEXEC | SFD_NONBLOCK);
+  }
+
+  sigset_t before_;
+  Descriptor queue_;
+};
+
+/// Listens on an abstract name that the kernel picks, and returns it.
+std::string listen_on(const Descriptor& socket) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  if (bind(socket.get(), generic, sizeof address.sun_family) != 0 ||
+      listen(socket.get(), SOMAXCONN) != 0 || getsockname(socket.get(), generic, &size) != 0) {
+    fail("cannot listen for the recorder: {}", std::strerror(errno));
+  }
+  return address.sun_path + 1;
+}
+
+void accept_recorders(const Descriptor& listener, Server& server) {
+  for (int socket; (socket = accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
+    // Anyone may connect to an abstract socket.
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid()) {
+      server.add_recorder(socket);
+    } else {
+      close(socket);
+    }
+  }
+}
+
+std::vector<std::string> environment_with(const std::string& recorder, const std::string& socket) {
+  const std::string preload = "LD_PRELOAD=";
+  const std::string socket_name = std::string(socket_variable) + "=";
+  std::vector<std::string> variables = {preload + recorder, socket_name + socket};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string variable = *entry;
+    if (variable.starts_with(preload)) {
+      variables.front() += ":" + variable.substr(preload.size());
+    } else if (!variable.starts_with(socket_name)) {
+      variables.push_back(variable);
+    }
+  }
+  return variables;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (std::size_t index = 0; index < strings.size(); ++index)
+    pointers[index] = strings[index].data();
+  return pointers;
+}
+
+pid_t spawn(std::vector<std::string> command, std::vector<std::string> environment,
+            const sigset_t& mask) {
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &mask);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  pid_t program = 0;
+  const int error = posix_spawnp(&program, command.front().c_str(), nullptr, &attributes,
+                                 pointers_to(command).data(), pointers_to(environment).data());
+  posix_spawnattr_destroy(&attributes);
+  if (error != 0) fail("{}: cannot be run: {}", command.front(), std::strerror(error));
+  return program;
+}
+
+Launched ending_of(int status) {
+  if (WIFEXITED(status)) {
+    return {.exit_status = WEXITSTATUS(status),
+            .ending = fmt::format("exited with status {}", WEXITSTATUS(status))};
+  }
+  const int number = WTERMSIG(status);
+  return {.exit_status = 128 + number,
+          .ending = fmt::format("was killed by signal {} ({})", number, strsignal(number))};
+}
+
+}  // namespace
+
+Launched launch(const LaunchOptions& options) {
+  const Descriptor recorder(open(options.recorder.c_str(), O_RDONLY | O_CLOEXEC),
+                            ("open " + options.recorder).c_str());
+  // The loader splits LD_PRELOAD at spaces and colons, and knows no way to quote them.
+  const std::string preload = options.recorder.find_first_of(" :") == std::string::npos
+                                  ? options.recorder
+                                  : fmt::format("/proc/{}/fd/{}", getpid(), recorder.get());
+  const HeldSignals signals;
+  Collector collector(options.collector);
+  Server server(collector);
+  server.control().first_graph = options.first_graph;
+  server.control().last_graph = options.last_graph;
+  server.control().seeks_non_finite = options.collector.seeks_non_finite;
+  const Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                            "create a socket");
+  const pid_t program =
+      spawn(options.collector.command, environment_with(preload, listen_on(listener)),
+            signals.mask_before());
+  int status = 0;
+  while (waitpid(program, &status, WNOHANG) == 0) {
+    server.serve({{listener.get(), POLLIN}, {signals.descriptor(), POLLIN}});
+    accept_recorders(listener, server);
+    signals.pass_on(program);
+  }
+  server.close();
+  Launched launched = ending_of(status);
+  launched.collected = collector.finish(server.control().graphs_seen, launched.ending);
+  return launched;
+}
+
+Collected collect(int socket, const CollectorOptions& options) {
+  const HeldSignals signals;
+  Collector collector(options);
+  Server server(collector);
+  server.add_recorder(socket);
+  while (server.has_recorders()) server.serve({});
+  return collector.finish(server.control().graphs_seen, "");
+}
+
+}  // namespace einloom::capture

@@ -1,0 +1,29 @@
+// Getting at the bytes of a tensor, wherever they lie.
+#pragma once
+
+#include <ggml-backend.h>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace einloom::capture {
+
+/// Null for a tensor in its context's own memory.
+ggml_backend_buffer_t buffer_of(const ggml_tensor* tensor);
+
+/// Such a buffer reorders what is put in it, and crashes when it is asked for it again.
+bool is_repacked(ggml_backend_buffer_t buffer);
+
+/// Keeps a copy of what is being written to `tensor`, if its buffer is repacked.
+void keep_original(const ggml_tensor* tensor, const void* bytes, std::size_t offset,
+                   std::size_t size);
+void forget_originals(ggml_backend_buffer_t buffer);
+
+/// Why the tensor cannot be read, as the end of a sentence; null if it can.
+const char* why_unreadable(const ggml_tensor* tensor);
+
+/// The span of a tensor, in place or in `staging`. Empty if it cannot be read.
+std::span<const std::byte> read_tensor(const ggml_tensor* tensor, std::vector<std::byte>& staging);
+
+}  // namespace einloom::capture

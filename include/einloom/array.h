@@ -3,9 +3,11 @@
 
 #include <einloom/types.h>
 
+#include <concepts>
 #include <cstddef>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace einloom {
@@ -17,7 +19,10 @@ class Array {
   /// An f32 vector of no elements.
   Array();
   /// All zeros.
-  Array(DType dtype, Shape shape);
+  // A template, so that the `{}` of `Array({}, {3})` is a shape and not a type.
+  Array(std::same_as<DType> auto dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {
+    allocate();
+  }
   /// An f32 array. Throws unless `values` fills `shape` exactly.
   Array(Shape shape, const std::vector<float>& values);
 
@@ -76,6 +81,7 @@ class Array {
       return DType::i64;
     }
   }
+  void allocate();
   std::size_t count_as(DType wanted) const;
 
   DType dtype_;

@@ -19,8 +19,7 @@ void check_fills(const Shape& shape, std::size_t count) {
 
 Array::Array() : Array(DType::f32, {0}) {}
 
-Array::Array(DType dtype, Shape shape)
-    : dtype_(dtype), shape_(std::move(shape)), bytes_(element_count(shape_) * size_of(dtype)) {}
+void Array::allocate() { bytes_.resize(element_count(shape_) * size_of(dtype_)); }
 
 Array::Array(Shape shape, const std::vector<float>& values)
     : dtype_(DType::f32), shape_(std::move(shape)) {

@@ -18,6 +18,8 @@ TEST(Array, HoldsValuesOfEveryType) {
   EXPECT_EQ(Array::of(DType::boolean, {3}, {0, -2, NAN}).values(), (Values{0, 1, 1}));
 }
 
+TEST(Array, EmptyBracesAreTheShapeOfAScalar) { EXPECT_EQ(Array({}, {3}).item(), 3); }
+
 TEST(Array, FloatsTruncateAndSaturateAsIntegers) {
   EXPECT_EQ(Array({4}, {-1.9F, 3e10F, -INFINITY, NAN}).as(DType::i32).values(),
             (Values{-1, 2147483647, -2147483648.0, 0}));

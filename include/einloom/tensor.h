@@ -147,6 +147,12 @@ Tensor operator*(Operand a, Operand b);
 Tensor operator/(Operand a, Operand b);
 Tensor operator-(Operand x);
 
+/// `x = x + y`, and so on. Only the variable changes: other copies of the tensor keep its value.
+Tensor& operator+=(Tensor& x, Operand y);
+Tensor& operator-=(Tensor& x, Operand y);
+Tensor& operator*=(Tensor& x, Operand y);
+Tensor& operator/=(Tensor& x, Operand y);
+
 /// Comparisons, which give bool.
 Tensor operator<(Operand a, Operand b);
 Tensor operator<=(Operand a, Operand b);

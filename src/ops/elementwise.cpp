@@ -116,6 +116,11 @@ Tensor operator*(Operand a, Operand b) { return elementwise(Scalar::multiply, {a
 Tensor operator/(Operand a, Operand b) { return elementwise(Scalar::divide, {a, b}); }
 Tensor operator-(Operand x) { return elementwise(Scalar::negate, {x}); }
 
+Tensor& operator+=(Tensor& x, Operand y) { return x = Operand(x, y.here) + y; }
+Tensor& operator-=(Tensor& x, Operand y) { return x = Operand(x, y.here) - y; }
+Tensor& operator*=(Tensor& x, Operand y) { return x = Operand(x, y.here) * y; }
+Tensor& operator/=(Tensor& x, Operand y) { return x = Operand(x, y.here) / y; }
+
 Tensor operator<(Operand a, Operand b) { return elementwise(Scalar::less, {a, b}); }
 Tensor operator<=(Operand a, Operand b) { return elementwise(Scalar::less_equal, {a, b}); }
 Tensor operator>(Operand a, Operand b) { return elementwise("greater", Scalar::less, {b, a}); }

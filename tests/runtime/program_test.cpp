@@ -34,6 +34,17 @@ TEST_P(ProgramTest, ReturnsInputsConstantsAndOneValueTwice) {
   for (std::size_t i = 0; i < out.size(); ++i) EXPECT_EQ(out[i].values(), expected[i]) << i;
 }
 
+TEST_P(ProgramTest, CompoundAssignmentChangesOnlyItsVariable) {
+  Program program(
+      [](Trace&, Tensor x) {
+        Tensor y = x;
+        (((y += x) -= 1) *= x) /= 2;
+        return Outputs{x, y};
+      },
+      device());
+  EXPECT_EQ(program(Array({}, {3})), (std::vector{Array({}, {3}), Array({}, {7.5})}));
+}
+
 TEST_P(ProgramTest, SeesBytesAndLongsAsIntegers) {
   Program program([](Trace&, Tensor a, Tensor b) { return a + b; }, device());
   const Array bytes = Array::of(DType::u8, {2}, {3, 255});

@@ -16,6 +16,12 @@ struct WeightsOptions {
   std::uint64_t seed = 0;
 };
 
+/// Options of `Weights::load`.
+struct LoadOptions {
+  /// Whether the file may lack some of the model's weights, such as those of a new last layer.
+  bool partial = false;
+};
+
 /// The weights and state of a model, by name, in a device's memory. Each is created when a traced
 /// function first asks for it, unless it was set or loaded before. Copies share the tensors.
 class Weights {
@@ -39,7 +45,8 @@ class Weights {
   void save(const std::string& path) const;
   /// Sets every tensor that a GGUF file has: one from `save`, a checkpoint, or another program's.
   /// New tensors keep the file's type, quantized ones too. If it throws, nothing has changed.
-  void load(const std::string& path);
+  /// Unless `partial`, a weight that the file lacks is an error, now or when a program asks for it.
+  void load(const std::string& path, const LoadOptions& options = {});
 
  private:
   friend struct detail::Access;

@@ -30,6 +30,13 @@ double draw(Init init, std::uint64_t key, std::int64_t index) {
 
 }  // namespace
 
+void fail_missing_weight(std::string_view path, std::string_view name) {
+  fail(
+      "{}: it is for another model: it has no weight {:?}. To take what it has and initialize the "
+      "rest, load it with {{.partial = true}}",
+      path, name);
+}
+
 Array initial_values(const ir::Input& input, std::uint64_t seed) {
   Array values(input.type.dtype, input.type.shape);
   const Init init = resolve_fans(input.init, input.type.shape);
@@ -57,17 +64,21 @@ Buffer& Store::create(const std::string& name, const Stored& stored,
 }
 
 Buffer& Store::buffer_for(const ir::Input& input) {
-  if (const Entry* entry = find(input.name)) {
-    if (entry->stored.type != input.type) {
-      fail("{:?} was traced as {}, but has since been created as {}", input.name,
-           to_text(input.type), to_text(entry->stored.type));
-    }
-    return *entry->buffer;
+  const bool is_weight = input.role == ir::Role::weight;
+  if (!entries_.contains(input.name)) {
+    if (is_weight && !complete_file_.empty()) fail_missing_weight(complete_file_, input.name);
+    // The device's memory comes first, so that a weight that is too large is refused at once.
+    std::unique_ptr<Buffer> buffer = target_->allocate({input.type});
+    buffer->write(initial_values(input, seed_).bytes());
+    entries_.emplace(input.name, Entry{{input.type}, std::move(buffer)});
   }
-  // The device's memory comes first, so that a weight that is too large is refused at once.
-  std::unique_ptr<Buffer> buffer = target_->allocate({input.type});
-  buffer->write(initial_values(input, seed_).bytes());
-  return *entries_.emplace(input.name, Entry{{input.type}, std::move(buffer)}).first->second.buffer;
+  Entry& entry = entries_.at(input.name);
+  if (entry.stored.type != input.type) {
+    fail("{:?} was traced as {}, but has since been created as {}", input.name, to_text(input.type),
+         to_text(entry.stored.type));
+  }
+  entry.used_as_weight |= is_weight;
+  return *entry.buffer;
 }
 
 TraceOptions Store::trace_options(bool training) const {

@@ -15,6 +15,7 @@ class Store {
   struct Entry {
     Stored stored;
     std::unique_ptr<Buffer> buffer;
+    bool used_as_weight = false;
   };
   using Entries = std::map<std::string, Entry, std::less<>>;
 
@@ -35,6 +36,10 @@ class Store {
   /// The buffer of a graph's weight or state, created from its `Init` if it is new.
   Buffer& buffer_for(const ir::Input& input);
 
+  /// Makes it an error, which names this file, to ask for a new weight. An empty path allows it
+  /// again.
+  void expect_all_weights_from(std::string path) { complete_file_ = std::move(path); }
+
   /// Options with which a trace sees the tensors that exist here.
   TraceOptions trace_options(bool training) const;
   /// A new key at every call, for programs that have no step count of their own.
@@ -45,6 +50,7 @@ class Store {
   std::uint64_t seed_;
   std::uint64_t keys_drawn_ = 0;
   Entries entries_;
+  std::string complete_file_;
 };
 
 /// The library's way behind the public handles.
@@ -58,6 +64,8 @@ struct Access {
 
 using detail::Access;
 using detail::Store;
+
+[[noreturn]] void fail_missing_weight(std::string_view path, std::string_view name);
 
 /// The first values of the weight or state `input`.
 Array initial_values(const ir::Input& input, std::uint64_t seed);

@@ -1,6 +1,7 @@
 #include "runtime/store_file.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -40,6 +41,14 @@ Array values_of(const FileTensor& tensor) {
         .decode(tensor.bytes.data(), values.data<float>().data(), values.size());
   }
   return values;
+}
+
+void check_has_every_weight(const TensorFile& file, const Store& store) {
+  std::set<std::string_view> names;
+  for (const FileTensor& tensor : file.weights()) names.insert(tensor.info.name);
+  for (const auto& [name, entry] : store.entries()) {
+    if (entry.used_as_weight && !names.contains(name)) fail_missing_weight(file.path(), name);
+  }
 }
 
 }  // namespace
@@ -98,10 +107,13 @@ void Weights::save(const std::string& path) const {
   write_tensor_file(path, tensors);
 }
 
-void Weights::load(const std::string& path) {
+void Weights::load(const std::string& path, const LoadOptions& options) {
   const TensorFile file(path);
   if (file.weights().empty()) fail("{}: it holds no tensors", path);
-  StagedLoad(*store_, file, file.weights(), StagedLoad::OtherType::convert).commit();
+  StagedLoad staged(*store_, file, file.weights(), StagedLoad::OtherType::convert);
+  if (!options.partial) check_has_every_weight(file, *store_);
+  staged.commit();
+  store_->expect_all_weights_from(options.partial ? "" : path);
 }
 
 }  // namespace einloom

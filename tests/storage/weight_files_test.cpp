@@ -286,5 +286,28 @@ TEST_F(WeightFiles, ASaveKeepsLinksAndPermissionsAndReusesAPartialFile) {
   EXPECT_EQ(folder.names(), (std::vector{"link"s, "weights.gguf"s}));
 }
 
+TEST(WeightsLoad, AWeightThatTheFileLacksIsAnErrorUnlessTheLoadIsPartial) {
+  const testing::TemporaryFolder folder;
+  const std::string path = folder / "body.gguf";
+  const Device device = Device::open("reference");
+  Weights body(device);
+  body.set("body", Array({}, {5}));
+  body.save(path);
+  const auto model = [](Trace& t) {
+    return t.weight("body", {}, init::ones) + t.weight("head", {}, init::ones) +
+           t.state("count", {});
+  };
+
+  Weights weights(device);
+  Program program(model, weights);
+  weights.load(path);
+  EXPECT_TRUE(fails_with([&] { program(); }, {path, "no weight \"head\"", "partial"}));
+  weights.load(path, {.partial = true});
+  EXPECT_EQ(program()[0].item(), 6);
+  weights.set("body", Array({}, {7}));
+  EXPECT_TRUE(fails_with([&] { weights.load(path); }, {path, "no weight \"head\""}));
+  EXPECT_EQ(program()[0].item(), 8);
+}
+
 }  // namespace
 }  // namespace einloom

@@ -1,7 +1,9 @@
 #include "runtime/compiled.h"
 
+#include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "ir/text.h"
 #include "passes/decompose.h"
 #include "passes/simplify.h"
@@ -14,7 +16,24 @@ ir::Graph checked(std::string_view pass, ir::Graph graph) {
   return graph;
 }
 
+DType uploaded_type(const Array& array) {
+  return array.dtype() == DType::i64 ? DType::i32 : array.dtype();
+}
+
 }  // namespace
+
+std::vector<Type> argument_types(InputArrays arrays) {
+  std::vector<Type> types;
+  types.reserve(arrays.size());
+  for (const Array* array : arrays) types.push_back({uploaded_type(*array), array->shape()});
+  return types;
+}
+
+bool have_types(InputArrays arrays, std::span<const Type> types) {
+  return std::ranges::equal(arrays, types, [](const Array* array, const Type& type) {
+    return type.dtype == uploaded_type(*array) && type.shape == array->shape();
+  });
+}
 
 ir::Graph lower_for(const Target& target, const ir::Graph& traced) {
   ir::Graph graph = checked("simplify", simplify(traced));
@@ -41,6 +60,22 @@ Compiled::Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, cons
         outputs_.emplace_back(target_->allocate({graph_.type(output)})).get());
   }
   executable_ = target_->build(graph_, bindings);
+}
+
+void Compiled::upload(InputArrays arrays) {
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    if (arrays[i]->dtype() != DType::i64) {
+      argument(i).write(arrays[i]->bytes());
+      continue;
+    }
+    const std::span wide = arrays[i]->data<std::int64_t>();
+    narrowed_.assign(wide.begin(), wide.end());
+    if (const auto lost = std::ranges::mismatch(wide, narrowed_).in1; lost != wide.end()) {
+      fail("element {} of input array {} is {}, which does not fit i32", lost - wide.begin(), i,
+           *lost);
+    }
+    argument(i).write(std::as_bytes(std::span(narrowed_)));
+  }
 }
 
 void Compiled::set_random_key(std::uint64_t key) {

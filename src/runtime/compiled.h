@@ -10,8 +10,15 @@ namespace einloom {
 /// The graph as `target` receives it: simplified, with the composites that it declines replaced.
 ir::Graph lower_for(const Target& target, const ir::Graph& traced);
 
+using InputArrays = std::span<const Array* const>;
+
+/// The types with which to trace a function of these arrays. Devices have no i64.
+std::vector<Type> argument_types(InputArrays arrays);
+/// Whether `argument_types` would give `types`. Allocates nothing.
+bool have_types(InputArrays arrays, std::span<const Type> types);
+
 /// A graph compiled for a target, with buffers of its own for the arguments, the random key and
-/// the outputs. Nothing but the constructor and `explain` allocates.
+/// the outputs. After its first run, only `explain` allocates.
 class Compiled {
  public:
   /// Gives the buffer of a weight or a state, which must outlive the `Compiled`.
@@ -19,6 +26,8 @@ class Compiled {
 
   Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, const Locate& locate);
 
+  /// Fills the first arguments. Throws if an i64 does not fit i32.
+  void upload(InputArrays arrays);
   Buffer& argument(std::size_t index) { return *arguments_.at(index); }
   /// Does nothing if the graph draws no random numbers.
   void set_random_key(std::uint64_t key);
@@ -35,6 +44,7 @@ class Compiled {
   std::vector<std::unique_ptr<Buffer>> arguments_, outputs_;
   std::unique_ptr<Buffer> random_key_;
   std::unique_ptr<Executable> executable_;
+  std::vector<std::int32_t> narrowed_;
 };
 
 }  // namespace einloom

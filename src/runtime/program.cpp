@@ -1,22 +1,13 @@
 #include <einloom/program.h>
 
-#include <algorithm>
 #include <list>
 
-#include "base/array.h"
 #include "base/error.h"
 #include "runtime/compiled.h"
 #include "runtime/store.h"
 
 namespace einloom {
 namespace {
-
-using Inputs = std::span<const Array* const>;
-
-/// Devices have no i64, so such an array is narrowed, and checked, on the host.
-DType uploaded_type(const Array& array) {
-  return array.dtype() == DType::i64 ? DType::i32 : array.dtype();
-}
 
 std::vector<const Array*> addresses(const std::vector<Array>& arrays) {
   std::vector<const Array*> result;
@@ -37,22 +28,17 @@ struct Program::State {
     Compiled compiled;
   };
 
-  Compiled& compiled_for(Inputs inputs) {
-    const auto matches = [](const Type& type, const Array* input) {
-      return type.dtype == uploaded_type(*input) && type.shape == input->shape();
-    };
+  Compiled& compiled_for(InputArrays inputs) {
     for (Variant& variant : variants) {
-      if (std::ranges::equal(variant.types, inputs, matches)) return variant.compiled;
+      if (have_types(inputs, variant.types)) return variant.compiled;
     }
 
     Store& store = Access::store(weights);
     const auto builder = std::make_shared<Builder>(store.trace_options(/*training=*/false));
-    std::vector<Type> types;
+    const std::vector<Type> types = argument_types(inputs);
     std::vector<Tensor> arguments;
-    for (const Array* input : inputs) {
-      types.push_back({uploaded_type(*input), input->shape()});
-      arguments.push_back(builder->argument(types.back()));
-    }
+    arguments.reserve(types.size());
+    for (const Type& type : types) arguments.push_back(builder->argument(type));
     Trace trace(builder);
     const ir::Graph graph = builder->finish(function(trace, arguments).tensors);
     variants.push_back(
@@ -83,16 +69,9 @@ std::string Program::explain(const std::vector<Array>& inputs) {
   return state_->compiled_for(addresses(inputs)).explain();
 }
 
-std::vector<Array> Program::run(Inputs inputs) {
+std::vector<Array> Program::run(InputArrays inputs) {
   Compiled& compiled = state_->compiled_for(inputs);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Array& input = *inputs[i];
-    if (input.dtype() == uploaded_type(input)) {
-      compiled.argument(i).write(input.bytes());
-    } else {
-      compiled.argument(i).write(input.as(uploaded_type(input)).bytes());
-    }
-  }
+  compiled.upload(inputs);
   compiled.set_random_key(Access::store(state_->weights).next_random_key());
   compiled.run();
 

@@ -14,10 +14,6 @@ namespace {
 constexpr std::uint64_t training_stream = named_key(0, "training");
 constexpr std::uint64_t evaluation_stream = named_key(0, "evaluation");
 
-DType uploaded_type(const Array& array) {
-  return array.dtype() == DType::i64 ? DType::i32 : array.dtype();
-}
-
 std::int64_t examples_in(Batch batch) { return batch.empty() ? 1 : rows_in(batch[0]->shape()); }
 
 double read_scalar(const Compiled& compiled, std::optional<int> output, double otherwise) {
@@ -90,17 +86,13 @@ Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions
 }
 
 Stepper::Variant& Stepper::variant_for(Task task, Batch batch) {
-  const auto fits = [](const Type& type, const Array* array) {
-    return type.dtype == uploaded_type(*array) && type.shape == array->shape();
-  };
   for (Variant& variant : variants_) {
-    if (variant.task == task && std::ranges::equal(variant.types, batch, fits)) return variant;
+    if (variant.task == task && have_types(batch, variant.types)) return variant;
   }
   if (examples_in(batch) == 0) {
     fail("Trainer: the batch has no examples: its first array is {}", to_text(type_of(*batch[0])));
   }
-  std::vector<Type> types;
-  for (const Array* array : batch) types.push_back({uploaded_type(*array), array->shape()});
+  const std::vector<Type> types = argument_types(batch);
   return variants_.emplace_back(compile(trace(task, types), task, types));
 }
 
@@ -144,22 +136,6 @@ void Stepper::expect_model(ModelNames names, std::string path) {
   if (!has_traced()) unconfirmed_checkpoint_ = std::move(path);
 }
 
-void Stepper::upload(Batch batch, Compiled& compiled) {
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    if (batch[i]->dtype() != DType::i64) {
-      compiled.argument(i).write(batch[i]->bytes());
-      continue;
-    }
-    const std::span wide = batch[i]->data<std::int64_t>();
-    narrowed_.assign(wide.begin(), wide.end());
-    if (const auto lost = std::ranges::mismatch(wide, narrowed_).in1; lost != wide.end()) {
-      fail("Trainer: element {} of array {} of the batch is {}, which does not fit i32",
-           lost - wide.begin(), i, *lost);
-    }
-    compiled.argument(i).write(std::as_bytes(std::span(narrowed_)));
-  }
-}
-
 void Stepper::upload_coefficients(Buffer& buffer) {
   const std::size_t count = coefficients_.size() / recipe_.groups.size();
   for (std::size_t i = 0; i < recipe_.groups.size(); ++i) {
@@ -171,7 +147,7 @@ void Stepper::upload_coefficients(Buffer& buffer) {
 
 Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key) {
   Compiled& compiled = variant.compiled;
-  upload(batch, compiled);
+  compiled.upload(batch);
   compiled.set_random_key(key);
   compiled.run();
 
@@ -199,7 +175,7 @@ void Stepper::fail_not_finite(const Variant& variant, Batch batch, std::uint64_t
   const std::string cause =
       find_non_finite(recipe_, variant.task, variant.types, std::bind_front(&Stepper::locate, this),
                       [&](Compiled& probe) {
-                        upload(batch, probe);
+                        probe.upload(batch);
                         probe.set_random_key(key);
                       });
   const double value = std::isfinite(loss) ? norm : loss;

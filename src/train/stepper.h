@@ -8,7 +8,7 @@
 
 namespace einloom {
 
-using Batch = std::span<const Array* const>;
+using Batch = InputArrays;
 
 /// The batches whose gradients are in the accumulators.
 struct Accumulated {
@@ -91,7 +91,6 @@ class Stepper {
   Variant compile(const StepGraph& traced, Task task, std::vector<Type> types);
   Buffer& locate(const ir::Input& input);
 
-  void upload(Batch batch, Compiled& compiled);
   void upload_coefficients(Buffer& buffer);
   Tally run(Variant& variant, Batch batch, std::uint64_t key);
   [[noreturn]] void fail_not_finite(const Variant& variant, Batch batch, std::uint64_t key);
@@ -108,7 +107,6 @@ class Stepper {
   std::optional<Variant> apply_;
 
   std::vector<float> coefficients_;
-  std::vector<std::int32_t> narrowed_;
   std::vector<const Array*> borrowed_;
   double rate_ = 0;
   double gradient_norm_ = 0;

@@ -78,9 +78,10 @@ Loss next_byte_loss(Trace& t, Tensor tokens, Tensor next) {
 // Training and decoding.
 
 void train(const Weights& weights, const Dataset& windows, std::int64_t steps) {
-  Trainer trainer(next_byte_loss, weights,
-                  AdamW{.rate = cosine_decay(5e-3, {.steps = steps, .warm_up = steps / 10}), .beta2 = 0.99},
-                  {.clip_norm = 1});
+  Trainer trainer(
+      next_byte_loss, weights,
+      AdamW{.rate = cosine_decay(5e-3, {.steps = steps, .warm_up = steps / 10}), .beta2 = 0.99},
+      {.clip_norm = 1});
   Results recent;
   const auto report = [&](const StepReport& step) {
     recent += step.results;
@@ -113,7 +114,8 @@ std::string sample(const Weights& weights, std::string text, std::size_t count) 
       if (control != '\n') chances[control] = 0;  // they would command the terminal
     }
     cached = text.size();
-    text += static_cast<char>(std::discrete_distribution(chances.begin(), chances.end())(generator));
+    text +=
+        static_cast<char>(std::discrete_distribution(chances.begin(), chances.end())(generator));
   }
   return text;
 }
@@ -131,12 +133,15 @@ int main(int argc, char** argv) {
   app.add_option("text", path, "A UTF-8 text file")->required();
   app.add_option("-o,--output", output, "The GGUF file to save the weights in");
   app.add_option("--device", device, "One of those that `einloom devices` lists");
+  app.add_flag("--strict", device_options.strict,
+               "Refuse what a ggml device would leave to the host");
   app.add_option("--steps", steps)->check(CLI::Range(1, 100'000'000));
   try {
     app.parse(argc, argv);
     const Array text = load_text(path);
     if (text.size() <= context) {
-      throw Error(fmt::format("{}: {} bytes are too few; the model needs more than {}", path, text.size(), context));
+      throw Error(fmt::format("{}: {} bytes are too few; the model needs more than {}", path,
+                              text.size(), context));
     }
     const Weights weights(Device::open(device, device_options), {.seed = 1});
     fmt::println("Training on {} bytes of {}, on {}", text.size(), path, device);

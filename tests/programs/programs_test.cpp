@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "support/command.h"
+#include "support/devices.h"
 #include "support/errors.h"
 #include "support/files.h"
 
@@ -90,6 +91,19 @@ TEST_F(OnCpu, TheDemoLearnsATextAndRecitesIt) {
   Weights weights(Device::open("cpu"));
   weights.load(folder / "out.gguf");
   EXPECT_EQ(weights.get("block.2.attention.query").shape(), (Shape{128, 128}));
+}
+
+using Demo = DeviceTest;
+ON_EVERY_DEVICE(Demo);
+
+TEST_P(Demo, TrainsAndDecodesWithNoHelpFromTheHost) {
+  if (GetParam() == "reference") GTEST_SKIP() << "a step takes it too long";
+  const TemporaryFolder folder;
+  const std::string text = write_file(folder / "text", repeated("abc\n", 100));
+  const Finished run = run_command({built_program("byte-transformer"), text, "--device", GetParam(),
+                                    "--strict", "--steps", "8", "-o", folder / "out.gguf"});
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_TRUE(contains(run.out, repeated("abc\n", 3))) << run.out;
 }
 
 TEST_F(OnCpu, TheExamplesNameABadInputAndOverwriteNothing) {

@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/capture/intercept/")
+list(FILTER sources EXCLUDE REGEX "/src/capture/")  # which has a list of its own
 if(NOT EINLOOM_HAS_CPU)
   list(FILTER sources EXCLUDE REGEX "/targets/cpu/")
 endif()

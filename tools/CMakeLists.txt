@@ -1,7 +1,10 @@
-add_executable(einloom-command main.cpp devices.cpp explain.cpp)
+add_executable(einloom-command main.cpp devices.cpp explain.cpp export.cpp info.cpp record.cpp)
 set_target_properties(einloom-command PROPERTIES OUTPUT_NAME einloom)
 target_link_libraries(einloom-command PRIVATE einloom-internal ${EINLOOM_GGML})
 einloom_program(einloom-command)
+add_dependencies(einloom-command einloom-record)
+add_dependencies(einloom-capture einloom-command)
+add_dependencies(programs einloom-capture)
 
 add_executable(notation-cases notation_cases.cpp)
 target_link_libraries(notation-cases PRIVATE einloom-internal)

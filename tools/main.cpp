@@ -11,8 +11,14 @@ int main(int argc, char** argv) {
   app.failure_message(CLI::FailureMessage::help);
   add_devices(app);
   add_explain(app);
+  std::vector<const char*> arguments(argv, argv + argc);
+  add_record(app, arguments);
+  add_info(app);
+  add_export(app);
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(arguments.size()), arguments.data());
+  } catch (const CLI::RuntimeError& status) {  // a verb's way to end with another status than 0
+    return status.get_exit_code();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : bad_input;
   } catch (const einloom::Error& error) {

@@ -12,5 +12,9 @@ inline constexpr int bad_input = 2;
 
 void add_devices(CLI::App& app);
 void add_explain(CLI::App& app);
+void add_export(CLI::App& app);
+void add_info(CLI::App& app);
+/// Takes the recorded program's words, those from "--" on, out of `arguments`.
+void add_record(CLI::App& app, std::vector<const char*>& arguments);
 
 }  // namespace einloom::tools

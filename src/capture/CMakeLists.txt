@@ -1,5 +1,56 @@
+list(GET EINLOOM_GGML 0 ggml_target)
+
+# What runs inside a recorded program sees ggml's headers, and links no ggml.
+function(einloom_recorder_part target)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${target} PRIVATE .. PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(${target} SYSTEM PRIVATE
+    $<TARGET_PROPERTY:${ggml_target},INTERFACE_INCLUDE_DIRECTORIES> ${EINLOOM_XXHASH_HEADERS})
+  target_compile_definitions(${target} PRIVATE EINLOOM_CAPTURE_NO_MACROS)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+endfunction()
+
+file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.cpp codec.cpp digest.cpp records.cpp)
+add_library(einloom-recorder OBJECT ${recorder_sources})
+einloom_recorder_part(einloom-recorder)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp collector/*.cpp moshi/*.cpp)
+list(REMOVE_ITEM sources ${recorder_sources})
+target_sources(einloom PRIVATE ${sources} $<TARGET_OBJECTS:einloom-recorder>)
 target_include_directories(einloom SYSTEM PRIVATE
-  ${EINLOOM_DW_HEADERS} ${EINLOOM_SQLITE_HEADERS} ${EINLOOM_ZSTD_HEADERS} ${EINLOOM_XXHASH_HEADERS})
+  ${EINLOOM_DW_HEADERS} ${EINLOOM_SQLITE_HEADERS} ${EINLOOM_ZSTD_HEADERS})
 target_link_libraries(einloom PRIVATE ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
 set_property(SOURCE writer.cpp TARGET_DIRECTORY einloom
   APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_VERSION="${PROJECT_VERSION}")
+
+# Both libraries below work with the `einloom` command.
+if(NOT EINLOOM_PROGRAMS)
+  return()
+endif()
+
+add_library(einloom-intercept OBJECT intercept/calls.cpp)
+einloom_recorder_part(einloom-intercept)
+set(shared_objects $<TARGET_OBJECTS:einloom-recorder> $<TARGET_OBJECTS:einloom-intercept>)
+
+add_library(einloom-capture STATIC intercept/linked.cpp ${shared_objects})
+add_library(einloom::capture ALIAS einloom-capture)
+einloom_recorder_part(einloom-capture)
+target_compile_definitions(einloom-capture PRIVATE
+  EINLOOM_COMMAND="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/einloom")
+
+set(header ${PROJECT_SOURCE_DIR}/include/einloom/capture.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+file(READ ${header} header_text)
+string(REGEX MATCHALL "EINLOOM_OP\\(ggml_[a-z0-9_]+\\)" constructors "${header_text}")
+list(TRANSFORM constructors REPLACE EINLOOM_OP CONSTRUCTOR)
+list(JOIN constructors "\n" constructors)
+file(CONFIGURE OUTPUT constructors.inc CONTENT "${constructors}\n")
+
+add_library(einloom-record MODULE
+  intercept/hooks.cpp intercept/host.cpp intercept/preloaded.cpp ${shared_objects})
+einloom_recorder_part(einloom-record)
+target_include_directories(einloom-record PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(einloom-record PRIVATE -fvisibility=hidden)
+target_link_options(einloom-record PRIVATE -static-libstdc++ -static-libgcc
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/intercept/exports.map"
+  LINKER:-Bsymbolic,--as-needed,--gc-sections,-z,defs)

@@ -1,0 +1,26 @@
+// Writing tensors for NumPy and PyTorch. Both files are replaced whole or not at all.
+#pragma once
+
+#include <einloom/types.h>
+
+#include <functional>
+#include <span>
+#include <string>
+
+namespace einloom {
+
+struct ExportedTensor {
+  std::string name;
+  /// f16, bf16, f32, f64, i8, i16, i32 or i64. npy has no bf16.
+  std::string type;
+  Shape shape;
+  /// The elements in row-major order. It is called once, and may throw.
+  std::function<std::vector<std::byte>()> read;
+};
+
+void write_npy(const std::string& path, const ExportedTensor& tensor);
+
+/// Holds one tensor in memory at a time. Names must differ, and be UTF-8.
+void write_safetensors(const std::string& path, std::span<const ExportedTensor> tensors);
+
+}  // namespace einloom

@@ -133,6 +133,8 @@ class Lowering {
       case Op::pad: return {pad(node)};
       case Op::concat: return {concat(node)};
       case Op::reduce: return {reduce(node)};
+      case Op::matmul:
+        return is_degenerate(node) ? std::vector{degenerate_matmul(node)} : call(node);
       default: return call(node);
     }
   }
@@ -230,6 +232,49 @@ class Lowering {
     return loop.finish();
   }
 
+  /// Outer products and products of two vectors reuse nothing, so a loop does them best.
+  bool is_degenerate(const ir::Node& matmul) const {
+    const Shape& result = matmul.type().shape;
+    const std::int64_t depth = graph_.type(matmul.inputs[0]).shape.back();
+    return depth == 1 ||
+           (result.back() == 1 && result[result.size() - 2] == 1 && depth <= longest_row);
+  }
+
+  View degenerate_matmul(const ir::Node& node) {
+    View result = add_buffer(node.type());
+    const auto with_new_axis = [](View view, int from_end) {
+      view.shape.insert(view.shape.end() - from_end, 1);
+      view.strides.insert(view.strides.end() - from_end, 0);
+      return view;
+    };
+    Shape domain = result.shape;
+    domain.push_back(graph_.type(node.inputs[0]).shape.back());
+    LoopBuilder loop(plan_, domain, row_major_order(domain.size()));
+    const int a = loop.load(with_new_axis(view_of(node.inputs[0]), 1));
+    const int b = loop.load(with_new_axis(view_of(node.inputs[1]), 2));
+    int value =
+        loop.add({.kind = Kind::scalar, .operands = {a, b}, .scalar = ir::Scalar::multiply});
+    if (domain.back() > 1) value = loop.add({.kind = Kind::reduce, .operands = {value}});
+    loop.store(value, with_new_axis(result, 0));
+    add_step(loop.finish(domain.back()));
+    return result;
+  }
+
+  /// How much of each row of an `argsort` is read: little, for a top-k.
+  std::int64_t sorted_prefix(const ir::Node& argsort) const {
+    const ir::Value value{static_cast<ir::NodeId>(&argsort - graph_.nodes.data())};
+    const std::int64_t all = argsort.type().shape.back();
+    std::int64_t prefix = std::ranges::count(graph_.roots(), value) > 0 ? all : 1;
+    for (const ir::Node& user : graph_.nodes) {
+      if (std::ranges::count(user.inputs, value) == 0) continue;
+      if (user.op != Op::slice) return all;
+      const auto& lattice = user.get<ir::Lattice>();
+      prefix = std::max(
+          prefix, lattice.start.back() + (lattice.count.back() - 1) * lattice.step.back() + 1);
+    }
+    return prefix;
+  }
+
   /// Whether an input or, with -1, the result of a convolution or a pooling is an image.
   static bool is_image(const ir::Node& node, int input) {
     if (!std::holds_alternative<ir::Window>(node.attributes)) return false;
@@ -265,8 +310,10 @@ class Lowering {
                                       : add_buffer(type, {}, order));
       written_by_loop_[call.results.back().buffer] = false;
     }
-    plan_.steps.push_back({call, {origin_}});
-    return call.results;
+    std::vector<View> results = call.results;
+    if (node.op == Op::argsort) call.results[0].shape.back() = sorted_prefix(node);
+    plan_.steps.push_back({std::move(call), {origin_}});
+    return results;
   }
 
   /// Has an output or an update computed where it belongs, or else copied there.

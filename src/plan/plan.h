@@ -67,7 +67,8 @@ struct Loop {
 /// - `gather`, `scatter` and attention: the last axis of each float operand is contiguous.
 ///   `scatter` works in place, on its result, and has only indices and updates as inputs.
 /// - convolution and pooling: images are dense and channels-last, weights dense and row-major.
-/// - any other: dense and row-major.
+/// - any other: dense and row-major. The result of `argsort` may show only the start of each row;
+///   the rest is there to work in.
 struct Call {
   ir::Op op = ir::Op::matmul;
   ir::Attributes attributes;

@@ -150,6 +150,9 @@ Cases indexing_cases() {
       {"sort a long row", {distinct({5003})}, [](In x) { return both(sort(x[0])); }},
       {"sort many rows", {distinct({3001, 35})}, [](In x) { return both(sort(x[0])); }},
       {"top_k", {distinct({5, 37})}, [](In x) { return both(top_k(x[0], 4)); }},
+      {"top_k of long rows with ties",
+       {integers({3, 1001}, 0, 300)},
+       [](In x) { return both(top_k(x[0], 17)); }},
       {"top_k of the first axis", {distinct({9, 5})}, [](In x) { return both(top_k(x[0], 9, 0)); }},
       {"top_k of none", {distinct({3, 5})}, [](In x) { return both(top_k(x[0], 0)); }},
   };

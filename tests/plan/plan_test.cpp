@@ -61,6 +61,25 @@ TEST(Fusion, ANormsBackwardPassIsOneLoopWithItsScalesGradient) {
   EXPECT_EQ(count(plan, "total_sum"), 1) << to_text(plan);
 }
 
+TEST(Fusion, ProductsOfTwoVectorsAreLoops) {
+  const auto function = [](Trace&, Tensor a, Tensor b) {
+    return gradients(sum(tanh(dot("b [c], b [c] -> b", a, b))), {a, b});
+  };
+  const Plan plan = plan_of(function, {{50, 40}, {50, 40}});
+  EXPECT_EQ(count(plan, "matmul"), 0) << to_text(plan);
+}
+
+TEST(Sorting, TopKAsksForNoMoreThanItReads) {
+  const auto sorted = [](const Traced<Outputs>& function) {
+    return std::get<plan::Call>(plan_of(function, {{3, 100}}).steps.at(0).work).results[0].shape;
+  };
+  EXPECT_EQ(sorted([](Trace&, Tensor x) { return top_k(x, 5).values; }), (Shape{3, 5}));
+  EXPECT_EQ(sorted([](Trace&, Tensor x) {
+              return Outputs{top_k(x, 5).values, sort(x, 1, {.descending = true}).indices};
+            }),
+            (Shape{3, 100}));
+}
+
 TEST(Layout, ProductsTakeTransposedAndSlicedOperandsWithoutCopies) {
   const auto function = [](Trace&, Tensor x, Tensor weight) {
     Tensor y = dot("b [c], [c] d -> b d", x[{Slice{}, Slice{0, 20}}], weight);

@@ -132,6 +132,7 @@ class ArgsortKernel final : public Kernel {
       : values_(environment.address<T>(call.inputs[0])),
         order_(environment.address<std::int32_t>(call.results[0])),
         length_(call.inputs[0].shape.back()),
+        wanted_(call.results[0].shape.back()),
         rows_(element_count(call.inputs[0].shape) / length_),
         descending_(std::get<ir::SortOrder>(call.attributes) == ir::SortOrder::descending) {
     divide(rows_, 2 * cost_of_a_pick * static_cast<double>(rows_ * length_), environment.threads);
@@ -144,10 +145,15 @@ class ArgsortKernel final : public Kernel {
       const std::span order(order_ + row * length_, length_);
       std::iota(order.begin(), order.end(), 0);
       // Ties go by position, which makes it stable without the buffer of `std::stable_sort`.
-      std::ranges::sort(order, [&](std::int32_t i, std::int32_t j) {
+      const auto precedes = [&](std::int32_t i, std::int32_t j) {
         if (is_below(values[i], values[j])) return !descending_;
         return is_below(values[j], values[i]) ? descending_ : i < j;
-      });
+      };
+      if (wanted_ < length_ / 8) {
+        std::ranges::partial_sort(order, order.begin() + wanted_, precedes);
+      } else {
+        std::ranges::sort(order, precedes);
+      }
     }
   }
 
@@ -156,7 +162,7 @@ class ArgsortKernel final : public Kernel {
 
   const T* values_;
   std::int32_t* order_;
-  std::int64_t length_, rows_;
+  std::int64_t length_, wanted_, rows_;
   bool descending_;
 };
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <ggml-cpp.h>
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -215,10 +216,13 @@ Block make_block(ggml_context* ctx) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const bool timed = argc == 2 && std::string_view(argv[1]) == "--time";
-  if (argc > 1 && !timed) {
-    fmt::println(stderr, "usage: ggml-splice [--time]");
-    return 2;
+  bool timed = false;
+  CLI::App app("Compares hand-written ggml with the same in einx notation.", "ggml-splice");
+  app.add_flag("--time", timed, "Also time 30 interleaved pairs of runs");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
   }
   ggml_log_set([](ggml_log_level, const char*, void*) {}, nullptr);
   ggml_backend_load_all();

@@ -46,3 +46,10 @@ if(EINLOOM_HAS_CPU)
       EINLOOM_TEST_VECTORS=${vectors} ONEDNN_MAX_CPU_ISA=AVX2)
   endforeach()
 endif()
+
+# These compile the C that `einloom explain` prints.
+find_path(EINLOOM_GGML_HEADERS ggml.h REQUIRED)
+add_dependencies(ggml-tests einloom-command ggml-splice notation-cases)
+set_property(SOURCE ggml/explain_test.cpp PROPERTY COMPILE_DEFINITIONS
+  EINLOOM_C_COMPILER="${CMAKE_C_COMPILER}" EINLOOM_GGML_HEADERS="${EINLOOM_GGML_HEADERS}")
+target_link_libraries(ggml-tests PRIVATE ${CMAKE_DL_LIBS})

@@ -174,9 +174,12 @@ int main(int argc, char** argv) {
   CLI::App app("Answers the einx conformance cases on standard input, one JSON line for each.");
   std::string device = "reference";
   app.add_option("--device", device, "Where the cases run")->capture_default_str();
+  einloom::DeviceOptions options;
+  app.add_flag("--strict", options.strict,
+               "Fail a case of which a ggml device runs any part on the host");
   try {
     app.parse(argc, argv);
-    return einloom::answer_all(einloom::Device::open(device));
+    return einloom::answer_all(einloom::Device::open(device, options));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   } catch (const einloom::Error& error) {

@@ -43,6 +43,18 @@ std::string identity_of(const ggml_tensor& tensor) {
   return key;
 }
 
+/// Vulkan claims these ops at any size, and then aborts on more than 65535 work groups in a line.
+bool fits_work_groups(const ggml_tensor* op) {
+  constexpr std::int64_t most = 65535;
+  switch (op->op) {
+    case GGML_OP_MUL_MAT: return std::max(op->ne[0], op->ne[1]) <= most * 32;
+    case GGML_OP_GET_ROWS:
+    case GGML_OP_ROPE: return op->ne[0] <= most * 512;
+    case GGML_OP_FLASH_ATTN_EXT: return std::max({op->ne[1], op->ne[2], op->ne[3]}) <= most;
+    default: return true;
+  }
+}
+
 std::string located(const OriginPtr& origin, std::string_view message) {
   if (!origin) return std::string(message);
   return fmt::format("{}: {}: {}", to_text(*origin), origin->call, message);
@@ -55,7 +67,8 @@ bool Dialect::is_cpu() const {
 }
 
 bool Dialect::supports(const ggml_tensor* op) const {
-  return device_ == nullptr || ggml_backend_dev_supports_op(device_, op);
+  if (device_ == nullptr) return true;
+  return ggml_backend_dev_supports_op(device_, op) && (is_cpu() || fits_work_groups(op));
 }
 
 std::size_t Dialect::alignment() const {

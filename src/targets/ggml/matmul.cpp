@@ -106,11 +106,14 @@ int claim_to_be_weights(Value x) {
   return runs[1].size() > 1 && is_dense(runs[2]) ? 0 : 1;  // only rows may have several runs
 }
 
-/// Narrow weights make ggml round the rows too, which is worth it only where it saves a long copy.
+/// Narrow weights make the CPU round the rows too. That is worth it only where it saves copying a
+/// large input of the graph.
 bool should_widen(Value weights, const Value& rows) {
   if (!is_dense(runs_by_axis(weights)[2])) return true;
+  const bool is_large_input =
+      owner_of(weights.base)->op == GGML_OP_NONE && weights.elements() > few_weights;
   return weights.emitter->dialect().is_cpu() && !ggml_is_quantized(weights.storage()) &&
-         weights.storage() != rows.storage() && weights.elements() <= few_weights;
+         weights.storage() != rows.storage() && !is_large_input;
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ lint: .deps/.environment-dev configure
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	@$(BIN)/ruff format --check
 	@$(BIN)/ruff check
-	@$(BIN)/mypy bench
+	@$(BIN)/mypy bench scripts
 	@printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
 	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(BIN)/clang-tidy -p build --quiet
 

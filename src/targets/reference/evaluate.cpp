@@ -37,6 +37,40 @@ void for_each_index(const Shape& shape, Visit visit) {
   }
 }
 
+/// Calls `visit(flat, place)` for each element in row-major order, where `place` begins at `start`
+/// and moves by `steps[axis]` along each axis.
+template <class Visit>
+void walk(const Shape& shape, std::int64_t start, const Index& steps, Visit visit) {
+  if (shape.empty()) return visit(0, start);
+  const std::int64_t length = shape.back();
+  const std::int64_t step = steps.back();
+  for_each_index(Shape(shape.begin(), shape.end() - 1), [&](std::int64_t row, const Index& at) {
+    const std::int64_t first = std::inner_product(at.begin(), at.end(), steps.begin(), start);
+    for (std::int64_t i = 0; i < length; ++i) visit(row * length + i, first + i * step);
+  });
+}
+
+/// Row-major steps, with 0 along the axes of size 1 so that they broadcast.
+Index steps_through(const Shape& shape) {
+  Index steps(shape.size());
+  std::int64_t step = 1;
+  for (auto axis = std::ssize(shape) - 1; axis >= 0; step *= shape[axis--]) {
+    steps[axis] = shape[axis] == 1 ? 0 : step;
+  }
+  return steps;
+}
+
+// Several sums, so that an addition need not wait for the one before.
+double dot(const double* a, const double* b, std::int64_t count) {
+  constexpr int lanes = 8;
+  std::array<double, lanes> sums{};
+  const std::int64_t whole = count / lanes * lanes;
+  for (std::int64_t i = 0; i < whole; i += lanes) {
+    for (int lane = 0; lane < lanes; ++lane) sums[lane] += a[i + lane] * b[i + lane];
+  }
+  return std::inner_product(a + whole, a + count, b + whole, std::reduce(sums.begin(), sums.end()));
+}
+
 void onto_lattice(Index& index, const Lattice& lattice) {
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
     index[axis] = lattice.start[axis] + index[axis] * lattice.step[axis];
@@ -45,6 +79,7 @@ void onto_lattice(Index& index, const Lattice& lattice) {
 
 double combined(Combine combine, DType dtype, double old, double fresh) {
   if (combine == Combine::replace) return fresh;
+  if (combine == Combine::sum && dtype == DType::f32) return old + fresh;
   return evaluate_scalar(scalar_of(combine), dtype, std::array{old, fresh});
 }
 
@@ -68,7 +103,7 @@ class Evaluation {
       case Op::dequantize: dequantize(); break;
       case Op::detach:
       case Op::reshape: return in(0);
-      case Op::expand: expand(); break;
+      case Op::expand: read_along(steps_through(shape_of(0))); break;
       case Op::permute: permute(); break;
       case Op::flip: flip(); break;
       case Op::slice: read_from([&](Index& at) { onto_lattice(at, node_.get<Lattice>()); }); break;
@@ -101,10 +136,11 @@ class Evaluation {
 
   void elementwise() {
     const DType dtype = graph_.type(node_.inputs.back()).dtype;
+    const Scalar scalar = node_.get<Scalar>();
     Values operands(inputs_.size());
     for (std::size_t i = 0; i < result_.size(); ++i) {
       for (std::size_t j = 0; j < operands.size(); ++j) operands[j] = in(j)[i];
-      result_[i] = evaluate_scalar(node_.get<Scalar>(), dtype, operands);
+      result_[i] = evaluate_scalar(scalar, dtype, operands);
     }
   }
 
@@ -130,19 +166,17 @@ class Evaluation {
     });
   }
 
-  void expand() {
-    read_from([&](Index& at) {
-      for (std::size_t axis = 0; axis < at.size(); ++axis) at[axis] %= shape_of(0)[axis];
-    });
+  void read_along(const Index& steps) {
+    const Values& x = in(0);
+    walk(shape_, 0, steps,
+         [&](std::int64_t flat, std::int64_t place) { result_[flat] = x[place]; });
   }
 
   void permute() {
-    const std::vector<int>& axes = node_.get<AxisList>().axes;
-    Index permuted;
-    read_from([&](Index& at) {
-      permuted = at;
-      for (std::size_t axis = 0; axis < at.size(); ++axis) at[axes[axis]] = permuted[axis];
-    });
+    const Index own = steps_through(shape_of(0));
+    Index steps;
+    for (int axis : node_.get<AxisList>().axes) steps.push_back(own[axis]);
+    read_along(steps);
   }
 
   void flip() {
@@ -195,10 +229,8 @@ class Evaluation {
     const auto& reduction = node_.get<Reduction>();
     const DType dtype = node_.type().dtype;
     std::ranges::fill(result_, identity_of(reduction.combine, dtype));
-    for_each_index(shape_of(0), [&](std::int64_t flat, Index& at) {
-      for (int axis : reduction.axes) at[axis] = 0;
-      double& total = result_[position(at, shape_)];
-      total = combined(reduction.combine, dtype, total, in(0)[flat]);
+    walk(shape_of(0), 0, steps_through(shape_), [&](std::int64_t flat, std::int64_t place) {
+      result_[place] = combined(reduction.combine, dtype, result_[place], in(0)[flat]);
     });
   }
 
@@ -206,11 +238,12 @@ class Evaluation {
     const std::int64_t rows = shape_[shape_.size() - 2];
     const std::int64_t columns = shape_.back();
     const std::int64_t depth = shape_of(0).back();
-    for (std::int64_t i = 0; i < std::ssize(result_); ++i) {
-      const std::int64_t batch = i / (rows * columns);
-      const double* a = in(0).data() + i / columns * depth;
-      const double* b = in(1).data() + (batch * columns + i % columns) * depth;
-      result_[i] = std::inner_product(a, a + depth, b, 0.0);
+    for (std::int64_t row = 0; row * columns < std::ssize(result_); ++row) {
+      const double* a = in(0).data() + row * depth;
+      const double* b = in(1).data() + row / rows * columns * depth;
+      for (std::int64_t column = 0; column < columns; ++column) {
+        result_[row * columns + column] = dot(a, b + column * depth, depth);
+      }
     }
   }
 

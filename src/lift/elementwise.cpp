@@ -1,0 +1,139 @@
+// Arithmetic, activations, gated activations and the optimizers' steps.
+#include "lift/rule.h"
+
+namespace einloom::lift {
+namespace {
+
+Tensor second(const Use& x) { return x.tiled(x[1], x[0].shape()); }
+
+Tensor rounded_down(Tensor x) { return floor_divide(x, 1.0); }
+Tensor with_sign_of(Tensor x, Tensor magnitude) { return where(x < 0, -magnitude, magnitude); }
+Tensor hard_sigmoid(Tensor x) { return clamp((x + 3) / 6, 0, 1); }
+
+Tensor add_by_index(const Use& x) {
+  const Shape& shape = x[0].shape();
+  x.require(x.indices(2).shape() == Shape{1, 1, shape[1], shape[2]}, "an index for each row");
+  x.require(x[1].shape()[3] == shape[3], "rows of one length");
+  Tensor table = reshape(x[1], {x[1].shape()[2], shape[3]});
+  return x[0] + take(table, reshape(x[2], {shape[1], shape[2]}));
+}
+
+Tensor xielu(const Use& x) {
+  Tensor above = x.real(2) * x[0] * x[0];
+  Tensor below = x.real(1) * (expm1(minimum(x[0], x.real(4))) - x[0]);
+  return where(x[0] > 0, above, below) + x.real(3) * x[0];
+}
+
+Tensor silu_back(const Use& x) {
+  Tensor gate = sigmoid(x.like_result(1));
+  return x.like_result(0) * gate * (1 + x[1] * (1 - gate));
+}
+
+/// What a gated op activates and what it multiplies that by: two sources, or the halves of one.
+struct Halves {
+  explicit Halves(const Use& x) {
+    if (x.has(1)) {
+      activated = x.like_result(0);
+      linear = x.like_result(1);
+      return;
+    }
+    const std::int64_t half = x.quotient(x[0].shape()[3], 2);
+    const std::vector<Tensor> halves = split(x[0], {half, half}, 3);
+    const bool swapped = x.integer(1) != 0;
+    activated = halves[swapped ? 1 : 0];
+    linear = halves[swapped ? 0 : 1];
+  }
+
+  Tensor activated, linear;
+};
+
+template <Tensor (*activation)(Tensor, Here)>
+Tensor gated(const Use& x) {
+  const Halves halves(x);
+  return activation(halves.activated, Here::current()) * halves.linear;
+}
+
+Tensor clamped_swiglu(const Use& x) {
+  const Halves halves(x);
+  const double limit = x.real(3);
+  Tensor capped = minimum(halves.activated, limit);
+  return capped * sigmoid(x.real(2) * capped) * (clamp(halves.linear, -limit, limit) + 1);
+}
+
+/// An optimizer's settings, which ggml passes as a tensor.
+std::vector<Tensor> settings(Tensor packed, std::int64_t count) {
+  return split(reshape(packed, {count}), Shape(count, 1), 0);
+}
+
+Tensor adamw_step(const Use& x) {
+  enum { rate, beta1, beta2, epsilon, decay, correction1, correction2, count };
+  const std::vector<Tensor> s = settings(x[4], count);
+  Tensor gradient = x.like_result(1);
+  Tensor first = x.like_result(2) * s[beta1] + gradient * (1 - s[beta1]);
+  Tensor second = x.like_result(3) * s[beta2] + gradient * gradient * (1 - s[beta2]);
+  return x.like_result(0) * (1 - s[rate] * s[decay]) -
+         s[rate] * first * s[correction1] / (sqrt(second * s[correction2]) + s[epsilon]);
+}
+
+Tensor sgd_step(const Use& x) {
+  enum { rate, decay, count };
+  const std::vector<Tensor> s = settings(x[2], count);
+  return x.like_result(0) * (1 - s[rate] * s[decay]) - s[rate] * x.like_result(1);
+}
+
+constexpr Rule rules[] = {
+    {"ADD", [](const Use& x) { return x[0] + second(x); }},
+    {"ADD1", [](const Use& x) { return x[0] + reshape(x[1], {}); }},
+    {"ADD_ID", add_by_index},
+    {"SUB", [](const Use& x) { return x[0] - second(x); }},
+    {"MUL", [](const Use& x) { return x[0] * second(x); }},
+    {"DIV", [](const Use& x) { return x[0] / second(x); }},
+    {"SCALE", [](const Use& x) { return x[0] * x.real(0) + x.real(1); }},
+    {"SQR", [](const Use& x) { return x[0] * x[0]; }},
+    {"SQRT", [](const Use& x) { return sqrt(x[0]); }},
+    {"LOG", [](const Use& x) { return log(x[0]); }},
+    {"SIN", [](const Use& x) { return sin(x[0]); }},
+    {"COS", [](const Use& x) { return cos(x[0]); }},
+    {"CLAMP", [](const Use& x) { return maximum(minimum(x[0], x.real(1)), x.real(0)); }},
+    {"LEAKY_RELU", [](const Use& x) { return leaky_relu(x[0], x.real(0)); }},
+
+    {"ABS", [](const Use& x) { return abs(x[0]); }},
+    {"SGN", [](const Use& x) { return with_sign_of(x[0], (abs(x[0]) > 0).as(DType::f32)); }},
+    {"NEG", [](const Use& x) { return -x[0]; }},
+    {"STEP", [](const Use& x) { return x[0] > 0; }},
+    {"TANH", [](const Use& x) { return tanh(x[0]); }},
+    {"ELU", [](const Use& x) { return elu(x[0]); }},
+    {"RELU", [](const Use& x) { return relu(x[0]); }},
+    {"SIGMOID", [](const Use& x) { return sigmoid(x[0]); }},
+    {"GELU", [](const Use& x) { return gelu_tanh(x[0]); }},
+    {"GELU_ERF", [](const Use& x) { return gelu(x[0]); }},
+    {"GELU_QUICK", [](const Use& x) { return gelu_quick(x[0]); }},
+    {"SILU", [](const Use& x) { return silu(x[0]); }},
+    {"HARDSWISH", [](const Use& x) { return x[0] * hard_sigmoid(x[0]); }},
+    {"HARDSIGMOID", [](const Use& x) { return hard_sigmoid(x[0]); }},
+    {"EXP", [](const Use& x) { return exp(x[0]); }},
+    {"EXPM1", [](const Use& x) { return expm1(x[0]); }},
+    {"SOFTPLUS", [](const Use& x) { return softplus(x[0]); }},
+    {"XIELU", xielu},
+    {"FLOOR", [](const Use& x) { return rounded_down(x[0]); }},
+    {"CEIL", [](const Use& x) { return -rounded_down(-x[0]); }},
+    {"ROUND", [](const Use& x) { return with_sign_of(x[0], rounded_down(abs(x[0]) + 0.5)); }},
+    {"TRUNC", [](const Use& x) { return with_sign_of(x[0], rounded_down(abs(x[0]))); }},
+
+    {"REGLU", gated<relu>},
+    {"GEGLU", gated<gelu_tanh>},
+    {"GEGLU_ERF", gated<gelu>},
+    {"GEGLU_QUICK", gated<gelu_quick>},
+    {"SWIGLU", gated<silu>},
+    {"SWIGLU_OAI", clamped_swiglu},
+
+    {"SILU_BACK", silu_back},
+    {"OPT_STEP_ADAMW", adamw_step},
+    {"OPT_STEP_SGD", sgd_step},
+};
+
+}  // namespace
+
+std::span<const Rule> elementwise_rules() { return rules; }
+
+}  // namespace einloom::lift

@@ -1,0 +1,260 @@
+// Convolution, its patches, pooling and resampling. ggml lists sizes as width, then height.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "lift/rule.h"
+
+namespace einloom::lift {
+namespace {
+
+/// A kernel sliding along one axis.
+struct Slide {
+  std::int64_t input = 1, kernel = 1, stride = 1, padding = 0, dilation = 1;
+};
+
+/// The windows over images `[b c height width]`, as patches `[b c rows columns taps]`. Unlike
+/// einloom's own pooling, ggml's takes any padding.
+class Windows {
+ public:
+  Windows(const Use& x, const Slide& down, const Slide& across)
+      : x_(x), height_(down.input), width_(across.input) {
+    Tensor row = taps(down, 0);
+    Tensor column = taps(across, 1);
+    Tensor inside = row >= 0 && row < height_ && column >= 0 && column < width_;
+    pixels_ = reshape(where(inside, row * width_ + column, -1),
+                      {row.shape()[0], column.shape()[1], down.kernel * across.kernel});
+  }
+
+  /// `[rows columns taps]`.
+  const Shape& shape() const { return pixels_.shape(); }
+  Tensor inside() const { return pixels_ >= 0; }
+
+  /// With zeros for padding.
+  Tensor patches(Tensor images) const {
+    return take(reshape(images, {images.shape()[0], images.shape()[1], -1}), pixels_, 2);
+  }
+
+  /// With padding that is never the largest.
+  Tensor candidates(Tensor images) const {
+    return where(inside(), patches(images), std::numeric_limits<float>::lowest());
+  }
+
+  /// The images in which each pixel is the sum of the taps that fall on it.
+  Tensor summed(Tensor patches) const {
+    const std::int64_t batch = patches.shape()[0];
+    const std::int64_t channels = patches.shape()[1];
+    Tensor sums =
+        scatter_reduce(x_.filled(0, {batch, channels, height_ * width_}),
+                       reshape(pixels_, {1, 1, -1}), reshape(patches, {batch, channels, -1}), 2);
+    return reshape(sums, {batch, channels, height_, width_});
+  }
+
+ private:
+  /// The place of each tap of each window, on `axis` and `axis + 2` of four.
+  Tensor taps(const Slide& slide, int axis) const {
+    x_.require(slide.kernel > 0 && slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0 &&
+                   slide.kernel <= std::numeric_limits<std::int32_t>::max(),
+               "a positive kernel, stride and dilation");
+    const std::int64_t room =
+        slide.input + 2 * slide.padding - slide.dilation * (slide.kernel - 1) - 1;
+    const std::int64_t count = room / slide.stride + 1;
+    x_.require(count > 0, "a kernel that fits the padded input");
+    return x_.counting(count, axis) * slide.stride - slide.padding +
+           x_.counting(slide.kernel, axis + 2) * slide.dilation;
+  }
+
+  const Use& x_;
+  std::int64_t height_, width_;
+  Tensor pixels_;
+};
+
+/// IM2COL's windows. Its one-dimensional form has images `[1 b c width]`.
+struct Columns {
+  Columns(const Use& x, const Shape& input, const Shape& kernel)
+      : flat(x.integer(6) != 1),
+        images(flat ? Shape{input[1], input[2], 1, input[3]} : input),
+        windows(
+            x,
+            flat ? Slide{} : Slide{input[2], kernel[2], x.integer(1), x.integer(3), x.integer(5)},
+            {input[3], kernel[3], x.integer(0), x.integer(2), x.integer(4)}) {}
+
+  Shape shape() const {
+    const Shape& grid = windows.shape();
+    const std::int64_t width = images[1] * grid[2];
+    return flat ? Shape{1, images[0], grid[1], width} : Shape{images[0], grid[0], grid[1], width};
+  }
+
+  bool flat;
+  Shape images;
+  Windows windows;
+};
+
+Tensor image_to_columns(const Use& x) {
+  const Columns columns(x, x[1].shape(), x[0].shape());
+  Tensor patches = columns.windows.patches(reshape(x[1], columns.images));
+  return reshape(permute(patches, {0, 2, 3, 1, 4}), columns.shape());
+}
+
+Tensor image_to_columns_back(const Use& x) {
+  const Columns columns(x, x.shape(), x[1].shape());
+  x.require(x[0].shape() == columns.shape(), "a gradient for each patch");
+  const Shape& grid = columns.windows.shape();
+  Tensor patches = reshape(x[0], {columns.images[0], grid[0], grid[1], columns.images[1], grid[2]});
+  return reshape(columns.windows.summed(permute(patches, {0, 3, 1, 2, 4})), x.shape());
+}
+
+Tensor convolved(const Use& x, std::int64_t groups) {
+  return convolution(x[1], x[0], {},
+                     {.stride = {x.integer(1), x.integer(0)},
+                      .padding = {x.integer(3), x.integer(2)},
+                      .dilation = {x.integer(5), x.integer(4)},
+                      .groups = groups});
+}
+
+Tensor transposed_convolution_1d(const Use& x) {
+  const auto without_first = [](Tensor t) {
+    return reshape(t, {t.shape()[1], t.shape()[2], t.shape()[3]});
+  };
+  x.require(x.integer(1) == 0 && x.integer(2) == 1, "no padding and no dilation");
+  Tensor y = transposed_convolution(without_first(x[1]), without_first(x[0]), {},
+                                    {.stride = x.integer(0)});
+  return reshape(y, {1, y.shape()[0], y.shape()[1], y.shape()[2]});
+}
+
+/// Whether the first parameter is GGML_OP_POOL_MAX, not GGML_OP_POOL_AVG.
+bool pools_largest(const Use& x) {
+  x.require(x.integer(0) == 0 || x.integer(0) == 1, "a known kind of pooling");
+  return x.integer(0) == 0;
+}
+
+Windows pool_windows(const Use& x, const Shape& input) {
+  return {x,
+          {input[2], x.integer(2), x.integer(4), x.integer(6)},
+          {input[3], x.integer(1), x.integer(3), x.integer(5)}};
+}
+
+// In one dimension the mean leaves padding out; in two it counts it as zeros.
+Tensor pool_1d(const Use& x) {
+  const Shape& input = x[0].shape();
+  const Windows windows(x, {.input = input[2]},
+                        {input[3], x.integer(1), x.integer(2), x.integer(3)});
+  if (pools_largest(x)) return max(windows.candidates(x[0]), 4);
+  return sum(windows.patches(x[0]), 4) / maximum(sum(windows.inside().as(DType::f32), 2), 1);
+}
+
+Tensor pool_2d(const Use& x) {
+  const Windows windows = pool_windows(x, x[0].shape());
+  return pools_largest(x) ? max(windows.candidates(x[0]), 4) : mean(windows.patches(x[0]), 4);
+}
+
+Tensor pool_2d_back(const Use& x) {
+  const Shape& input = x.like_result(1).shape();
+  const Windows windows = pool_windows(x, input);
+  const Shape& grid = windows.shape();
+  x.require(x[0].shape() == Shape{input[0], input[1], grid[0], grid[1]},
+            "a gradient for each window");
+  Tensor gradient = expand(reshape(x[0], {input[0], input[1], grid[0], grid[1], 1}),
+                           {input[0], input[1], grid[0], grid[1], grid[2]});
+  if (!pools_largest(x)) return windows.summed(gradient / grid[2]);
+  Tensor winner = argmax(windows.candidates(x[1]), 4, {.keepdims = true});
+  return windows.summed(where(x.counting(grid[2], 4, 5) == winner, gradient, 0));
+}
+
+/// UPSCALE along one axis. Places are worked out in f32, as ggml does: which pixel is nearest
+/// depends on that rounding.
+class Resampling {
+ public:
+  Resampling(const Use& x, int axis)
+      : x_(x), axis_(axis), from_(x[0].shape()[axis]), to_(x.shape()[axis]) {
+    x.require(from_ > 0 && mode() <= bicubic, "a source and a known mode");
+    const bool corners = axis >= 2 && (x.integer(0) & align_corners) != 0;
+    const std::int64_t ends = corners && from_ > 1 && to_ > 1 ? 1 : 0;
+    factor_ = static_cast<float>(to_ - ends) / static_cast<float>(from_ - ends);
+    centre_ = corners ? 0 : 0.5F;
+  }
+
+  Tensor operator()(Tensor images) const {
+    if (axis_ < 2 || mode() == nearest) {
+      if (from_ == to_) return images;
+      std::vector<double> picks(to_);
+      for (std::int64_t i = 0; i < to_; ++i) picks[i] = std::trunc(static_cast<float>(i) / factor_);
+      return take(images, x_.constant(DType::i32, {to_}, picks), axis_);
+    }
+    x_.require(from_ <= (1 << 26) / to_, "smaller images");
+    std::vector<double> weights(to_ * from_);
+    for (std::int64_t i = 0; i < to_; ++i) {
+      const float place = (static_cast<float>(i) + centre_) / factor_ - centre_;
+      weigh(place, std::span(weights).subspan(i * from_, from_));
+    }
+    const Rows rows(images, {axis_});
+    Tensor blended = linear(rows.rows(), x_.constant(DType::f32, {to_, from_}, weights));
+    return axis_ == 3 ? blended : transposed(blended);
+  }
+
+ private:
+  enum { nearest, bilinear, bicubic, align_corners = 1 << 8, antialias = 1 << 9 };
+
+  std::int64_t mode() const { return x_.integer(0) & 0xff; }
+
+  /// Keys' cubic with a = -3/4, as in PyTorch.
+  static double cubic(double distance) {
+    if (distance < 1) return (1.25 * distance - 2.25) * distance * distance + 1;
+    return -0.75 * (((distance - 5) * distance + 8) * distance - 4);
+  }
+
+  /// The share of each source pixel in the value at `place`.
+  void weigh(double place, std::span<double> weights) const {
+    if ((x_.integer(0) & antialias) != 0) return weigh_widely(place, weights);
+    const int reach = mode() == bicubic ? 2 : 1;
+    const auto left = static_cast<std::int64_t>(std::floor(place));
+    for (std::int64_t pixel = left + 1 - reach; pixel <= left + reach; ++pixel) {
+      const double distance = std::abs(static_cast<double>(pixel) - place);
+      weights[std::clamp<std::int64_t>(pixel, 0, from_ - 1)] +=
+          mode() == bicubic ? cubic(distance) : 1 - distance;
+    }
+  }
+
+  /// A triangle that is at least as wide as one pixel of the result.
+  void weigh_widely(double place, std::span<double> weights) const {
+    const double reach = std::max(1.0F, 1 / factor_);
+    const double end = std::trunc(place + reach + 2 * centre_);
+    double total = 0;
+    for (std::int64_t pixel = 0; pixel < from_ && static_cast<double>(pixel) < end; ++pixel) {
+      weights[pixel] = std::max(0.0, 1 - std::abs(static_cast<double>(pixel) - place) / reach);
+      total += weights[pixel];
+    }
+    for (double& weight : weights) weight = total > 0 ? weight / total : 0;
+  }
+
+  const Use& x_;
+  int axis_;
+  std::int64_t from_, to_;
+  float factor_ = 1, centre_ = 0;
+};
+
+Tensor resampled(const Use& x) {
+  Tensor images = x[0];
+  for (int axis = 0; axis < 4; ++axis) images = Resampling(x, axis)(images);
+  return images;
+}
+
+constexpr Rule rules[] = {
+    {"IM2COL", image_to_columns},
+    {"IM2COL_BACK", image_to_columns_back},
+    {"CONV_2D", [](const Use& x) { return convolved(x, 1); }},
+    {"CONV_2D_DW", [](const Use& x) { return convolved(x, x[1].shape()[1]); }},
+    {"CONV_TRANSPOSE_1D", transposed_convolution_1d},
+    {"CONV_TRANSPOSE_2D",
+     [](const Use& x) { return transposed_convolution(x[1], x[0], {}, {.stride = x.integer(0)}); }},
+    {"POOL_1D", pool_1d},
+    {"POOL_2D", pool_2d},
+    {"POOL_2D_BACK", pool_2d_back},
+    {"UPSCALE", resampled},
+};
+
+}  // namespace
+
+std::span<const Rule> image_rules() { return rules; }
+
+}  // namespace einloom::lift

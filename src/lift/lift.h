@@ -1,0 +1,33 @@
+// ggml's ops as einloom ops, one node at a time.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ops/builder.h"
+
+namespace einloom::lift {
+
+/// What a ggml node says about itself, apart from its sources.
+struct Node {
+  /// As `ggml_op_desc` gives it, so "GELU" and "SWIGLU" in place of "UNARY" and "GLU".
+  std::string op;
+  /// The words of `op_params`.
+  std::array<std::int32_t, 16> parameters{};
+  /// Of the result: four axes, outermost first, and f32 for every float or quantized type.
+  Type type;
+};
+
+/// Whether `lift` knows the op that `ggml_op_desc` calls `op`.
+bool has_rule(std::string_view op);
+
+/// The result of `node`, before it is rounded to the type in which ggml stores it.
+///
+/// `sources` are in the order of `src`, with an undefined tensor for a null one. Each holds its
+/// elements in logical order on four axes, as f32 or i32. Throws an `Error` unless the sources,
+/// the parameters and the result's type fit each other.
+Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources);
+
+}  // namespace einloom::lift

@@ -1,0 +1,174 @@
+// Copies, rearrangements, masks and rows picked by index.
+#include <cmath>
+
+#include "lift/rule.h"
+
+namespace einloom::lift {
+namespace {
+
+/// The axis for the ggml dimension in a word of the parameters.
+int axis_in(const Use& x, int word) {
+  x.require(x.integer(word) >= 0 && x.integer(word) < 4, "a dimension from 0 to 3");
+  return 3 - static_cast<int>(x.integer(word));
+}
+
+Tensor copy(const Use& x) { return reshape(x[0], x.shape()); }
+
+// ggml's parameters say where each dimension goes, not where it comes from.
+Tensor permuted(const Use& x) {
+  std::vector<int> axes(4, 4);
+  for (int word = 0; word < 4; ++word) axes[axis_in(x, word)] = 3 - word;
+  return permute(x[0], axes);
+}
+
+Tensor sum_of_tiles(const Use& x) {
+  Shape tiles;
+  for (int axis = 0; axis < 4; ++axis) {
+    const std::int64_t size = x.shape()[axis];
+    tiles.insert(tiles.end(), {x.quotient(x[0].shape()[axis], size), size});
+  }
+  return sum(reshape(x[0], tiles), {0, 2, 4, 6});
+}
+
+/// Where SET and ACC put each element of their second source, counted through the first. Their
+/// parameters are three strides and an offset, in bytes of 4-byte elements.
+Tensor places(const Use& x) {
+  const Shape& shape = x[1].shape();
+  const auto total = static_cast<double>(type_of(x[0]).elements());
+  const std::int64_t offset = x.quotient(x.integer(3), 4);
+  Tensor place = x.counting(shape[3]) + offset;
+  auto last = static_cast<double>(offset + shape[3] - 1);
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t stride = shape[axis] > 1 ? x.quotient(x.integer(2 - axis), 4) : 0;
+    x.require(stride >= 0, "strides that are not negative");
+    place = place + x.counting(shape[axis], axis) * stride;
+    last += static_cast<double>(stride) * static_cast<double>(shape[axis] - 1);
+  }
+  x.require(offset >= 0 && last < total, "its second source to land inside the first");
+  return reshape(place, {type_of(x[1]).elements()});
+}
+
+Tensor flat(Tensor x) { return reshape(x, {type_of(x).elements()}); }
+
+Tensor set(const Use& x) {
+  return reshape(scatter(flat(x.like_result(0)), places(x), flat(x[1]), 0), x.shape());
+}
+
+Tensor accumulate(const Use& x) {
+  return reshape(scatter_reduce(flat(x.like_result(0)), places(x), flat(x[1]), 0), x.shape());
+}
+
+/// Indices `[1 a b n]` as `[a b n 1]`, which picks whole rows.
+Tensor row_indices(const Use& x) {
+  const Shape& shape = x.indices(1).shape();
+  return reshape(x[1], {shape[1], shape[2], shape[3], 1});
+}
+
+Tensor get_rows(const Use& x) {
+  Tensor indices = row_indices(x);
+  x.require(indices.shape()[0] == x[0].shape()[0] && indices.shape()[1] == x[0].shape()[1],
+            "a list of indices for each matrix");
+  return gather(x[0], indices, 2);
+}
+
+Tensor set_rows(const Use& x) {
+  const Shape& rows = x[0].shape();
+  const Shape& all = x.like_result(2).shape();
+  x.require(rows == Shape{all[0], all[1], x[1].shape()[3], all[3]}, "a row for each index");
+  return scatter(x[2], x.tiled(row_indices(x), {rows[0], rows[1], rows[2], 1}), x[0], 2);
+}
+
+Tensor get_rows_back(const Use& x) {
+  Tensor indices = reshape(x.indices(1), {1, 1, x[0].shape()[2], 1});
+  x.require(x[0].shape() == Shape{1, 1, x[1].shape()[3], x.shape()[3]}, "a row for each index");
+  return scatter_reduce(x.filled(0, x.shape()), indices, x[0], 2);
+}
+
+/// How far each element of the result lies to the right of its matrix's diagonal.
+Tensor past_diagonal(const Use& x) {
+  return x.counting(x.shape()[3]) - x.counting(x.shape()[2], 2);
+}
+
+Tensor masked_ahead(const Use& x, double fill) {
+  x.require(x.integer(0) >= 0, "a count of past tokens that is not negative");
+  return where(past_diagonal(x) > x.integer(0), fill, x.like_result(0));
+}
+
+Tensor diagonal(const Use& x) {
+  const Shape& shape = x.shape();
+  x.require(x[0].shape() == Shape{shape[0], shape[1], 1, shape[2]}, "one row for each matrix");
+  return where(past_diagonal(x) == 0, x[0], 0);
+}
+
+Tensor triangle(const Use& x) {
+  Tensor past = past_diagonal(x);
+  const Tensor kept[] = {past >= 0, past > 0, past <= 0, past < 0};  // by ggml_tri_type
+  x.require(x.integer(0) >= 0 && x.integer(0) < 4, "one of the four kinds of triangle");
+  return where(kept[x.integer(0)], x.like_result(0), 0);
+}
+
+Tensor padded(const Use& x) {
+  std::vector<Margin> margins;
+  for (int word = 6; word >= 0; word -= 2)
+    margins.push_back({x.integer(word), x.integer(word + 1)});
+  Tensor zero_padded = pad(x[0], margins);
+  if (x.integer(8) == 0) return zero_padded;
+  Tensor circular = x[0];
+  for (int axis = 0; axis < 4; ++axis) {
+    const std::int64_t size = x[0].shape()[axis];
+    x.require(margins[axis].before <= size, "margins no wider than the source");
+    Tensor place = x.counting(zero_padded.shape()[axis], 0, 1) - margins[axis].before;
+    circular = take(circular, place - floor_divide(place, size) * size, axis);
+  }
+  return circular;
+}
+
+Tensor reflected(const Use& x) {
+  const std::int64_t last = x[0].shape()[3] - 1;
+  const std::int64_t before = x.integer(0);
+  const std::int64_t after = x.integer(1);
+  x.require(before >= 0 && after >= 0 && before <= last && after <= last,
+            "margins narrower than the source");
+  Tensor place = x.counting(before + last + 1 + after, 0, 1) - before;
+  return take(x[0], last - abs(last - abs(place)), 3);
+}
+
+Tensor rolled(const Use& x) {
+  Tensor result = x[0];
+  for (int word = 0; word < 4; ++word) {
+    x.require(std::abs(x.integer(word)) < x[0].shape()[3 - word], "shifts below the sizes");
+    result = roll(result, x.integer(word), 3 - word);
+  }
+  return result;
+}
+
+constexpr Rule rules[] = {
+    {"DUP", copy},
+    {"CPY", copy},
+    {"CONT", copy},
+    {"RESHAPE", copy},
+    {"PERMUTE", permuted},
+    {"TRANSPOSE", [](const Use& x) { return transposed(x[0]); }},
+    {"REPEAT", [](const Use& x) { return x.tiled(x[0], x.shape()); }},
+    {"REPEAT_BACK", sum_of_tiles},
+    {"CONCAT", [](const Use& x) { return cat({x[0], x[1]}, axis_in(x, 0)); }},
+    {"SET", set},
+    {"ACC", accumulate},
+    {"GET_ROWS", get_rows},
+    {"SET_ROWS", set_rows},
+    {"GET_ROWS_BACK", get_rows_back},
+    {"DIAG", diagonal},
+    {"DIAG_MASK_INF", [](const Use& x) { return masked_ahead(x, -INFINITY); }},
+    {"DIAG_MASK_ZERO", [](const Use& x) { return masked_ahead(x, 0); }},
+    {"TRI", triangle},
+    {"FILL", [](const Use& x) { return x.filled(x.real(0), x[0].shape()); }},
+    {"PAD", padded},
+    {"PAD_REFLECT_1D", reflected},
+    {"ROLL", rolled},
+};
+
+}  // namespace
+
+std::span<const Rule> movement_rules() { return rules; }
+
+}  // namespace einloom::lift

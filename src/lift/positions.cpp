@@ -1,0 +1,143 @@
+// Rotary embeddings in all of ggml's modes, timestep embeddings and ranges.
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "lift/rule.h"
+
+namespace einloom::lift {
+namespace {
+
+/// The values of GGML_ROPE_TYPE_*.
+enum Mode { normal = 0, neox = 2, multiple = 8, vision = 24, interleaved_multiple = 40 };
+
+/// ROPE of `x[b t h d]`. The modes with several positions for each token divide the pairs of
+/// channels into four sections, each of which follows one of the positions.
+class Rotation {
+ public:
+  explicit Rotation(const Use& x)
+      : x_(x), mode_(x.integer(2)), dimensions_(x.integer(1)), base_(x.real(5)) {
+    const std::int64_t channels = x[0].shape()[3];
+    x.require(mode_ == normal || mode_ == neox || mode_ == multiple || mode_ == vision ||
+                  mode_ == interleaved_multiple,
+              "a known mode");
+    pairs_ = mode_ == vision ? dimensions_ : dimensions_ / 2;
+    x.require(dimensions_ > 0 && dimensions_ % 2 == 0 && 2 * pairs_ <= channels,
+              "an even count of rotated channels, within a head");
+    x.require(x.integer(15) == 0, "no offset, which is newer than this version of einloom");
+  }
+
+  /// `direction` is -1 for the backward op.
+  Tensor apply(double direction) const {
+    const Shape& shape = x_[0].shape();
+    const std::vector<Tensor> parts = split(x_[0], {2 * pairs_, shape[3] - 2 * pairs_}, 3);
+    const bool neighbours = mode_ == normal;
+    const int side = neighbours ? 4 : 3;
+    const auto paired = [&](std::int64_t sides) {
+      return neighbours ? Shape{pairs_, sides} : Shape{sides, pairs_};
+    };
+    const std::vector<Tensor> halves =
+        split(reshape(parts[0], {shape[0], shape[1], shape[2], paired(2)[0], paired(2)[1]}), {1, 1},
+              side);
+    Tensor angle = reshape(angles(), {shape[1], 1, paired(1)[0], paired(1)[1]});
+    Tensor cosine = cos(angle) * magnitude();
+    Tensor sine = sin(angle) * (magnitude() * direction);
+    Tensor turned =
+        cat({halves[0] * cosine - halves[1] * sine, halves[0] * sine + halves[1] * cosine}, side);
+    turned = reshape(turned, parts[0].shape());
+    return 2 * pairs_ == shape[3] ? turned : cat({turned, parts[1]}, 3);
+  }
+
+ private:
+  struct Place {
+    int section = 0;
+    std::int64_t step = 0;  // the exponent of the frequency
+  };
+
+  Place place_of(std::int64_t pair) const {
+    if ((mode_ & multiple) == 0) return {0, pair};
+    std::int64_t ends[4] = {};
+    for (int i = 0; i < 4; ++i) {
+      x_.require(x_.integer(11 + i) >= 0, "sections that are not negative");
+      ends[i] = (i > 0 ? ends[i - 1] : 0) + x_.integer(11 + i);
+    }
+    x_.require(ends[3] > 0, "at least one section");
+    const std::int64_t sector = pair % ends[3];
+    if (mode_ == interleaved_multiple) {
+      const int turn = static_cast<int>(sector % 3);
+      return {sector < 3 * x_.integer(11 + turn) ? turn : 3, pair};
+    }
+    const int section = static_cast<int>(std::ranges::upper_bound(ends, sector) - ends);
+    return {section, mode_ == vision ? sector - (section > 0 ? ends[section - 1] : 0) : pair};
+  }
+
+  /// The pair at which the original context holds `turns` full turns.
+  double pair_turning(double turns) const {
+    const double context = static_cast<double>(x_.integer(4));
+    return static_cast<double>(dimensions_) * std::log(context / (turns * 2 * std::numbers::pi)) /
+           (2 * std::log(base_));
+  }
+
+  /// YaRN's factor on each pair's frequency: from 1 for fast pairs to `freq_scale` for slow ones.
+  Tensor stretch() const {
+    const double scale = x_.real(6);
+    if (x_.real(7) == 0) return x_.filled(scale, {pairs_});
+    const double low = std::max(0.0, std::floor(pair_turning(x_.real(9))));
+    const double high =
+        std::min(static_cast<double>(dimensions_ - 1), std::ceil(pair_turning(x_.real(10))));
+    Tensor ramp = (x_.counting(pairs_, 0, 1) - low) / std::max(0.001, high - low);
+    Tensor kept = (1 - clamp(ramp, 0, 1)) * x_.real(7);
+    return scale * (1 - kept) + kept;
+  }
+
+  double magnitude() const {
+    return x_.real(8) * (x_.real(7) == 0 ? 1 : 1 + 0.1 * std::log(1 / x_.real(6)));
+  }
+
+  /// `[t pairs]`.
+  Tensor angles() const {
+    std::vector<double> sections;
+    std::vector<double> steps;
+    for (std::int64_t pair = 0; pair < pairs_; ++pair) {
+      const Place place = place_of(pair);
+      sections.push_back(place.section);
+      steps.push_back(static_cast<double>(place.step));
+    }
+    Tensor exponents =
+        x_.constant(DType::i32, {pairs_}, steps) * (-2 / static_cast<double>(dimensions_));
+    Tensor frequencies = pow(base_, exponents) * stretch();
+    if (x_.has(2)) {
+      x_.require(type_of(x_[2]).elements() >= pairs_, "a frequency factor for each pair");
+      frequencies = frequencies / slice(reshape(x_[2], {-1}), 0, {0, pairs_});
+    }
+    Tensor positions = reshape(x_.indices(1), {(mode_ & multiple) != 0 ? 4 : 1, x_[0].shape()[1]});
+    return transposed(take(positions, x_.constant(DType::i32, {pairs_}, sections))) * frequencies;
+  }
+
+  const Use& x_;
+  std::int64_t mode_, dimensions_, pairs_ = 0;
+  double base_;
+};
+
+// The result's own width decides the padding: older versions of ggml round an odd one up.
+Tensor timestep_embedding(const Use& x) {
+  const std::int64_t half = x.integer(0) / 2;
+  const std::int64_t spare = x.shape()[3] - 2 * half;
+  x.require(half > 0 && spare >= x.integer(0) % 2 && spare <= 2, "a result as wide as it says");
+  const double decay = -std::log(static_cast<double>(x.integer(1))) / static_cast<double>(half);
+  Tensor angles = reshape(x[0], {1, 1, x[0].shape()[3], 1}) * exp(x.counting(half) * decay);
+  return pad(cat({cos(angles), sin(angles)}, 3), {{0, spare}});
+}
+
+constexpr Rule rules[] = {
+    {"ROPE", [](const Use& x) { return Rotation(x).apply(1); }},
+    {"ROPE_BACK", [](const Use& x) { return Rotation(x).apply(-1); }},
+    {"TIMESTEP_EMBEDDING", timestep_embedding},
+    {"ARANGE", [](const Use& x) { return x.counting(x.shape()[3]) * x.real(2) + x.real(0); }},
+};
+
+}  // namespace
+
+std::span<const Rule> position_rules() { return rules; }
+
+}  // namespace einloom::lift

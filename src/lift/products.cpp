@@ -1,0 +1,91 @@
+// Matrix products, and attention with the softmax that it shares with SOFT_MAX.
+#include <cmath>
+
+#include "lift/rule.h"
+
+namespace einloom::lift {
+namespace {
+
+/// `rows[b h m k]` times `shared[c g n k]`, giving `[b h m n]`. Each shared matrix serves
+/// neighbouring matrices of `rows`, which are stacked so that it is never repeated.
+Tensor grouped_product(const Use& x, Tensor rows, Tensor shared) {
+  const Shape& all = rows.shape();
+  const Shape& few = shared.shape();
+  const std::int64_t outer = x.quotient(all[0], few[0]);
+  const std::int64_t inner = x.quotient(all[1], few[1]);
+  if (outer * inner == 1) return matmul(rows, shared);
+  const auto regrouped = [&](Tensor t, const Shape& shape) {
+    t = reshape(t, shape);
+    return outer == 1 ? t : permute(t, {0, 2, 1, 3, 4});
+  };
+  Tensor stacked = reshape(regrouped(rows, {few[0], outer, few[1], inner * all[2], all[3]}),
+                           {few[0], few[1], outer * inner * all[2], all[3]});
+  Tensor product =
+      regrouped(matmul(stacked, shared), {few[0], few[1], outer, inner * all[2], few[2]});
+  return reshape(product, {all[0], all[1], all[2], few[2]});
+}
+
+// experts[1 e n k], rows[1 t r k] and indices[1 1 t u] give [1 t u n].
+Tensor expert_product(const Use& x) {
+  const Shape& experts = x[0].shape();
+  const std::int64_t tokens = x.indices(2).shape()[2];
+  const std::int64_t used = x[2].shape()[3];
+  x.require(x[1].shape()[1] == tokens && x[1].shape()[3] == experts[3], "rows for each token");
+  Tensor chosen =
+      take(reshape(x[0], {experts[1], experts[2], experts[3]}), reshape(x[2], {tokens, used}));
+  Tensor rows =
+      reshape(x.tiled(x[1], {1, tokens, used, experts[3]}), {tokens, used, 1, experts[3]});
+  return reshape(matmul(rows, chosen), {1, tokens, used, experts[2]});
+}
+
+/// ALiBi's factor on the mask of each head, as `[1 h 1 1]`.
+Tensor slopes(const Use& x, std::int64_t heads, double largest_bias) {
+  const auto even = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(heads)));
+  Tensor head = x.counting(heads, 1).as(DType::f32);
+  Tensor rank = where(head < even, head + 1, head - even + 0.5);
+  return pow(2.0, rank * (-largest_bias / static_cast<double>(even)));
+}
+
+/// `scores[b h t s]` plus the mask in `source`, which may have spare rows.
+Tensor masked(const Use& x, Tensor scores, std::size_t source) {
+  if (!x.has(source)) return scores;
+  const Shape& shape = scores.shape();
+  x.require(x[source].shape()[3] == shape[3] && x[source].shape()[2] >= shape[2],
+            "a mask that covers the scores");
+  Tensor mask = x.tiled(slice(x[source], 2, {0, shape[2]}), shape);
+  return scores + (x.real(1) > 0 ? mask * slopes(x, shape[1], x.real(1)) : mask);
+}
+
+/// The softmax of `scores`, in which each head's sink, if `source` has them, takes a share.
+Tensor weights(const Use& x, Tensor scores, std::size_t source) {
+  if (!x.has(source)) return softmax(scores);
+  const Shape& shape = scores.shape();
+  Tensor sinks = expand(reshape(x[source], {1, shape[1], 1, 1}), {shape[0], shape[1], shape[2], 1});
+  return slice(softmax(cat({scores, sinks}, 3)), 3, {0, shape[3]});
+}
+
+// q[b h t d], k[b g s d] and v[b g s e] give [b t h e].
+Tensor flash_attention(const Use& x) {
+  Tensor scores = grouped_product(x, x[0], x[1]) * x.real(0);
+  if (const double cap = x.real(2); cap != 0) scores = cap * tanh(scores / cap);
+  scores = masked(x, scores, 3);
+  // A query that sees no key gives zeros.
+  Tensor blind = max(scores, 3, {.keepdims = true}) == -INFINITY;
+  Tensor shares = weights(x, where(blind, 0, scores), 4);
+  return permute(where(blind, 0, grouped_product(x, shares, transposed(x[2]))), {0, 2, 1, 3});
+}
+
+constexpr Rule rules[] = {
+    {"MUL_MAT", [](const Use& x) { return grouped_product(x, x[1], x[0]); }},
+    {"MUL_MAT_ID", expert_product},
+    {"OUT_PROD",
+     [](const Use& x) { return grouped_product(x, transposed(x[1]), transposed(x[0])); }},
+    {"SOFT_MAX", [](const Use& x) { return weights(x, masked(x, x[0] * x.real(0), 1), 2); }},
+    {"FLASH_ATTN_EXT", flash_attention},
+};
+
+}  // namespace
+
+std::span<const Rule> product_rules() { return rules; }
+
+}  // namespace einloom::lift

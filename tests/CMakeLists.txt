@@ -34,6 +34,7 @@ foreach(folder IN LISTS folders)
   endif()
 endforeach()
 
+add_dependencies(inspect-tests einloom-command)
 add_dependencies(notation-tests notation-cases)
 add_dependencies(programs-tests programs)
 

@@ -1,4 +1,4 @@
-add_executable(einloom-command main.cpp devices.cpp explain.cpp export.cpp info.cpp record.cpp)
+add_executable(einloom-command main.cpp check.cpp devices.cpp explain.cpp export.cpp info.cpp record.cpp)
 set_target_properties(einloom-command PROPERTIES OUTPUT_NAME einloom)
 target_link_libraries(einloom-command PRIVATE einloom-internal ${EINLOOM_GGML})
 einloom_program(einloom-command)

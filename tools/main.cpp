@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
   add_record(app, arguments);
   add_info(app);
   add_export(app);
+  add_check(app);
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
   } catch (const CLI::RuntimeError& status) {  // a verb's way to end with another status than 0

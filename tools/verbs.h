@@ -10,6 +10,7 @@ inline constexpr int bad_input = 2;
 
 // Each adds a subcommand, whose callback does the work and throws an `Error` for bad input.
 
+void add_check(CLI::App& app);
 void add_devices(CLI::App& app);
 void add_explain(CLI::App& app);
 void add_export(CLI::App& app);

@@ -1,0 +1,30 @@
+// Judging every node of a capture alone, on its own recorded inputs.
+#pragma once
+
+#include <functional>
+
+#include "inspect/report.h"
+
+namespace einloom::inspect {
+
+struct Progress {
+  std::size_t graph = 0, graphs = 0;
+  std::size_t node = 0, nodes = 0;
+};
+
+struct CheckOptions {
+  /// As "ggml:Vulkan0", to judge what that device computes. Empty to judge the recorded values.
+  std::string device;
+  /// The numbers of the graphs to check. Empty for all.
+  std::vector<std::int64_t> graphs;
+  /// The command for a `Replayer`.
+  std::vector<std::string> replay_server;
+  /// Called before each node.
+  std::function<void(const Progress&)> on_progress;
+};
+
+/// Holds a few nodes in memory at a time. Throws for a damaged capture, an unknown device or a
+/// graph that was not recorded.
+Report check(const std::string& path, const CheckOptions& options);
+
+}  // namespace einloom::inspect

@@ -1,0 +1,166 @@
+#include "inspect/report.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace einloom::inspect {
+namespace {
+
+using capture::TensorRecord;
+
+constexpr std::size_t most_lines = 10;
+
+bool overlap(const TensorRecord& a, const TensorRecord& b) {
+  return a.buffer != capture::none && a.buffer == b.buffer &&
+         a.buffer_offset < b.buffer_offset + span_bytes(b) &&
+         b.buffer_offset < a.buffer_offset + span_bytes(a);
+}
+
+std::string escaped(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  std::string plain;
+  for (std::size_t i = 1; i + 1 < quoted.size(); ++i) {
+    if (quoted[i] == '\\' && quoted[i + 1] == '"') ++i;
+    plain += quoted[i];
+    if (quoted[i] == '\\') plain += quoted[++i];
+  }
+  return plain;
+}
+
+std::string title(const Finding& finding) {
+  return fmt::format("graph {}, node {}: {} {:?}", finding.graph, finding.node,
+                     escaped(finding.function.empty() ? finding.op : finding.function),
+                     finding.name);
+}
+
+/// As "[0..3 8]", without the trailing dimensions that say nothing.
+std::string box_text(const Index& first, const Index& last) {
+  int rank = 4;
+  while (rank > 1 && last[rank - 1] == 0) --rank;
+  std::vector<std::string> ranges(rank);
+  for (int i = 0; i < rank; ++i) {
+    ranges[i] =
+        first[i] == last[i] ? fmt::to_string(first[i]) : fmt::format("{}..{}", first[i], last[i]);
+  }
+  return fmt::format("[{}]", fmt::join(ranges, " "));
+}
+
+void add_field(std::string& text, std::string_view label, std::string_view value) {
+  if (!value.empty()) text += fmt::format("  {:<8} {}\n", label, escaped(value));
+}
+
+void add_comparison(std::string& text, const Comparison& comparison) {
+  const Miss& worst = comparison.worst;
+  add_field(text, "where", box_text(comparison.first, comparison.last));
+  add_field(
+      text, "worst",
+      fmt::format("{} is {:.7g}, not {:.7g}; rounding explains {:.2g}",
+                  box_text(worst.place, worst.place), worst.actual, worst.expected, worst.allowed));
+  add_field(text, "error",
+            fmt::format("NMSE {:.2g}; the largest magnitude is {:.4g}",
+                        comparison.normalized_error(), comparison.largest_expected));
+}
+
+std::string details(const Finding& finding) {
+  std::string text;
+  add_field(text, "site", finding.site);
+  add_field(text, "group", finding.group);
+  add_field(text, "device", finding.device);
+  add_field(text, "result", finding.result);
+  add_field(text, "sources", fmt::to_string(fmt::join(finding.sources, ", ")));
+  add_field(text, "problem", finding.reason);
+  if (finding.comparison) add_comparison(text, *finding.comparison);
+  for (const std::string& note : finding.notes) add_field(text, "note", note);
+  return text;
+}
+
+std::string wrong_text(const Report& report) {
+  if (report.findings.empty()) return "";
+  const Finding& first = report.findings.front();
+  std::string text = fmt::format("First wrong op: {}\n{}\n", title(first), details(first));
+  if (report.wrong == 1) return text;
+  text += "Also wrong, each on its own inputs:\n";
+  const std::size_t shown = std::min(report.findings.size(), most_lines);
+  for (const Finding& finding : std::span(report.findings).subspan(1, shown - 1)) {
+    text += fmt::format("  {}: {}\n", title(finding), escaped(finding.reason));
+  }
+  if (report.wrong > shown) text += fmt::format("  and {} more\n", report.wrong - shown);
+  return text + "\n";
+}
+
+std::string unchecked_text(const Report& report) {
+  if (report.unchecked_kinds.empty()) return "";
+  std::string text = "Unchecked:\n";
+  for (const auto& [first, count] : report.unchecked_kinds) {
+    text +=
+        fmt::format("  {}{}: {}\n", title(first),
+                    count > 1 ? fmt::format(" and {} more", count - 1) : "", escaped(first.reason));
+  }
+  return text + "\n";
+}
+
+}  // namespace
+
+Finding describe(const capture::GraphRecord& graph, int node) {
+  const capture::NodeRecord& record = graph.nodes[node];
+  const TensorRecord& tensor = graph.tensors[record.tensor];
+  Finding finding{.graph = graph.number,
+                  .node = node,
+                  .op = tensor.op,
+                  .function = tensor.function,
+                  .name = tensor.name,
+                  .group = group_text(tensor),
+                  .site = site_text(graph, tensor),
+                  .device = record.device,
+                  .result = type_text(tensor)};
+  if (!record.note.empty()) finding.notes.push_back(record.note);
+  for (std::size_t i = 0; i < tensor.sources.size(); ++i) {
+    if (tensor.sources[i] == capture::none) continue;
+    const TensorRecord& source = graph.tensors[tensor.sources[i]];
+    finding.sources.push_back(type_text(source) + (source.name.empty() ? "" : " " + source.name));
+    if (tensor.view_source == capture::none && &source != &tensor && overlap(tensor, source)) {
+      finding.notes.push_back(
+          fmt::format("the program's allocator put the result on top of source {}", i));
+    }
+  }
+  return finding;
+}
+
+void Report::add_wrong(Finding finding) {
+  ++wrong;
+  if (findings.size() < most_findings) findings.push_back(std::move(finding));
+}
+
+void Report::add_unchecked(Finding finding) {
+  ++unchecked;
+  const auto known = std::ranges::find_if(unchecked_kinds, [&](const Unchecked& kind) {
+    return kind.first.op == finding.op && kind.first.reason == finding.reason;
+  });
+  if (known != unchecked_kinds.end()) {
+    ++known->count;
+  } else if (unchecked_kinds.size() < most_findings) {
+    unchecked_kinds.push_back({std::move(finding), 1});
+  }
+}
+
+int Report::exit_status() const { return wrong > 0 ? 1 : unchecked > 0 ? 3 : 0; }
+
+std::string to_text(const Report& report) {
+  std::string text = wrong_text(report);
+  if (report.first_nan) {
+    text +=
+        fmt::format("First NaN: {}\n{}\n", title(*report.first_nan), details(*report.first_nan));
+  }
+  text += unchecked_text(report);
+  for (const std::string& note : report.notes) text += fmt::format("Note: {}\n", escaped(note));
+  if (report.comparable > 0) {
+    text += fmt::format("{} of {} ops recorded on the same back end gave the same bits again.\n",
+                        report.identical, report.comparable);
+  }
+  return text + fmt::format("{} nodes in {} graph{}: {} checked, {} unchecked, {} wrong\n",
+                            report.nodes, report.graphs, report.graphs == 1 ? "" : "s",
+                            report.checked, report.unchecked, report.wrong);
+}
+
+}  // namespace einloom::inspect

@@ -1,0 +1,476 @@
+#include "inspect/check.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "inspect/rebuild.h"
+#include "inspect/referee.h"
+#include "scene.h"
+#include "support/command.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/table_tests.h"
+
+namespace einloom::testing {
+namespace {
+
+using capture::NodeState;
+using inspect::Index;
+using inspect::Report;
+
+constexpr ggml_type f32 = GGML_TYPE_F32;
+constexpr ggml_type i32 = GGML_TYPE_I32;
+
+Report checked(const std::string& path, const std::string& device = "") {
+  return inspect::check(
+      path, {.device = device, .replay_server = {built_program("einloom"), "serve-replays"}});
+}
+
+::testing::AssertionResult is_clean(const Report& report) {
+  if (report.exit_status() == 0 && report.checked > 0) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << to_text(report);
+}
+
+::testing::AssertionResult says(const Report& report, int status, std::string_view part) {
+  const std::string text = to_text(report);
+  if (report.exit_status() == status && text.find(part) != std::string::npos) {
+    return ::testing::AssertionSuccess();
+  }
+  return ::testing::AssertionFailure() << "status " << report.exit_status() << "\n" << text;
+}
+
+bool has_device(const std::string& name) {
+  return std::ranges::count(inspect::replay_device_names(), name) > 0;
+}
+
+std::vector<int> computing_nodes(const capture::GraphRecord& graph) {
+  std::vector<int> nodes;
+  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+    if (!computes_nothing(graph.tensors[graph.nodes[node].tensor])) nodes.push_back(node);
+  }
+  return nodes;
+}
+
+// Every op.
+
+// `check` picks rows and experts itself, so this is what tests those rules.
+void expect_whole_ops_pass(const std::string& path) {
+  const capture::Reader reader(path);
+  const capture::GraphRecord graph = reader.graph(0);
+  for (const int index : computing_nodes(graph)) {
+    const capture::NodeRecord& node = graph.nodes[index];
+    const capture::TensorRecord& tensor = graph.tensors[node.tensor];
+    inspect::Operation whole = inspect::load_operation(reader, graph, node);
+    whole.result = {tensor,
+                    std::make_shared<const inspect::Bytes>(reader.value(node.output, tensor))};
+    if (whole.op == "SET_ROWS" && ggml_is_quantized(whole.result.type())) continue;
+    EXPECT_EQ(judge(whole, precision_of(whole, "CPU")).wrong, 0)
+        << whole.op << " at node " << index;
+  }
+}
+
+void expect_planted_errors_found(const std::string& path, std::uint64_t seed) {
+  Forgery forgery(path, path + ".planted");
+  const std::vector<int> nodes = computing_nodes(forgery.graph);
+  std::vector<Index> places(forgery.graph.nodes.size());
+  for (const int node : nodes) places[node] = forgery.plant_error(node, seed);
+  std::set<int> missed(nodes.begin(), nodes.end());
+  for (const inspect::Finding& finding : checked(forgery.save()).findings) {
+    missed.erase(finding.node);
+    if (forgery.result(finding.node).block_elements > 1 || finding.result[0] == 'i') continue;
+    EXPECT_EQ(finding.comparison->wrong, 1) << finding.op;
+    EXPECT_EQ(finding.comparison->worst.place, places[finding.node]) << finding.op;
+  }
+  for (const int node : missed)
+    ADD_FAILURE() << "missed in " << forgery.result(node).op << " " << node;
+}
+
+void expect_family_judged(const OpFamily& family) {
+  const TemporaryFolder folder;
+  Scene scene;
+  family.build(scene);
+  const std::string path = scene.capture(folder / "run.einloom");
+  EXPECT_TRUE(is_clean(checked(path)));
+  expect_whole_ops_pass(path);
+  expect_planted_errors_found(path, 0);
+  expect_planted_errors_found(path, 1);
+
+  const Report replayed = checked(path, "ggml:CPU");
+  EXPECT_TRUE(is_clean(replayed));
+  EXPECT_EQ(replayed.identical, computing_nodes(capture::Reader(path).graph(0)).size());
+}
+
+const bool families_added = [] {
+  for (const OpFamily& family : op_families()) {
+    add_test("OpFamily", family.name, [&family] { expect_family_judged(family); });
+  }
+  return true;
+}();
+
+class Check : public ::testing::Test {
+ protected:
+  std::string recorded(int threads = 1) { return s.capture(folder / "run.einloom", threads); }
+  Forgery forged() { return {recorded(), folder / "forged.einloom"}; }
+
+  /// Three nodes, each of which reads the one before.
+  void add_chain() {
+    ggml_tensor* product = ggml_mul_mat(s, s.reals({32, 8}), s.reals({32, 12}));
+    s.add(ggml_set_name(ggml_sqr(s, ggml_set_name(ggml_silu(s, product), "gate-0")), "out"));
+  }
+
+  void add_lookup() { s.add(ggml_get_rows(s, s.reals({8, 5}), s.listed({2}, i32, {4, 1}))); }
+
+  const TemporaryFolder folder;
+  Scene s;
+};
+
+// Verdicts.
+
+TEST_F(Check, BlamesTheOpThatErredAndNotThoseThatInherit) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.set_result(1, {3, 5}, 100);
+  forgery.set_source(2, 0, {3, 5}, 100);
+  forgery.set_result(2, {3, 5}, 10000);
+  forgery.result(1).groups = {"layer 0", "ffn"};
+  forgery.result(1).stack = static_cast<int>(forgery.graph.stacks.size());
+  forgery.graph.stacks.push_back({{.file = "model.cpp", .line = 41}});
+  const Report report = checked(forgery.save());
+  EXPECT_EQ(report.wrong, 1);
+  for (const char* part : {"graph 0, node 1: SILU \"gate-0\"", "model.cpp:41", "layer 0/ffn",
+                           "f32[8 12]", "1 of 96 elements is wrong", "[3 5] is 100, not", "NMSE"}) {
+    EXPECT_TRUE(says(report, 1, part));
+  }
+}
+
+TEST_F(Check, FindsRmsNormBackWritingOverItsGradient) {
+  ggml_tensor* gradient = s.reals({16, 4});
+  s.add(ggml_rms_norm_back(s, gradient, s.reals({16, 4}), 1e-5F))->data = gradient->data;
+  EXPECT_TRUE(says(checked(recorded()), 1, "node 0: RMS_NORM_BACK"));
+}
+
+TEST_F(Check, SaysWhenAWrongResultLayOnAnInput) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.set_result(2, {}, -1);
+  forgery.result(2).buffer = forgery.result(1).buffer;
+  forgery.result(2).buffer_offset = forgery.result(1).buffer_offset;
+  EXPECT_TRUE(says(checked(forgery.save()), 1, "on top of source 0"));
+}
+
+TEST_F(Check, NamesTheFirstOpThatMadeANanWithoutCallingItWrong) {
+  ggml_tensor* root = ggml_sqrt(s, ggml_neg(s, s.reals({32, 2})));
+  s.add(ggml_relu(
+      s, ggml_mul_mat(s, s.reals({32, 4}, GGML_TYPE_Q8_0), ggml_rms_norm(s, root, 1e-5F))));
+  const Report report = checked(recorded());
+  EXPECT_TRUE(says(report, 0, "First NaN: graph 0, node 1: SQRT"));
+}
+
+TEST_F(Check, CallsANanOrInfinityWrongWhereTheValueIsFinite) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.set_result(0, {1, 1}, INFINITY);
+  forgery.set_result(2, {2, 2}, NAN);
+  const Report report = checked(forgery.save());
+  EXPECT_EQ(report.wrong, 2);
+  EXPECT_TRUE(says(report, 1, "First NaN: graph 0, node 2"));
+}
+
+TEST_F(Check, ExcusesCancellationOverflowAndLargeAngles) {
+  ggml_tensor* outliers = s.listed({256, 3}, f32, {900, 0.1, -0.3, 0.2, 1, -1, 0.5});
+  s.add({ggml_sum(s, s.listed({4096}, f32, {1000.1, -1000.1, 0.001})),
+         ggml_norm(s, s.reals({512, 2}, f32, 999.99, 1000.01), 1e-5F),
+         ggml_exp(s, s.listed({3}, f32, {100, -200, 1})),
+         ggml_silu(s, s.listed({3}, f32, {-INFINITY, INFINITY, 1})),
+         ggml_expm1(s, s.reals({8}, f32, -1e-6, 1e-6)),
+         ggml_cast(s, s.listed({2}, f32, {1e6, 1e-9}), GGML_TYPE_F16),
+         ggml_mul_mat(s, s.reals({256, 16}, GGML_TYPE_Q4_K), outliers),
+         ggml_rope(s, s.reals({128, 1, 1}), s.listed({1}, i32, {100000}), 128, 0)});
+  EXPECT_TRUE(is_clean(checked(recorded())));
+}
+
+TEST_F(Check, FindsAnF32ProductThatIsOffByAThousandth) {
+  s.add(ggml_mul_mat(s, s.listed({64, 8}, f32, {1}), s.listed({64, 8}, f32, {1})));
+  Forgery forgery = forged();
+  forgery.set_result(0, {2, 3}, 64.064);
+  EXPECT_EQ(checked(forgery.save()).wrong, 1);
+  forgery.graph.nodes[0].device = "Vulkan0";  // which may compute in f16
+  EXPECT_EQ(checked(forgery.save()).wrong, 0);
+}
+
+TEST_F(Check, NeverExcusesAnEighthOfTheLargestMagnitude) {
+  s.add(ggml_rope(s, s.listed({64, 1, 1}, f32, {1}), s.listed({1}, i32, {1000000}), 64, 0));
+  Forgery forgery = forged();
+  EXPECT_TRUE(is_clean(checked(forgery.save())));
+  forgery.set_result(0, {}, 0);  // cos - sin of the widest angle is 1.29
+  EXPECT_EQ(checked(forgery.save()).wrong, 1);
+}
+
+TEST_F(Check, AcceptsAnyOrderOfTiesButNoOtherIndex) {
+  ggml_tensor* keys = s.listed({4}, f32, {3, 1, 3, 5});
+  s.add({ggml_argsort(s, keys, GGML_SORT_ORDER_DESC), ggml_top_k(s, keys, 2)});
+  Forgery forgery = forged();
+  const auto wrong_with = [&](int node, std::vector<double> picks) {
+    for (std::int64_t i = 0; i < std::ssize(picks); ++i) forgery.set_result(node, {i}, picks[i]);
+    return checked(forgery.save()).wrong;
+  };
+  EXPECT_EQ(wrong_with(0, {3, 0, 0, 1}), 1);
+  EXPECT_EQ(wrong_with(0, {3, 0, 2, 9}), 1);
+  EXPECT_EQ(wrong_with(0, {3, 2, 0, 1}), 0);
+  EXPECT_EQ(wrong_with(1, {0, 2}), 1);
+  EXPECT_EQ(wrong_with(1, {2, 3}), 0);
+}
+
+TEST_F(Check, FindsAChangeInACacheRowThatWasNotWritten) {
+  s.add(ggml_set_rows(s, s.reals({8, 6}, GGML_TYPE_F16), s.reals({8, 1}), s.listed({1}, i32, {2})));
+  Forgery forgery = forged();
+  forgery.set_result(0, {7, 5}, 9);
+  EXPECT_TRUE(says(checked(forgery.save()), 1, "[7 5] is 9"));
+}
+
+TEST_F(Check, KeepsEmptyNodesAndLeavesOutSkippedOnes) {
+  s.add({ggml_get_rows(s, s.reals({8, 5}), s.reals({0}, i32)), ggml_neg(s, s.reals({3}))});
+  Forgery forgery = forged();
+  forgery.graph.nodes[1] = {.tensor = forgery.graph.nodes[1].tensor,
+                            .state = NodeState::skipped,
+                            .inputs = {capture::no_value}};
+  EXPECT_TRUE(says(checked(forgery.save(), "ggml:CPU"), 0, "1 nodes in 1 graph: 1 checked"));
+}
+
+TEST_F(Check, NamesTheOpInWhichTheProgramCrashed) {
+  add_lookup();
+  s.add(ggml_neg(s, s.reals({3})));
+  Forgery forgery = forged();
+  forgery.set_source(0, 1, {1}, 5);
+  forgery.graph.outcome = capture::Outcome::crashed;
+  forgery.graph.nodes[0].state = NodeState::started;
+  forgery.graph.nodes[1].state = NodeState::not_reached;
+  const Report report = checked(forgery.save());
+  EXPECT_TRUE(says(report, 1, "ended inside this op"));
+  EXPECT_TRUE(says(report, 1, "the index 5, outside 0 to 4"));
+  EXPECT_EQ(report.unchecked, 1);
+}
+
+// Ops without a rule.
+
+TEST_F(Check, NeverRunsACustomOp) {
+  s.add(ggml_neg(
+      s, ggml_map_custom1(s, s.reals({4}), [](auto*, auto*, int, int, void*) {}, 1, nullptr)));
+  const std::string path = recorded();
+  EXPECT_TRUE(says(checked(path), 3, "custom op"));
+  EXPECT_TRUE(says(checked(path, "ggml:CPU"), 3, "1 checked, 1 unchecked"));
+}
+
+TEST_F(Check, JudgesOtherOpsByTheCpuUnlessItRecordedThem) {
+  ggml_tensor* heads = s.reals({4, 2, 3});
+  ggml_tensor* state = s.reals({32});
+  s.add({ggml_ssm_conv(s, s.reals({7, 4}), s.reals({3, 4})),
+         ggml_win_unpart(s, ggml_win_part(s, s.reals({3, 5, 5}), 2), 5, 5, 2),
+         ggml_solve_tri(s, s.positives({3, 3}), s.reals({2, 3}), true, true, false),
+         ggml_conv_3d_direct(s, s.reals({2, 2, 2, 2}), s.reals({4, 4, 4}), 1, 1, 1, 0, 0, 0, 1, 1,
+                             1, 1, 1, 2),
+         ggml_gated_linear_attn(s, heads, heads, heads, heads, state, 0.5F)});
+  Forgery forgery = forged();
+  EXPECT_TRUE(says(checked(forgery.save()), 3, "0 checked, 6 unchecked"));
+  for (capture::NodeRecord& node : forgery.graph.nodes) node.device = "Vulkan0";
+  EXPECT_TRUE(is_clean(checked(forgery.save())));
+  forgery.plant_error(0, 0);
+  EXPECT_TRUE(says(checked(forgery.save()), 1, "judged against ggml's CPU back end"));
+}
+
+// Captures from strangers and from other versions.
+
+TEST_F(Check, KeepsStrayIndicesFromGgml) {
+  add_lookup();
+  Forgery forgery = forged();
+  for (const double index : {-1.0, 5.0, 2e9}) {
+    forgery.set_source(0, 1, {}, index);
+    EXPECT_TRUE(says(checked(forgery.save(), "ggml:CPU"), 1, "outside 0 to 4"));
+  }
+}
+
+TEST_F(Check, KeepsMalformedNodesFromGgml) {
+  s.add({ggml_set_1d(s, s.reals({8}), s.reals({3}), 4),
+         ggml_add(s, s.reals({6, 2}), s.reals({6, 2})),
+         ggml_rope(s, s.reals({8, 1, 1}), s.listed({1}, i32, {1}), 8, 0),
+         ggml_pool_2d(s, s.reals({4, 4}), GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0),
+         ggml_ssm_conv(s, s.reals({7, 4}), s.reals({3, 4})), ggml_neg(s, s.reals({4}))});
+  add_lookup();
+  Forgery forgery = forged();
+  forgery.result(0).op_params[3] = 24;
+  forgery.source(1, 1).ne = {4, 3, 1, 1};
+  forgery.source(1, 1).nb = {4, 16, 48, 48};
+  forgery.result(2).op_params[1] = 1 << 20;
+  forgery.result(3).op_params[3] = 0;
+  forgery.result(4).ne = {5, 4, 1, 1};
+  forgery.result(4).nb = {4, 20, 80, 80};
+  forgery.result(5).op = "MUL_MAT";
+  forgery.source(6, 1).type = "f32";
+  const Report report = checked(forgery.save(), "ggml:CPU");
+  EXPECT_EQ(report.unchecked, 7);
+  for (const char* part :
+       {"land inside the first", "multiple of 3", "rotated channels", "positive kernel",
+        "builds another node", "do not match", "i32 indices"}) {
+    EXPECT_TRUE(says(report, 3, part));
+  }
+}
+
+TEST_F(Check, SurvivesAnyParameters) {
+  int refused = 0;
+  for (const OpFamily& family : op_families()) {
+    if (std::string_view(family.name) == "quantized types") continue;
+    Scene scene;
+    family.build(scene);
+    const capture::Reader reader(scene.capture(folder / "run.einloom"));
+    capture::GraphRecord graph = reader.graph(0);
+    for (const int index : computing_nodes(graph)) {
+      inspect::Operation operation = inspect::load_operation(reader, graph, graph.nodes[index]);
+      for (std::int32_t& word : operation.parameters) {
+        const std::int32_t kept = word;
+        for (const std::int32_t odd : {0, -1, INT32_MAX, INT32_MIN}) {
+          word = odd;
+          try {
+            EXPECT_EQ(lifted_graph(operation).outputs.size(), 1);
+          } catch (const inspect::Unfit&) {
+            ++refused;
+          }
+        }
+        word = kept;
+      }
+    }
+  }
+  EXPECT_GT(refused, 0);
+}
+
+TEST_F(Check, ReplaysByNameWhateverTheNumbersAndFlagsOfItsVersion) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.graph.has_compute_flag = false;
+  for (capture::TensorRecord& tensor : forgery.graph.tensors) tensor.flags = 0;
+  forgery.result(1).op_params[0] = GGML_UNARY_OP_TANH;
+  EXPECT_EQ(checked(forgery.save(), "ggml:CPU").identical, 3);
+}
+
+TEST_F(Check, SaysWhatItCannotKnowOfANewerGgml) {
+  add_chain();
+  s.add(ggml_neg(s, s.reals({4})));
+  Forgery forgery = forged();
+  forgery.graph.ggml_version = "0.100.0";
+  forgery.result(0).op = "SSM_SCAN";
+  forgery.result(2).op = "NEWER_OP";
+  forgery.source(3, 0).type = "q9_9";
+  const Report report = checked(forgery.save(), "ggml:CPU");
+  for (const char* part : {"from ggml 0.100.0", "differs between versions", "no op \"NEWER_OP\"",
+                           "cannot read the type \"q9_9\""}) {
+    EXPECT_TRUE(says(report, 3, part));
+  }
+}
+
+TEST_F(Check, PrintsNamesAsText) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.set_result(2, {}, -1);
+  forgery.result(1).name = forgery.result(2).name = "\033[2J\n\xff";
+  const std::string path = forgery.save();
+  EXPECT_EQ(to_text(checked(path)).find('\033'), std::string::npos);
+  EXPECT_EQ(run_command({built_program("einloom"), "check", path, "--json"}).status, 1);
+}
+
+// Replay.
+
+TEST_F(Check, ReplayJudgesTheDeviceAndNotTheRecording) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.set_result(0, {}, 100);
+  EXPECT_TRUE(says(checked(forgery.save(), "ggml:CPU"), 0, "2 of 3 ops"));
+}
+
+TEST_F(Check, ReplaysAttentionOnTheRecordedThreads) {
+  s.add(ggml_flash_attn_ext(s, s.reals({64, 1, 2}), s.reals({64, 1024, 2}, GGML_TYPE_F16),
+                            s.reals({64, 1024, 2}, GGML_TYPE_F16), nullptr, 0.125F, 0, 0));
+  Forgery forgery(recorded(2), folder / "forged.einloom");
+  EXPECT_EQ(checked(forgery.save(), "ggml:CPU").identical, 1);
+  forgery.graph.threads = 1;
+  EXPECT_TRUE(says(checked(forgery.save(), "ggml:CPU"), 0, "0 of 1 ops"));
+}
+
+TEST_F(Check, ReplaysRepackedWeightsWhetherOrNotThisBuildRepacks) {
+  s.add(ggml_mul_mat(s, s.reals({64, 8}, GGML_TYPE_Q4_0), s.reals({64, 2})));
+  Forgery forgery = forged();
+  forgery.source(0, 0).buffer = static_cast<int>(forgery.graph.buffers.size());
+  forgery.source(0, 0).buffer_offset = 0;
+  forgery.graph.buffers.push_back({"CPU_REPACK", 4096, true, true});
+  EXPECT_TRUE(is_clean(checked(forgery.save(), "ggml:CPU")));
+}
+
+TEST_F(Check, ReportsAnOpThatCrashesAndGoesOn) {
+  s.add(ggml_add(s, s.reals({4}), s.reals({4})));
+  add_chain();
+  Forgery forgery = forged();
+  forgery.result(0).type = forgery.source(0, 0).type = forgery.source(0, 1).type = "i32";
+  const Report report = checked(forgery.save(), "ggml:CPU");
+  EXPECT_TRUE(says(report, 1, "it crashed: "));
+  EXPECT_TRUE(says(report, 1, "4 checked, 0 unchecked, 1 wrong"));
+}
+
+TEST_F(Check, CountsPoisonAsUnwritten) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.set_result(0, {1, 2}, std::bit_cast<double>(~std::uint64_t{0}));
+  EXPECT_TRUE(says(checked(forgery.save()), 1, "1 never written"));
+}
+
+TEST_F(Check, LeavesWhatBlasLacksToTheCpu) {
+  if (!has_device("BLAS")) GTEST_SKIP() << "ggml has no BLAS back end";
+  s.add(ggml_neg(s, ggml_mul_mat(s, s.reals({64, 32}, GGML_TYPE_Q8_0), s.reals({64, 32}))));
+  EXPECT_TRUE(says(checked(recorded(), "ggml:BLAS"), 0, "1 of 1 ops"));
+}
+
+TEST_F(Check, PassesVulkanAndReportsWhatItLacks) {
+  if (!has_device("Vulkan0")) GTEST_SKIP() << "there is no Vulkan device";
+  add_chain();
+  ggml_tensor* cache = s.reals({32, 6}, GGML_TYPE_F16);
+  s.add({ggml_soft_max(s, s.reals({9, 3})), ggml_add_inplace(s, s.reals({8, 3}), s.reals({8})),
+         ggml_cpy(s, s.reals({4, 3}), ggml_view_2d(s, cache, 4, 3, cache->nb[1], 40)),
+         ggml_set_rows(s, cache, s.reals({32, 1}), s.listed({1}, GGML_TYPE_I64, {4})),
+         ggml_pad_reflect_1d(s, s.reals({5}), 1, 1)});
+  const Report report = checked(recorded(), "ggml:Vulkan0");
+  EXPECT_TRUE(says(report, 3, "Vulkan0 does not support it"));
+  EXPECT_EQ(report.unchecked, 1);
+}
+
+// The command.
+
+TEST_F(Check, CommandGivesTheStatusAndOneJsonObject) {
+  add_chain();
+  Forgery forgery = forged();
+  const auto run = [&](std::vector<std::string> options) {
+    options.insert(options.begin(), {built_program("einloom"), "check", forgery.save()});
+    return run_command(options);
+  };
+  const Finished clean = run({"--json", "--device", "ggml:CPU", "--graph", "0"});
+  EXPECT_EQ(clean.status, 0) << clean.err;
+  EXPECT_TRUE(clean.out.starts_with(
+      R"({"graphs":1,"nodes":3,"checked":3,"unchecked":0,"wrong":0,"first_wrong":null,)"));
+  forgery.set_result(2, {}, -1);
+  const Finished wrong = run({"--json"});
+  EXPECT_EQ(wrong.status, 1);
+  EXPECT_NE(wrong.out.find(R"("first_wrong":{"graph":0,"node":2,"op":"SQR",)"), std::string::npos);
+  forgery.graph.nodes[2].output = capture::no_value;
+  EXPECT_EQ(run({}).status, 3);
+  EXPECT_EQ(run({"--graph", "7"}).status, 2);
+}
+
+TEST_F(Check, RefusesUnknownDevicesAndOtherFiles) {
+  add_chain();
+  const std::string path = recorded();
+  EXPECT_TRUE(fails_with([&] { checked(path, "ggml:Abacus"); }, {"\"Abacus\"", "ggml:CPU"}));
+  EXPECT_TRUE(fails_with([&] { checked(path, "cpu"); }, {"ggml's devices"}));
+  EXPECT_TRUE(fails_with([&] { checked(write_file(folder / "notes", "hello")); }, {"notes"}));
+}
+
+}  // namespace
+}  // namespace einloom::testing

@@ -1,0 +1,144 @@
+// einloom check FILE [--device D] [--graph N...] [--json]
+#include "inspect/check.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "inspect/replay.h"
+#include "verbs.h"
+
+namespace einloom::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// The verb, left out of the help, with which `check` starts itself to replay.
+constexpr const char* replay_verb = "serve-replays";
+
+struct Arguments {
+  std::string path;
+  inspect::CheckOptions options;
+  bool json = false;
+};
+
+/// A line on standard error: redrawn on a terminal, and added now and then to a log.
+class ProgressLine {
+ public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() {
+    if (on_terminal_) std::fputs("\r\033[K", stderr);
+  }
+
+  void show(const inspect::Progress& at) {
+    using namespace std::chrono_literals;
+    if (Clock::now() - shown_ < (on_terminal_ ? 100ms : 5000ms)) return;
+    shown_ = Clock::now();
+    fmt::print(stderr, "checking graph {} of {}, node {} of {}{}", at.graph + 1, at.graphs,
+               at.node + 1, at.nodes, on_terminal_ ? "\033[K\r" : "\n");
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  Clock::time_point shown_ = Clock::now();
+};
+
+Json comparison_json(const inspect::Comparison& comparison) {
+  const inspect::Miss& worst = comparison.worst;
+  return {{"elements", comparison.elements},
+          {"wrong", comparison.wrong},
+          {"unwritten", comparison.unwritten},
+          {"first", comparison.first},
+          {"last", comparison.last},
+          {"nmse", comparison.normalized_error()},
+          {"largest_magnitude", comparison.largest_expected},
+          {"worst",
+           {{"index", worst.place},
+            {"expected", worst.expected},
+            {"actual", worst.actual},
+            {"allowed", worst.allowed}}}};
+}
+
+Json finding_json(const inspect::Finding& finding) {
+  return {{"graph", finding.graph},
+          {"node", finding.node},
+          {"op", finding.op},
+          {"function", finding.function},
+          {"name", finding.name},
+          {"site", finding.site},
+          {"group", finding.group},
+          {"device", finding.device},
+          {"result", finding.result},
+          {"sources", finding.sources},
+          {"reason", finding.reason},
+          {"notes", finding.notes},
+          {"error", finding.comparison ? comparison_json(*finding.comparison) : Json()}};
+}
+
+Json report_json(const inspect::Report& report) {
+  Json findings = Json::array();
+  for (const inspect::Finding& finding : report.findings) findings.push_back(finding_json(finding));
+  Json kinds = Json::array();
+  for (const auto& [first, count] : report.unchecked_kinds) {
+    kinds.push_back({{"count", count}, {"first", finding_json(first)}});
+  }
+  return {{"graphs", report.graphs},
+          {"nodes", report.nodes},
+          {"checked", report.checked},
+          {"unchecked", report.unchecked},
+          {"wrong", report.wrong},
+          {"first_wrong", findings.empty() ? Json() : findings[0]},
+          {"first_nan", report.first_nan ? finding_json(*report.first_nan) : Json()},
+          {"comparable", report.comparable},
+          {"identical", report.identical},
+          {"findings", findings},
+          {"unchecked_kinds", kinds},
+          {"notes", report.notes}};
+}
+
+inspect::Report checked(const Arguments& arguments) {
+  ProgressLine line;
+  inspect::CheckOptions options = arguments.options;
+  options.replay_server = {"/proc/self/exe", replay_verb, "--"};
+  options.on_progress = [&](const inspect::Progress& at) { line.show(at); };
+  return inspect::check(arguments.path, options);
+}
+
+void run(const Arguments& arguments) {
+  const inspect::Report report = checked(arguments);
+  if (arguments.json) {
+    fmt::println("{}", report_json(report).dump(-1, ' ', false, Json::error_handler_t::replace));
+  } else {
+    fmt::print("{}", to_text(report));
+  }
+  if (report.exit_status() != 0) throw CLI::RuntimeError(report.exit_status());
+}
+
+}  // namespace
+
+void add_check(CLI::App& app) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App* verb = app.add_subcommand("check", "Name the first wrong op of a capture");
+  verb->add_option("FILE", arguments->path, "The capture")->required();
+  verb->add_option("--device", arguments->options.device,
+                   "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
+  verb->add_option("--graph", arguments->options.graphs, "Only the graphs with these numbers")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  verb->add_flag("--json", arguments->json, "Print one JSON object");
+  verb->callback([arguments] { run(*arguments); });
+
+  CLI::App* server = app.add_subcommand(replay_verb)->group("");
+  server->add_option("FILE", arguments->path)->required();
+  server->add_option("DEVICE", arguments->options.device)->required();
+  server->callback(
+      [arguments] { inspect::serve_replays(arguments->path, arguments->options.device); });
+}
+
+}  // namespace einloom::tools

@@ -1,4 +1,5 @@
 find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(EINLOOM_DW dw REQUIRED)
 find_library(EINLOOM_SQLITE sqlite3 REQUIRED)

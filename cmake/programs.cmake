@@ -1,5 +1,4 @@
 find_package(CLI11 CONFIG REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 add_custom_target(programs)
 

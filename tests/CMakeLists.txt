@@ -1,5 +1,4 @@
 find_package(GTest CONFIG REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 # Tests spend their time in the library; optimizing them only slows the build.
 add_compile_options(-O0)

@@ -19,7 +19,8 @@ list(REMOVE_ITEM sources ${recorder_sources})
 target_sources(einloom PRIVATE ${sources} $<TARGET_OBJECTS:einloom-recorder>)
 target_include_directories(einloom SYSTEM PRIVATE
   ${EINLOOM_DW_HEADERS} ${EINLOOM_SQLITE_HEADERS} ${EINLOOM_ZSTD_HEADERS})
-target_link_libraries(einloom PRIVATE ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
+target_link_libraries(einloom PRIVATE
+  nlohmann_json::nlohmann_json ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
 set_property(SOURCE writer.cpp TARGET_DIRECTORY einloom
   APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_VERSION="${PROJECT_VERSION}")
 

@@ -1,10 +1,8 @@
 #include "capture/reader.h"
 
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstring>
 #include <mutex>
 
 #include "base/error.h"
@@ -12,6 +10,7 @@
 #include "capture/codec.h"
 #include "capture/database.h"
 #include "capture/digest.h"
+#include "capture/input_file.h"
 #include "capture/source.h"
 #include "capture/validate.h"
 
@@ -73,22 +72,23 @@ class EinloomSource : public Source {
 };
 
 std::string first_bytes(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) fail("{}", std::strerror(errno));
-  if (!S_ISREG(status.st_mode))
-    fail("it is {}", S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
-  std::FILE* file = std::fopen(path.c_str(), "rbe");
-  if (file == nullptr) fail("{}", std::strerror(errno));
-  std::string start(64, '\0');
-  start.resize(std::fread(start.data(), 1, start.size(), file));
-  std::fclose(file);
-  return start;
+  const InputFile file(path);
+  const std::vector<std::byte> start = file.read(0, std::min<std::int64_t>(file.size(), 64));
+  return {reinterpret_cast<const char*>(start.data()), start.size()};
 }
 
 std::unique_ptr<Source> open_source(const std::string& path) {
+  const auto exists = [](const std::string& name) { return access(name.c_str(), F_OK) == 0; };
+  if (!exists(path) && exists(path + ".json"))
+    return open_moshi_capture(path + ".json", path + ".tensors");
   const std::string start = first_bytes(path);
   if (start.starts_with("SQLite format 3")) return std::make_unique<EinloomSource>(path);
+  const std::string stem = path.substr(0, path.rfind('.'));
+  if (path.ends_with(".tensors") && !exists(stem + ".json"))
+    fail("its graph belongs in {}.json, which is missing", stem);
+  if (path.ends_with(".tensors")) return open_moshi_capture(stem + ".json", path);
   if (start.empty()) fail("it is empty");
+  if (path.ends_with(".json")) return open_moshi_capture(path, stem + ".tensors");
   fail("it is not a capture. `einloom record` writes one");
 }
 

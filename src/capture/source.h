@@ -17,4 +17,7 @@ class Source {
   std::vector<std::int64_t> graph_numbers;
 };
 
+std::unique_ptr<Source> open_moshi_capture(const std::string& json_path,
+                                           const std::string& data_path);
+
 }  // namespace einloom::capture

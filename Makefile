@@ -1,7 +1,7 @@
 # The front door: creates the conda-forge environment in .deps/, then builds in build/.
 #
 #   make           the library, the command, the examples and the benchmarks
-#   make demo      trains a small language model; TEXT=FILE trains it on your own text
+#   make demo      trains a small language model and checks it on ggml; TEXT=FILE is your own text
 #   make test      builds and runs the tests
 #   make lint      checks the format, and runs clang-tidy, ruff and mypy
 #   make format    rewrites the sources in the project's format
@@ -22,8 +22,10 @@ all: configure
 	@$(BIN)/cmake --build --preset release --target programs
 
 demo: configure
-	@$(BIN)/cmake --build --preset release --target byte-transformer
-	@build/bin/byte-transformer --device "$$DEVICE" --output build/demo.gguf -- "$$TEXT"
+	@$(BIN)/cmake --build --preset release --target byte-transformer einloom-command
+	@build/bin/byte-transformer --device "$$DEVICE" --output build/demo.gguf \
+	  --record build/demo.einloom -- "$$TEXT"
+	@build/bin/einloom check build/demo.einloom
 
 test: .deps/.environment-dev configure
 	@$(BIN)/cmake --build --preset release

@@ -120,11 +120,25 @@ std::string sample(const Weights& weights, std::string text, std::size_t count) 
   return text;
 }
 
+/// Runs the saved model on ggml, and records every op for `einloom check`.
+void record(const std::string& model, const Array& text, const std::string& path) {
+  const Device device = Device::open("ggml:CPU");
+  Weights weights(device);
+  weights.load(model);
+  Array tokens(DType::u8, {1, context});
+  std::ranges::copy(text.bytes().first(context), tokens.bytes().begin());
+  Program forward([](Trace& t, Tensor window) { return predict(t, window); }, weights);
+  device.record_next(path);
+  forward(tokens);
+  fmt::println("Recorded its run on {} in {}", device.name(), path);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   std::string path;
   std::string output = "byte-transformer.gguf";
+  std::string capture;
   std::string device = "cpu";
   DeviceOptions device_options;
   std::int64_t steps = 800;
@@ -132,6 +146,7 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("text", path, "A UTF-8 text file")->required();
   app.add_option("-o,--output", output, "The GGUF file to save the weights in");
+  app.add_option("--record", capture, "A capture to write, of the trained model on ggml");
   app.add_option("--device", device, "One of those that `einloom devices` lists");
   app.add_flag("--strict", device_options.strict,
                "Refuse what a ggml device would leave to the host");
@@ -148,6 +163,7 @@ int main(int argc, char** argv) {
     train(weights, Dataset::windows(text, context), steps);
     weights.save(output);
     fmt::println("Saved {}. A sample:\n{}", output, sample(weights, "\n", 400));
+    if (!capture.empty()) record(output, text, capture);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   } catch (const Error& error) {

@@ -38,6 +38,10 @@ class Device {
   /// Its memory, in bytes.
   std::size_t memory() const;
 
+  /// Records the next program or training step that runs on this device, with its call sites and
+  /// groups, to a capture for `einloom check`. Throws unless this is a ggml device.
+  void record_next(const std::string& path) const;
+
  private:
   friend struct detail::Access;
   explicit Device(std::shared_ptr<detail::Target> target) : target_(std::move(target)) {}

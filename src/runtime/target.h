@@ -2,6 +2,7 @@
 #pragma once
 
 #include <einloom/device.h>
+#include <einloom/error.h>
 
 #include <span>
 
@@ -69,6 +70,11 @@ class Target {
   virtual bool accepts(const ir::Graph& graph, const ir::Node& node) const = 0;
   /// `graph` is simplified, and holds only composites that `accepts` took.
   virtual std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) = 0;
+
+  virtual void record_next(const std::string& path) {
+    throw Error(path + ": a capture holds ggml graphs, and " + name() +
+                " runs none. Open a device such as ggml:CPU");
+  }
 };
 
 }  // namespace detail

@@ -14,6 +14,7 @@ std::string Device::name() const { return target_->name(); }
 std::string Device::description() const { return target_->description(); }
 
 std::size_t Device::memory() const { return target_->memory(); }
+void Device::record_next(const std::string& path) const { target_->record_next(path); }
 
 Weights::Weights(const Device& device, const WeightsOptions& options)
     : store_(std::make_shared<Store>(Access::target(device), options.seed)) {}

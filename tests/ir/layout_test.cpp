@@ -22,7 +22,7 @@ const std::map<std::string, Names> layers = {
     {"storage", {"base"}},
     {"runtime", {"passes", "storage"}},
     {"targets/reference", {"runtime", "plan"}},
-    {"targets/ggml", {"runtime", "plan"}},
+    {"targets/ggml", {"runtime", "plan", "capture"}},
     {"targets/cpu", {"runtime", "plan"}},
     {"targets/cuda", {"runtime", "plan"}},
     {"targets/devices.cpp", {"targets/reference", "targets/ggml", "targets/cpu", "targets/cuda"}},

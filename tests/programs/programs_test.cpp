@@ -84,10 +84,12 @@ std::string repeated(std::string_view line, int times) {
 TEST_F(OnCpu, TheDemoLearnsATextAndRecitesIt) {
   const std::string line = "the quick brown fox jumps over the lazy dog\n";
   const std::string text = write_file(folder / "my text.txt", repeated(line, 50));
-  const Finished run = run_command(
-      {built_program("byte-transformer"), text, "--steps", "80", "-o", folder / "out.gguf"});
+  const Finished run = run_command({built_program("byte-transformer"), text, "--steps", "80", "-o",
+                                    folder / "out.gguf", "--record", folder / "run.einloom"});
   ASSERT_EQ(run.status, 0) << run.err;
   EXPECT_TRUE(contains(run.out, repeated(line, 3))) << run.out;
+  const Finished check = run_command({built_program("einloom"), "check", folder / "run.einloom"});
+  EXPECT_EQ(check.status, 0) << check.out << check.err;
   Weights weights(Device::open("cpu"));
   weights.load(folder / "out.gguf");
   EXPECT_EQ(weights.get("block.2.attention.query").shape(), (Shape{128, 128}));

@@ -4,6 +4,7 @@
 #include <ggml-cpp.h>
 
 #include <mutex>
+#include <string>
 #include <vector>
 
 namespace einloom::ggml_target {
@@ -38,6 +39,9 @@ class Backends {
 
   /// Reserves the backends, which run one graph at a time.
   [[nodiscard]] std::unique_lock<std::mutex> reserve(bool use_threads = false);
+
+  /// Where to record the next run, if anywhere. Reserve the backends first.
+  std::string capture_path;
 
  private:
   std::vector<ggml_backend_ptr> backends_;

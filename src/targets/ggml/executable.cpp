@@ -4,10 +4,12 @@
 #include "targets/ggml/executable.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "targets/ggml/buffer.h"
 #include "targets/ggml/c_text.h"
+#include "targets/ggml/recording.h"
 #include "targets/ggml/translate.h"
 
 namespace einloom::ggml_target {
@@ -55,7 +57,10 @@ class GgmlExecutable final : public Executable {
   void run() override {
     if (results_.empty()) return;
     const auto lock = backends_->reserve(uses_threads_);
-    ggml_status status = ggml_backend_sched_graph_compute(scheduler_.get(), computation_);
+    ggml_status status = backends_->capture_path.empty()
+                             ? ggml_backend_sched_graph_compute(scheduler_.get(), computation_)
+                             : compute_and_record(scheduler_.get(), computation_, steps_,
+                                                  std::exchange(backends_->capture_path, {}));
     if (status == GGML_STATUS_SUCCESS && ggml_graph_n_nodes(copies_) > 0) {
       status = ggml_backend_graph_compute(backends_->own(), copies_);
     }

@@ -1,5 +1,6 @@
 #include "targets/ggml/target.h"
 
+#include "capture/writer.h"
 #include "targets/ggml/buffer.h"
 #include "targets/ggml/executable.h"
 #include "targets/ggml/layers.h"
@@ -40,6 +41,12 @@ class GgmlTarget final : public Target {
 
   std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) override {
     return make_executable(graph, bindings, backends_, strict_);
+  }
+
+  void record_next(const std::string& path) override {
+    capture::require_writable(path);
+    const auto lock = backends_->reserve();
+    backends_->capture_path = path;
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "capture/input_file.h"
 
 namespace einloom::capture {
 namespace {
@@ -59,6 +60,9 @@ void Database::open_for_reading(const std::string& path) {
     fail("it has format version {}, and this einloom reads version {}. Use a newer einloom",
          version, format_version);
   }
+  // SQLite would fill a last page that is cut short with zeros.
+  const std::int64_t expected_bytes = bytes();
+  if (InputFile(path).size() < expected_bytes) check(SQLITE_CORRUPT);
   // A computed column or a virtual table would run the file's own SQL.
   for (const char* table : table_names) {
     if (number(fmt::format("SELECT count(*) FROM sqlite_schema WHERE name = '{}' AND sql = '{}'",

@@ -11,6 +11,7 @@
 #include "capture/database.h"
 #include "capture/digest.h"
 #include "capture/input_file.h"
+#include "capture/printable.h"
 #include "capture/source.h"
 #include "capture/validate.h"
 
@@ -97,7 +98,7 @@ auto reading(const std::string& path, Action action) {
   try {
     return action();
   } catch (const Error& error) {
-    fail("{}: cannot be read: {}", path, error.what());
+    fail("{}: cannot be read: {}", path, printable(error.what()));
   } catch (const std::bad_alloc&) {
     fail("{}: cannot be read: it needs more memory than there is", path);
   }

@@ -1,6 +1,6 @@
 #include "capture/collector/server.h"
 
-#include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -16,12 +16,14 @@ namespace {
 /// How long a message may lie in a ring before it is taken.
 constexpr int patience_milliseconds = 100;
 
+/// Gives the id of a new segment, which goes when the last process lets go of it.
 template <class Shared>
-Mapping<Shared> create_shared(const Descriptor& memory) {
-  Mapping<Shared> shared;
-  if (ftruncate(memory.get(), sizeof(Shared)) == 0) shared = map_shared<Shared>(memory.get());
+int create_shared(Mapping<Shared>& shared) {
+  const int segment = shmget(IPC_PRIVATE, sizeof(Shared), 0600);
+  if (segment >= 0) shared.reset(static_cast<Shared*>(attach(segment)));
   if (!shared) fail("cannot share memory with the recorder: {}", std::strerror(errno));
-  return shared;
+  shmctl(segment, IPC_RMID, nullptr);
+  return segment;
 }
 
 MessageHeader header_of(const std::vector<std::byte>& message) {
@@ -42,18 +44,13 @@ Descriptor::Descriptor(int descriptor, const char* what) : descriptor_(descripto
 
 Descriptor::~Descriptor() { ::close(descriptor_); }
 
-Server::Server(Collector& collector)
-    : collector_(collector),
-      control_memory_(memfd_create("einloom-control", MFD_CLOEXEC), "create shared memory"),
-      control_(create_shared<Control>(control_memory_)) {
+Server::Server(Collector& collector) : collector_(collector), control_id_(create_shared(control_)) {
   control_->last_graph = std::numeric_limits<std::int64_t>::max();
 }
 
 void Server::add_recorder(int socket) {
-  Recorder& recorder = recorders_.emplace_back(socket);
-  const Descriptor memory(memfd_create("einloom-ring", MFD_CLOEXEC), "create shared memory");
-  recorder.ring = create_shared<Ring>(memory);
-  if (!send_descriptors(socket, {control_memory_.get(), memory.get()})) recorders_.pop_back();
+  const Greeting greeting{control_id_, create_shared(recorders_.emplace_back(socket).ring)};
+  send(socket, &greeting, sizeof greeting, MSG_NOSIGNAL);
 }
 
 void Server::serve(std::vector<pollfd> others) {

@@ -53,8 +53,8 @@ class Server {
   void drain(Recorder& recorder);
 
   Collector& collector_;
-  Descriptor control_memory_;
   Mapping<Control> control_;
+  int control_id_;
   std::list<Recorder> recorders_;
 };
 

@@ -1,6 +1,9 @@
+#include <fmt/ranges.h>
+
 #include "base/error.h"
 #include "capture/input_file.h"
 #include "capture/moshi/doubts.h"
+#include "capture/moshi/fusion.h"
 #include "capture/source.h"
 #include "capture/validate.h"
 
@@ -39,6 +42,7 @@ class MoshiSource : public Source {
           [this, offset = entry.offset, bytes = entry.bytes] { return data_.read(offset, bytes); };
     });
     validate(translation_.graph);
+    moshi::recover_fused_norms(translation_);
     moshi::note_doubts(translation_);
     graph_numbers = {0};
     run = {
@@ -46,6 +50,8 @@ class MoshiSource : public Source {
         .graphs_seen = 1,
         .notes = {"moshi.cpp leaves out a cpy that is a root of the graph. A node that reads its "
                   "destination, such as a cache, then disagrees with the stale leaf."}};
+    sum_up("stale", "moshi.cpp saved stale values");
+    sum_up("inexact", "A parameter is inexact, since moshi.cpp writes only six digits,");
   }
 
   GraphRecord graph(std::int64_t) const override { return translation_.graph; }
@@ -58,6 +64,17 @@ class MoshiSource : public Source {
   }
 
  private:
+  /// Tells the user of the nodes whose notes have `word`, although they may be judged right.
+  void sum_up(std::string_view word, std::string_view finding) {
+    std::vector<std::size_t> nodes;
+    for (std::size_t node = 0; node < translation_.graph.nodes.size(); ++node)
+      if (translation_.graph.nodes[node].note.find(word) != std::string::npos)
+        nodes.push_back(node);
+    if (nodes.empty()) return;
+    run.notes.push_back(fmt::format("{} for node{} {}.", finding, nodes.size() > 1 ? "s" : "",
+                                    fmt::join(nodes, ", ")));
+  }
+
   InputFile data_;
   moshi::Translation translation_;
 };

@@ -1,6 +1,6 @@
 #include "capture/recorder/ring.h"
 
-#include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -9,47 +9,21 @@
 #include <cstring>
 
 namespace einloom::capture {
-namespace {
 
-using Descriptors = std::array<int, 2>;
+void Detach::operator()(void* memory) const { shmdt(memory); }
 
-/// A message of one byte, with room for the descriptors.
-struct Greeting {
-  char byte = 0;
-  iovec data{&byte, 1};
-  alignas(cmsghdr) char rights[CMSG_SPACE(sizeof(Descriptors))] = {};
-  msghdr header{
-      .msg_iov = &data, .msg_iovlen = 1, .msg_control = rights, .msg_controllen = sizeof rights};
-};
-
-}  // namespace
-
-void Unmap::operator()(void* memory) const { munmap(memory, size); }
-
-void* map_memory(int descriptor, std::size_t size) {
-  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-  return memory == MAP_FAILED ? nullptr : memory;
-}
-
-bool send_descriptors(int socket, Descriptors descriptors) {
-  Greeting greeting;
-  cmsghdr* rights = CMSG_FIRSTHDR(&greeting.header);
-  *rights = {CMSG_LEN(sizeof descriptors), SOL_SOCKET, SCM_RIGHTS};
-  std::memcpy(CMSG_DATA(rights), &descriptors, sizeof descriptors);
-  return TEMP_FAILURE_RETRY(sendmsg(socket, &greeting.header, MSG_NOSIGNAL)) == 1;
+void* attach(int segment) {
+  void* memory = shmat(segment, nullptr, 0);
+  return reinterpret_cast<std::intptr_t>(memory) == -1 ? nullptr : memory;
 }
 
 std::unique_ptr<RingSink> RingSink::open(int socket) {
   std::unique_ptr<RingSink> sink(new RingSink(socket));
   Greeting greeting;
-  if (TEMP_FAILURE_RETRY(recvmsg(socket, &greeting.header, MSG_CMSG_CLOEXEC)) != 1) return nullptr;
-  Descriptors descriptors{};
-  const cmsghdr* rights = CMSG_FIRSTHDR(&greeting.header);
-  if (rights == nullptr || rights->cmsg_len != CMSG_LEN(sizeof descriptors)) return nullptr;
-  std::memcpy(&descriptors, CMSG_DATA(rights), sizeof descriptors);
-  sink->control_ = map_shared<Control>(descriptors[0]);
-  sink->ring_ = map_shared<Ring>(descriptors[1]);
-  for (const int descriptor : descriptors) close(descriptor);
+  if (TEMP_FAILURE_RETRY(recv(socket, &greeting, sizeof greeting, MSG_WAITALL)) != sizeof greeting)
+    return nullptr;
+  sink->control_.reset(static_cast<Control*>(attach(greeting.control)));
+  sink->ring_.reset(static_cast<Ring*>(attach(greeting.ring)));
   return sink->control_ && sink->ring_ ? std::move(sink) : nullptr;
 }
 

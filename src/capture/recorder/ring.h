@@ -40,24 +40,22 @@ struct MessageHeader {
 /// What a recorder sends on the socket. The collector answers only `waiting`, once there is room.
 enum class Bell : char { half_full, waiting };
 
-struct Unmap {
-  std::size_t size = 0;
+/// The collector's first words: the ids of two System V segments. Unlike files in memory, those
+/// do not count against a limit on the size of files.
+struct Greeting {
+  int control = -1;
+  int ring = -1;
+};
+
+struct Detach {
   void operator()(void* memory) const;
 };
 
 template <class Shared>
-using Mapping = std::unique_ptr<Shared, Unmap>;
+using Mapping = std::unique_ptr<Shared, Detach>;
 
-/// Null if it cannot be mapped.
-void* map_memory(int descriptor, std::size_t size);
-
-template <class Shared>
-Mapping<Shared> map_shared(int descriptor) {
-  return {static_cast<Shared*>(map_memory(descriptor, sizeof(Shared))), Unmap{sizeof(Shared)}};
-}
-
-/// The collector's greeting: the descriptors of the control block and of a new ring.
-bool send_descriptors(int socket, std::array<int, 2> descriptors);
+/// Null if there is no such segment.
+void* attach(int segment);
 
 class RingSink : public Sink {
  public:

@@ -1,0 +1,416 @@
+// Recording other programs: by preloading, and with the header.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <sstream>
+
+#include "capture/values.h"
+#include "support/command.h"
+#include "support/files.h"
+
+namespace einloom::testing {
+namespace {
+
+using namespace capture;
+using Floats = std::vector<float>;
+using Words = std::vector<std::string>;
+
+std::string subject(const std::string& name) {
+  return EINLOOM_BINARY_DIR "/tests/capture/subjects/" + name;
+}
+
+/// As `site_text` ends for the line of subject.cpp that is marked with `label`.
+std::string marked_site(const std::string& label) {
+  const std::string source = read_file(EINLOOM_SOURCE_DIR "/tests/capture/subjects/subject.cpp");
+  const auto before = std::string_view(source).substr(0, source.find("// site: " + label));
+  return "subject.cpp:" + std::to_string(std::ranges::count(before, '\n') + 1);
+}
+
+void expect_site(const GraphRecord& graph, int node, const std::string& label) {
+  const std::string site = site_text(graph, tensor_of(graph, node));
+  EXPECT_TRUE(site.ends_with(marked_site(label))) << "node " << node << ": " << site;
+}
+
+/// The subject's model, for an input that counts up from `first`.
+void expect_model(const Reader& reader, const GraphRecord& graph, float first = 1) {
+  ASSERT_GE(graph.nodes.size(), 3);
+  const Floats sum = {first + 10, first + 21, first + 32, first + 43};
+  EXPECT_EQ(input_of(reader, graph, 0, 0), (Floats{first, first + 1, first + 2, first + 3}));
+  EXPECT_EQ(input_of(reader, graph, 0, 1), (Floats{10, 20, 30, 40}));
+  EXPECT_EQ(output_of(reader, graph, 0), sum);
+  EXPECT_EQ(input_of(reader, graph, 1, 0), sum);
+  EXPECT_EQ(output_of(reader, graph, 2),
+            (Floats{-2 * sum[0], -2 * sum[1], -2 * sum[2], -2 * sum[3]}));
+  EXPECT_EQ(op_description(tensor_of(graph, 2)), "NEG");
+  EXPECT_EQ(tensor_of(graph, 0).name, "sum-3");
+}
+
+const Words entries = {"ggml_backend_sched_graph_compute", "ggml_backend_sched_graph_compute_async",
+                       "ggml_backend_graph_compute",       "ggml_backend_graph_compute_async",
+                       "ggml_backend_graph_plan_compute",  "ggml_graph_compute",
+                       "ggml_graph_compute_with_ctx"};
+
+void expect_entry(const Reader& reader, const GraphRecord& graph, std::size_t entry) {
+  SCOPED_TRACE(entries[entry]);
+  expect_model(reader, graph);
+  EXPECT_EQ(graph.entry, entries[entry]);
+  EXPECT_EQ(graph.outcome, Outcome::completed);
+  EXPECT_EQ(graph.threads, 3);
+  EXPECT_EQ(graph.nodes[0].device, "CPU");
+  EXPECT_FALSE(graph.ggml_version.empty());
+  // Reading after the graph would have lost the first values.
+  EXPECT_EQ(tensor_of(graph, 0).buffer_offset, tensor_of(graph, 2).buffer_offset);
+}
+
+class Record : public ::testing::Test {
+ protected:
+  Finished record(const Words& program, const Words& options = {}, Words command = {}) const {
+    for (const Words& part :
+         {{built_program("einloom"), "record", "-o", path}, options, {"--"}, program})
+      command.insert(command.end(), part.begin(), part.end());
+    return run_command(command);
+  }
+
+  /// Records a program that must end well, and print what it prints alone.
+  void record_unchanged(const Words& program, const Words& options = {}) const {
+    const Finished run = record(program, options);
+    ASSERT_EQ(run.status, 0) << run.err;
+    EXPECT_EQ(run.out, run_command(program).out);
+  }
+
+  static Words on_other_ggml(const std::string& build) {
+    return {"/usr/bin/env", "OTHER_GGML=" + build, "LD_PRELOAD=" + subject("libother-ggml.so")};
+  }
+
+  /// Every graph that is marked complete has all its values. Gives how many there are.
+  int whole_graphs() const {
+    const Reader reader(path);
+    int count = 0;
+    for (const std::int64_t number : reader.graph_numbers()) {
+      const GraphRecord graph = reader.graph(number);
+      if (graph.outcome != Outcome::completed) continue;
+      EXPECT_EQ(output_of(reader, graph, 0)[7], input_of(reader, graph, 0, 0)[7] + 80);
+      EXPECT_EQ(output_of(reader, graph, 2)[7], -output_of(reader, graph, 1)[7]);
+      ++count;
+    }
+    return count;
+  }
+
+  const TemporaryFolder folder;
+  const std::string path = folder / "my run.einloom";
+  const std::string plain = subject("plain");
+};
+
+TEST_F(Record, SeesEveryEntryPointHoweverGgmlIsLoaded) {
+  const std::string late = subject("liblate.so");
+  for (const Words& program : {Words{plain, "each-entry"},
+                               {subject("loader"), "local", late, "each-entry"},
+                               {subject("loader"), "sealed", late, "each-entry"}}) {
+    SCOPED_TRACE(program[1]);
+    record_unchanged(program);
+    const Reader reader(path);
+    ASSERT_EQ(reader.graph_numbers().size(), entries.size());
+    EXPECT_EQ(reader.run().command, program);
+    for (std::size_t entry = 0; entry < entries.size(); ++entry)
+      expect_entry(reader, reader.graph(entry), entry);
+    const GraphRecord graph = reader.graph(0);
+    if (program[0] == plain) continue;
+    EXPECT_EQ(site_text(graph, tensor_of(graph, 1)), "(anonymous namespace)::Model::build");
+  }
+}
+
+TEST_F(Record, AStaticGgmlIsAnErrorWithARemedyAndLosesNoFile) {
+  write_file(path, "earlier");
+  const Finished run = record({subject("loader"), "static", subject("liblate.so"), "once"});
+  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(run.out, "out-3: -22 -44 -66 -88\n");
+  EXPECT_TRUE(contains(run.err, "-DBUILD_SHARED_LIBS=ON") && contains(run.err, "capture.h"));
+  EXPECT_EQ(read_file(path), "earlier");
+}
+
+TEST_F(Record, TakesLinesFromDebugInformationAndGroupsFromNames) {
+  record_unchanged({plain, "once"});
+  const GraphRecord graph = Reader(path).graph(0);
+  expect_site(graph, 0, "add");
+  expect_site(graph, 1, "scale");
+  expect_site(graph, 2, "neg");
+  EXPECT_GE(graph.stacks[tensor_of(graph, 0).stack].size(), 3);
+  for (int node = 0; node < 3; ++node) EXPECT_EQ(group_text(tensor_of(graph, node)), "layer 3");
+
+  record_unchanged({plain, "after-reset"});
+  const GraphRecord second = Reader(path).graph(0);
+  expect_site(second, 1, "glu");
+  for (int node = 2; node < std::ssize(second.nodes); ++node) expect_site(second, node, "conv");
+}
+
+TEST_F(Record, PassesEveryArgumentOfAConstructorOn) {
+  record_unchanged({plain, "many-arguments"});
+  const GraphRecord graph = Reader(path).graph(0);
+  const auto& rope = tensor_of(graph, 3).op_params;
+  Floats floats;
+  for (int word = 5; word <= 10; ++word) floats.push_back(std::bit_cast<float>(rope[word]));
+  EXPECT_EQ(floats, (Floats{100, 0.5, 0.25, 1.5, 32, 1}));
+  EXPECT_EQ(type_text(tensor_of(graph, 4)), "f32[7 5 7 9]");
+}
+
+TEST_F(Record, ServesTheCallbackOfEachScheduler) {
+  const Finished run = record({plain, "callbacks"}, {"--graphs", "0-1"});
+  const std::string round = "a saw sum-3: 11 22 33 44\nb saw sum-3: 11 22 33 44\n";
+  EXPECT_EQ(run.out, round + round);
+  record_unchanged({plain, "callbacks"});
+  const Reader reader(path);
+  ASSERT_EQ(reader.graph_numbers().size(), 5);
+  for (const std::int64_t number : reader.graph_numbers())
+    expect_model(reader, reader.graph(number));
+}
+
+TEST_F(Record, LetsAnExceptionThrough) {
+  record_unchanged({plain, "throwing"});
+  const Reader reader(path);
+  EXPECT_EQ(reader.graph(0).outcome, Outcome::failed);
+  expect_model(reader, reader.graph(1));
+}
+
+TEST_F(Record, KeepsThreadsAndForkedProcessesApart) {
+  for (const auto& [scenario, graphs, inputs] :
+       {std::tuple("threads", 20, 20), {"forked", 11, 10}}) {
+    record_unchanged({plain, scenario});
+    const Reader reader(path);
+    EXPECT_EQ(reader.graph_numbers().size(), graphs);
+    std::set<float> firsts;
+    for (const std::int64_t number : reader.graph_numbers()) {
+      const GraphRecord graph = reader.graph(number);
+      expect_model(reader, graph, *firsts.insert(input_of(reader, graph, 0, 0)[0]).first);
+    }
+    EXPECT_EQ(firsts.size(), inputs);
+  }
+}
+
+TEST_F(Record, ReadsAReusedGraphAfreshAndOnlyInTheRange) {
+  record_unchanged({plain, "reuse"}, {"--graphs", "1-2"});
+  const Reader reader(path);
+  EXPECT_EQ(reader.graph_numbers(), (std::vector<std::int64_t>{1, 2}));
+  EXPECT_EQ(reader.run().graphs_seen, 6);
+  const GraphRecord graph = reader.graph(2);
+  EXPECT_EQ(std::bit_cast<float>(tensor_of(graph, 1).op_params[0]), 4);
+  EXPECT_EQ(output_of(reader, graph, 1)[0], 48);
+
+  const Finished beyond = record({plain, "reuse"}, {"--graphs", "6-"});
+  EXPECT_EQ(beyond.status, 2);
+  EXPECT_TRUE(contains(beyond.err, "recorded 0 of 6 graphs")) << beyond.err;
+}
+
+TEST_F(Record, KeepsOnlyTheFirstGraphWithANewInfinity) {
+  const Finished run = record({plain, "reuse"}, {"--first-nan"});
+  EXPECT_TRUE(contains(run.err, "node 1 of graph 3, SCALE")) << run.err;
+  const Reader reader(path);
+  ASSERT_EQ(reader.graph_numbers(), std::vector<std::int64_t>{3});
+  EXPECT_EQ(input_of(reader, reader.graph(3), 0, 1), (Floats{10, 20, 30, 40}));
+  EXPECT_TRUE(std::isinf(output_of(reader, reader.graph(3), 1)[0]));
+}
+
+TEST_F(Record, KeepsNothingOfHealthyGraphsWhenLookingForANan) {
+  for (const char* scenario : {"masked", "large"}) {
+    const Finished run = record({plain, scenario}, {"--first-nan"});
+    EXPECT_EQ(run.status, 0);
+    EXPECT_TRUE(contains(run.err, "No graph made a NaN")) << run.err;
+    EXPECT_TRUE(Reader(path).graph_numbers().empty());
+    EXPECT_LT(read_file(path).size(), 100'000);
+  }
+}
+
+TEST_F(Record, StoresRepackedWeightsAsTheyWereSet) {
+  const Finished run = record({plain, "repacked"}, {}, on_other_ggml("repacking"));
+  ASSERT_EQ(run.status, 0) << run.err;
+  const Reader reader(path);
+  const GraphRecord graph = reader.graph(0);
+  EXPECT_EQ(input_of(reader, graph, 0, 1), (Floats{10, 20, 30, 40}));
+  EXPECT_EQ(output_of(reader, graph, 0), (Floats{41, 22, 33, 14}));
+  EXPECT_TRUE(graph.buffers[graph.tensors[tensor_of(graph, 0).sources[1]].buffer].repacked);
+
+  ASSERT_EQ(record({plain, "repacked-unseen"}, {}, on_other_ggml("repacking")).status, 0);
+  const NodeRecord node = Reader(path).graph(0).nodes[0];
+  EXPECT_EQ(node.inputs[1], no_value);
+  EXPECT_TRUE(contains(node.note, "source 1 is repacked")) << node.note;
+}
+
+TEST_F(Record, FetchesValuesFromADeviceAndNamesFromTheHost) {
+  ASSERT_EQ(record({plain, "once"}, {}, on_other_ggml("device")).status, 0);
+  expect_model(Reader(path), Reader(path).graph(0));
+  ASSERT_EQ(record({plain, "once"}, {}, on_other_ggml("renumbered")).status, 0);
+  EXPECT_EQ(tensor_of(Reader(path).graph(0), 0).op, "NEWER_OP");
+}
+
+TEST_F(Record, RefusesAGgmlWithAnotherTensorLayout) {
+  const Finished run = record({plain, "once"}, {}, on_other_ggml("relaid"));
+  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(run.out, "out-3: -22 -44 -66 -88\n");
+  EXPECT_TRUE(contains(run.err, "struct ggml_tensor")) << run.err;
+}
+
+void expect_crash_in_bomb(const Reader& reader, const GraphRecord& graph) {
+  expect_model(reader, graph);
+  EXPECT_EQ(graph.outcome, Outcome::crashed);
+  EXPECT_EQ(graph.nodes[3].state, NodeState::started);
+  EXPECT_EQ(input_of(reader, graph, 3, 0), output_of(reader, graph, 2));
+  EXPECT_EQ(tensor_of(graph, 3).op_params, TensorRecord().op_params) << "they are pointers";
+}
+
+TEST_F(Record, ACrashNamesItsOpAndKeepsWhatCameBefore) {
+  const Finished run = record({plain, "crash"});
+  EXPECT_EQ(run.status, 137);
+  EXPECT_TRUE(contains(run.err, "inside node 3 of graph 1, MAP_CUSTOM1 \"bomb\"")) << run.err;
+  const Reader reader(path);
+  expect_model(reader, reader.graph(0));
+  expect_crash_in_bomb(reader, reader.graph(1));
+  EXPECT_TRUE(contains(reader.run().ending, "signal 9"));
+  EXPECT_TRUE(contains(run_command({built_program("einloom"), "info", path}).out, "bomb"));
+}
+
+TEST_F(Record, StopsAtTheSizeLimitAndLetsTheProgramFinish) {
+  const Finished run = record({plain, "large"}, {"--max-size", "3MB"});
+  EXPECT_EQ(run.status, 0);
+  EXPECT_EQ(run.out, "finished\n");
+  EXPECT_TRUE(contains(run.err, "size limit")) << run.err;
+  EXPECT_LE(read_file(path).size(), 3'000'000);
+  EXPECT_GE(whole_graphs(), 2);
+}
+
+TEST_F(Record, KeepsWhatFittedOnAFullDisk) {
+  const Finished run =
+      record({plain, "large"}, {}, {"/bin/bash", "-c", "ulimit -f 1800; exec \"$@\"", "bash"});
+  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(run.out, "finished\n");
+  EXPECT_TRUE(contains(run.err, path + ": cannot be written")) << run.err;
+  EXPECT_GE(whole_graphs(), 1);
+  EXPECT_TRUE(contains(Reader(path).run().notes.at(0), "did not end in order"));
+}
+
+TEST_F(Record, TheProgramAndTheFileOutliveAKilledRecorder) {
+  // The pipe waits for the orphaned program.
+  const Finished run =
+      record({plain, "kill-recorder"}, {}, {"/bin/sh", "-c", "\"$@\" | cat", "sh"});
+  EXPECT_EQ(run.out, "finished\n");
+  EXPECT_GE(whole_graphs(), 5);
+}
+
+TEST_F(Record, PassesOnArgumentsStreamsStatusAndSignals) {
+  const std::string script = "\"$0\" once >/dev/null; printf '%s|' \"$@\"; echo oops >&2; exit 7";
+  const Finished run = record({"sh", "-c", script, plain, "[a,b]", "--", "-o", "", "a b"});
+  EXPECT_EQ(run.status, 7);
+  EXPECT_EQ(run.out, "[a,b]|--|-o||a b|");
+  EXPECT_TRUE(run.err.starts_with("oops\n")) << run.err;
+
+  EXPECT_EQ(record({"sh", "-c", "\"$0\" once; kill -TERM $PPID; exec sleep 20", plain}).status,
+            143);
+  expect_model(Reader(path), Reader(path).graph(0));
+}
+
+TEST_F(Record, NamesBadUsageBeforeItRunsAnything) {
+  const std::vector<std::pair<Words, std::string>> cases = {
+      {{"-o", path, "--", folder / "missing"}, "missing: cannot be run"},
+      {{"-o", folder / "no/run.einloom", "--", plain, "once"}, "No such file"},
+      {{"-o", folder.path(), "--", plain, "once"}, "is a directory"},
+      {{"-o", path, "--graphs", "5-2", "--", plain, "once"}, "rising range"},
+      {{"-o", path, "--max-size", "lots", "--", plain, "once"}, "--max-size"},
+      {{"-o", path, plain, "once"}, "Put -- before the program"},
+      {{"-o", path}, "name the program"}};
+  for (auto [words, cause] : cases) {
+    words.insert(words.begin(), {built_program("einloom"), "record"});
+    const Finished run = run_command(words);
+    EXPECT_EQ(run.status, 2);
+    EXPECT_EQ(run.out, "");
+    EXPECT_TRUE(contains(run.err, cause)) << run.err;
+  }
+  EXPECT_TRUE(folder.names().empty());
+}
+
+Words lines_of(const std::string& text) {
+  std::istringstream stream(text);
+  Words lines;
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+TEST(Recorder, ExportsOnlyHooksAndNeedsOnlyLibc) {
+  const std::string library = EINLOOM_BINARY_DIR "/lib/libeinloom-record.so";
+  const Words symbols =
+      lines_of(run_command({"/usr/bin/env", "nm", "-D", "--defined-only", library}).out);
+  EXPECT_GT(symbols.size(), 200);
+  for (const std::string& symbol : symbols)
+    EXPECT_TRUE(contains(symbol, " T ggml_") && !contains(symbol, "ggml_nbytes")) << symbol;
+  for (const std::string& line :
+       lines_of(run_command({"/usr/bin/env", "readelf", "-d", library}).out))
+    EXPECT_TRUE(!contains(line, "(NEEDED)") || contains(line, "[libc.") || contains(line, "[ld-"))
+        << line;
+}
+
+using Inside = Record;
+
+TEST_F(Inside, RecordsEveryEntryPointWithLinesAndGroups) {
+  const Finished run = run_command({subject("inside"), "each-entry", path});
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_EQ(run.out, run_command({plain, "each-entry"}).out);
+  for (std::size_t entry = 0; entry < entries.size(); ++entry) {
+    const Reader reader(path + std::to_string(entry));
+    const GraphRecord graph = reader.graph(0);
+    expect_entry(reader, graph, entry);
+    expect_site(graph, 0, "add");
+    expect_site(graph, 1, "scale");
+    expect_site(graph, 2, "neg");
+    EXPECT_EQ(graph.stacks[tensor_of(graph, 0).stack].at(0).function, "build");
+    EXPECT_EQ(tensor_of(graph, 1).groups, (Words{"block", "inner"}));
+    EXPECT_EQ(tensor_of(graph, 2).groups, Words{"block"});
+  }
+}
+
+TEST_F(Inside, AResetContextInheritsNoSite) {
+  ASSERT_EQ(run_command({subject("inside"), "after-reset", path}).status, 0);
+  const GraphRecord graph = Reader(path).graph(0);
+  EXPECT_EQ(site_text(graph, tensor_of(graph, 0)), "");
+  EXPECT_EQ(group_text(tensor_of(graph, 0)), "");
+  expect_site(graph, 1, "glu");
+  for (int node = 2; node < std::ssize(graph.nodes); ++node) expect_site(graph, node, "conv");
+}
+
+TEST_F(Inside, RecordsOnlyTheNextComputeAndKeepsCallbacks) {
+  ASSERT_EQ(run_command({subject("inside"), "reuse", path}).status, 0);
+  expect_model(Reader(path), Reader(path).graph(0), 0);
+  EXPECT_EQ(run_command({subject("inside"), "callbacks", path}).out,
+            run_command({plain, "callbacks"}).out);
+}
+
+TEST_F(Inside, ACrashNamesItsOp) {
+  // The pipe waits for the collector.
+  run_command({"/bin/sh", "-c", "\"$@\" | cat", "sh", subject("inside"), "crash", path});
+  expect_crash_in_bomb(Reader(path), Reader(path).graph(0));
+}
+
+TEST_F(Inside, AnUnwritableFileIsReportedAndTheGraphStillRuns) {
+  const Finished run = run_command({subject("inside"), "once", folder / "no/run.einloom"});
+  EXPECT_EQ(run.status, 0);
+  EXPECT_EQ(run.out, "out-3: -22 -44 -66 -88\n");
+  EXPECT_TRUE(contains(run.err, "no/run.einloom: cannot be written")) << run.err;
+}
+
+TEST(Header, WrapsEveryConstructorOfGgml) {
+  const std::string header = read_file(EINLOOM_SOURCE_DIR "/include/einloom/capture.h");
+  std::string ggml = read_file(EINLOOM_GGML_HEADERS "/ggml.h");
+  std::erase_if(ggml, [](char character) { return character == ' ' || character == '\n'; });
+  int count = 0;
+  for (std::size_t end = 0;
+       (end = ggml.find("(structggml_context*", end + 1)) != std::string::npos;) {
+    const std::size_t start =
+        ggml.find_last_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", end - 1) + 1;
+    const std::string name = ggml.substr(start, end - start);
+    if (!ggml.substr(0, start).ends_with("ggml_tensor*") || name == "ggml_get_tensor") continue;
+    EXPECT_TRUE(contains(header, "EINLOOM_OP(" + name + ")")) << name;
+    ++count;
+  }
+  EXPECT_GT(count, 200);
+}
+
+}  // namespace
+}  // namespace einloom::testing

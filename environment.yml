@@ -13,7 +13,7 @@ dependencies:
   - llama.cpp=9222=cpu*  # ggml 0.12.0, with its CPU, BLAS and Vulkan back ends
   - ninja=1.13
   - nlohmann_json=3.12
-  - onednn=3.13=omp*
+  - onednn=3.13.*=omp*
   - xxhash=0.8
   - zlib=1.3
   - zstd=1.5

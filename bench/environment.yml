@@ -5,4 +5,4 @@ channels:
 dependencies:
   - numpy=2
   - python=3.12
-  - pytorch=2.13=cpu_mkl*
+  - pytorch=2.13.*=cpu_mkl*

@@ -102,6 +102,7 @@ class Checker {
 
   Trial open_trial(const GraphRecord& graph, int index) {
     Trial trial{.finding = describe(graph, index)};
+    if (!device_) note_overlaps(trial.finding, graph);
     const auto adjourn = [&] {
       std::promise<Comparison> verdict;
       verdict.set_exception(std::current_exception());
@@ -229,8 +230,8 @@ class Checker {
       Comparison whole;
       for (std::future<Comparison>& part : trial.parts) whole.merge(part.get());
       apply_cap(whole, trial.precision);
-      if (whole.holds_nan && !whole.reads_nan && !report_.first_nan)
-        report_.first_nan = trial.finding;
+      const bool made_nan = whole.holds_nan && !whole.reads_nan && whole.unwritten == 0;
+      if (made_nan && !report_.first_nan) report_.first_nan = trial.finding;
       if (whole.wrong == 0) return;
       trial.finding.reason = problem_text(whole);
       trial.finding.comparison = whole;

@@ -40,7 +40,8 @@ class Propagation {
     switch (node_.op) {
       case Op::scalar: return elementwise();
       case Op::matmul:
-        return product(is_last_product ? precision_.products : precision_.inner_products);
+        return is_last_product ? with_drift(product(precision_.products))
+                               : product(precision_.inner_products);
       // An extreme is one of the elements, and softmax cancels the one that it subtracts.
       case Op::reduce:
         return node_.get<ir::Reduction>().combine == ir::Combine::sum ? sum() : Values();
@@ -131,6 +132,25 @@ class Propagation {
     }
     for (std::size_t i = 0; i < variances.size(); ++i) {
       variances[i] += terms * addition.variance(result_[i]);
+    }
+    return variances;
+  }
+
+  // Errors of one sign add up in full, each a share of a partial sum that the terms' magnitudes
+  // bound. Masked terms are zeros, which lose nothing.
+  Values with_drift(Values variances) const {
+    if (!precision_.drifts) return variances;
+    const Values bounds =
+        applied_to([](double value, double /*variance*/) { return std::abs(value); });
+    const std::int64_t depth = graph_.type(node_.inputs[0]).shape.back();
+    const std::int64_t columns = node_.type().shape.back();
+    for (std::int64_t row = 0; row * columns < std::ssize(result_); ++row) {
+      const auto left = std::span(operands_[0]->values).subspan(row * depth, depth);
+      const auto terms = static_cast<double>(depth - std::ranges::count(left, 0.0));
+      const double drift = 2 * terms * precision_.products.relative / deviations_allowed;
+      for (std::int64_t i = row * columns; i < (row + 1) * columns; ++i) {
+        variances[i] += square(drift * bounds[i]);
+      }
     }
     return variances;
   }

@@ -63,6 +63,7 @@ void allow_for_product(const Operation& operation, Precision& precision) {
 void allow_for_attention(const Operation& operation, Precision& precision) {
   allow_narrow_factors(operation, 1, 0, precision);
   precision.products = f16;
+  precision.drifts = true;  // the weights have one sign, and neighbouring values are alike
   if (precision.on_host) {
     precision.inner_products = f16_lanes;
   } else if (operation.parameters[3] != GGML_PREC_F32) {

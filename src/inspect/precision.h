@@ -19,7 +19,7 @@ struct Rounding {
 /// An element is wrong when it is this many standard deviations from the float64 value.
 inline constexpr double deviations_allowed = 8;
 /// With `Precision::capped`, or when it is off by this share of the result's largest magnitude.
-inline constexpr double largest_excused_share = 1.0 / 8;
+inline constexpr double largest_excused_share = 1.0 / 6;
 /// A result with fewer elements can be small by chance, and has no such cap.
 inline constexpr std::int64_t fewest_capped_elements = 64;
 /// For an op without a rule: the share of the largest magnitude by which it may differ from the
@@ -41,6 +41,8 @@ struct Precision {
   Rounding factors;
   /// Of each addition in a sum, in the op's last matrix product, and in any product before it.
   Rounding sums, products, inner_products;
+  /// The last product's additions may all round the same way, as when they drop small terms.
+  bool drifts = false;
 
   /// The source that may be quantized to 8 bits, in blocks of `quantized_block`, or -1.
   int quantized_source = -1;

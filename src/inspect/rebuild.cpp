@@ -71,20 +71,42 @@ class Twin {
       throw Unfit(fmt::format("{} has too little memory for it", ggml_backend_name(backend)));
     }
     write(result_, starting_bytes(reader));
-    for (std::size_t i = 0; i < record_.sources.size(); ++i) {
-      if (result_->src[i] == nullptr || ignores_values(record_.op, i)) continue;
-      write(result_->src[i], reader.value(node_.inputs[i], graph_.tensors[record_.sources[i]]));
-    }
+    write_sources(reader);
     const ggml_status status = ggml_backend_graph_compute(backend, compute_graph_);
     if (status != GGML_STATUS_SUCCESS) throw Unfit(ggml_status_to_string(status));
-    Bytes bytes(span_bytes(record_));
-    ggml_backend_tensor_get(result_, bytes.data(), 0, bytes.size());
-    return bytes;
+    return read(result_);
   }
 
  private:
+  static Bytes read(const ggml_tensor* tensor) {
+    Bytes bytes(ggml_nbytes(tensor));
+    ggml_backend_tensor_get(tensor, bytes.data(), 0, bytes.size());
+    return bytes;
+  }
+
   static void write(ggml_tensor* tensor, const Bytes& bytes) {
     if (!bytes.empty()) ggml_backend_tensor_set(tensor, bytes.data(), 0, bytes.size());
+  }
+
+  // One view's gaps may be another's elements, and an imported capture has zeros in its gaps. So
+  // the elements are written again once all the spans are.
+  void write_sources(const capture::Reader& reader) const {
+    std::map<int, Bytes> elements_of_views;
+    for (std::size_t i = 0; i < record_.sources.size(); ++i) {
+      if (result_->src[i] == nullptr || ignores_values(record_.op, i)) continue;
+      const TensorRecord& source = graph_.tensors[record_.sources[i]];
+      const Bytes value = reader.value(node_.inputs[i], source);
+      write(result_->src[i], value);
+      if (result_->src[i]->view_src != nullptr && !value.empty()) {
+        elements_of_views[record_.sources[i]] = gather(source, value);
+      }
+    }
+    if (elements_of_views.size() < 2) return;
+    for (const auto& [index, elements] : elements_of_views) {
+      Bytes value = read(tensors_.at(index));
+      scatter(graph_.tensors[index], elements, value);
+      write(tensors_.at(index), value);
+    }
   }
 
   std::int64_t offset_of(int index) const {

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 
+#include "capture/printable.h"
+
 namespace einloom::inspect {
 namespace {
 
+using capture::printable;
 using capture::TensorRecord;
 
 constexpr std::size_t most_lines = 10;
@@ -17,20 +20,9 @@ bool overlap(const TensorRecord& a, const TensorRecord& b) {
          b.buffer_offset < a.buffer_offset + span_bytes(a);
 }
 
-std::string escaped(std::string_view text) {
-  const std::string quoted = fmt::format("{:?}", text);
-  std::string plain;
-  for (std::size_t i = 1; i + 1 < quoted.size(); ++i) {
-    if (quoted[i] == '\\' && quoted[i + 1] == '"') ++i;
-    plain += quoted[i];
-    if (quoted[i] == '\\') plain += quoted[++i];
-  }
-  return plain;
-}
-
 std::string title(const Finding& finding) {
   return fmt::format("graph {}, node {}: {} {:?}", finding.graph, finding.node,
-                     escaped(finding.function.empty() ? finding.op : finding.function),
+                     printable(finding.function.empty() ? finding.op : finding.function),
                      finding.name);
 }
 
@@ -47,7 +39,7 @@ std::string box_text(const Index& first, const Index& last) {
 }
 
 void add_field(std::string& text, std::string_view label, std::string_view value) {
-  if (!value.empty()) text += fmt::format("  {:<8} {}\n", label, escaped(value));
+  if (!value.empty()) text += fmt::format("  {:<8} {}\n", label, printable(value));
 }
 
 void add_comparison(std::string& text, const Comparison& comparison) {
@@ -83,7 +75,7 @@ std::string wrong_text(const Report& report) {
   text += "Also wrong, each on its own inputs:\n";
   const std::size_t shown = std::min(report.findings.size(), most_lines);
   for (const Finding& finding : std::span(report.findings).subspan(1, shown - 1)) {
-    text += fmt::format("  {}: {}\n", title(finding), escaped(finding.reason));
+    text += fmt::format("  {}: {}\n", title(finding), printable(finding.reason));
   }
   if (report.wrong > shown) text += fmt::format("  and {} more\n", report.wrong - shown);
   return text + "\n";
@@ -93,9 +85,9 @@ std::string unchecked_text(const Report& report) {
   if (report.unchecked_kinds.empty()) return "";
   std::string text = "Unchecked:\n";
   for (const auto& [first, count] : report.unchecked_kinds) {
-    text +=
-        fmt::format("  {}{}: {}\n", title(first),
-                    count > 1 ? fmt::format(" and {} more", count - 1) : "", escaped(first.reason));
+    text += fmt::format("  {}{}: {}\n", title(first),
+                        count > 1 ? fmt::format(" and {} more", count - 1) : "",
+                        printable(first.reason));
   }
   return text + "\n";
 }
@@ -119,12 +111,20 @@ Finding describe(const capture::GraphRecord& graph, int node) {
     if (tensor.sources[i] == capture::none) continue;
     const TensorRecord& source = graph.tensors[tensor.sources[i]];
     finding.sources.push_back(type_text(source) + (source.name.empty() ? "" : " " + source.name));
+  }
+  return finding;
+}
+
+void note_overlaps(Finding& finding, const capture::GraphRecord& graph) {
+  const TensorRecord& tensor = graph.tensors[graph.nodes[finding.node].tensor];
+  for (std::size_t i = 0; i < tensor.sources.size(); ++i) {
+    if (tensor.sources[i] == capture::none) continue;
+    const TensorRecord& source = graph.tensors[tensor.sources[i]];
     if (tensor.view_source == capture::none && &source != &tensor && overlap(tensor, source)) {
       finding.notes.push_back(
           fmt::format("the program's allocator put the result on top of source {}", i));
     }
   }
-  return finding;
 }
 
 void Report::add_wrong(Finding finding) {
@@ -153,7 +153,7 @@ std::string to_text(const Report& report) {
         fmt::format("First NaN: {}\n{}\n", title(*report.first_nan), details(*report.first_nan));
   }
   text += unchecked_text(report);
-  for (const std::string& note : report.notes) text += fmt::format("Note: {}\n", escaped(note));
+  for (const std::string& note : report.notes) text += fmt::format("Note: {}\n", printable(note));
   if (report.comparable > 0) {
     text += fmt::format("{} of {} ops recorded on the same back end gave the same bits again.\n",
                         report.identical, report.comparable);

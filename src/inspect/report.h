@@ -27,8 +27,10 @@ struct Finding {
   std::optional<Comparison> comparison;
 };
 
-/// Names `node` of `graph`, with its note, and says so if its result lay on top of an input.
+/// Names `node` of `graph`, with its note.
 Finding describe(const capture::GraphRecord& graph, int node);
+/// Notes each source that the result lay on when it was recorded, unless the op works in place.
+void note_overlaps(Finding& finding, const capture::GraphRecord& graph);
 
 /// The unchecked nodes with one op and one reason.
 struct Unchecked {

@@ -192,6 +192,16 @@ TEST_F(Check, ExcusesCancellationOverflowAndLargeAngles) {
   EXPECT_TRUE(is_clean(checked(recorded())));
 }
 
+TEST_F(Check, ExcusesAttentionThatLosesSmallTermsInF16) {
+  // One key takes most of the weight, and each of the others adds less than an f16 can hold.
+  std::vector<double> mask(400, -8);
+  mask[0] = 0;
+  s.add(ggml_flash_attn_ext(s, s.listed({64, 1}, f32, {0}), s.reals({64, 400}, GGML_TYPE_F16),
+                            s.listed({64, 400}, GGML_TYPE_F16, {1}),
+                            s.listed({400, 1}, GGML_TYPE_F16, mask), 1, 0, 0));
+  EXPECT_TRUE(is_clean(checked(recorded())));
+}
+
 TEST_F(Check, FindsAnF32ProductThatIsOffByAThousandth) {
   s.add(ggml_mul_mat(s, s.listed({64, 8}, f32, {1}), s.listed({64, 8}, f32, {1})));
   Forgery forgery = forged();
@@ -201,7 +211,7 @@ TEST_F(Check, FindsAnF32ProductThatIsOffByAThousandth) {
   EXPECT_EQ(checked(forgery.save()).wrong, 0);
 }
 
-TEST_F(Check, NeverExcusesAnEighthOfTheLargestMagnitude) {
+TEST_F(Check, NeverExcusesASixthOfTheLargestMagnitude) {
   s.add(ggml_rope(s, s.listed({64, 1, 1}, f32, {1}), s.listed({1}, i32, {1000000}), 64, 0));
   Forgery forgery = forged();
   EXPECT_TRUE(is_clean(checked(forgery.save())));
@@ -440,6 +450,21 @@ TEST_F(Check, PassesVulkanAndReportsWhatItLacks) {
   const Report report = checked(recorded(), "ggml:Vulkan0");
   EXPECT_TRUE(says(report, 3, "Vulkan0 does not support it"));
   EXPECT_EQ(report.unchecked, 1);
+}
+
+// The captures of moshi.cpp.
+
+TEST(MoshiCheck, PassesEveryOpAndFlagsTheWritersQuirks) {
+  const std::string folder = EINLOOM_SOURCE_DIR "/tests/data/capture/moshi/";
+  EXPECT_TRUE(is_clean(checked(folder + "all_ops.json")));
+  EXPECT_TRUE(is_clean(checked(folder + "all_ops.json", "ggml:CPU")));
+  EXPECT_TRUE(says(checked(folder + "state_views.json"), 3, "the capture lacks"));
+  EXPECT_TRUE(says(checked(folder + "gallocr.json"), 1, "may be stale"));
+  std::vector<std::string> wrong;
+  for (const inspect::Finding& finding : checked(folder + "quirks.json").findings) {
+    wrong.push_back(finding.function.empty() ? finding.op : finding.function);
+  }
+  EXPECT_EQ(wrong, (std::vector<std::string>{"SUM_ROWS", "SILU", "NEG"}));
 }
 
 // The command.

@@ -22,6 +22,40 @@ constexpr Indexing indexings[] = {
     {"MUL_MAT_ID", 2, 0, 2}, {"ADD_ID", 2, 1, 1},    {"SSM_SCAN", 6, 0, 3},
 };
 
+/// A source whose type only ggml's constructor checks: the kernel takes it for granted.
+struct AssumedType {
+  std::string_view op;
+  int first_source, last_source;
+  ggml_type type;
+  ggml_type alternative = GGML_TYPE_COUNT;
+};
+
+constexpr AssumedType assumed_types[] = {
+    {"SOFT_MAX", 1, 1, GGML_TYPE_F32, GGML_TYPE_F16},
+    {"SOFT_MAX", 2, 2, GGML_TYPE_F32},
+    {"FLASH_ATTN_EXT", 3, 3, GGML_TYPE_F16},
+    {"FLASH_ATTN_EXT", 4, 4, GGML_TYPE_F32},
+    {"SILU_BACK", 0, 1, GGML_TYPE_F32, GGML_TYPE_F16},
+    {"RMS_NORM_BACK", 0, 1, GGML_TYPE_F32},
+    {"SOFT_MAX_BACK", 0, 1, GGML_TYPE_F32},
+    {"CROSS_ENTROPY_LOSS_BACK", 0, 2, GGML_TYPE_F32},
+    {"OPT_STEP_ADAMW", 0, 4, GGML_TYPE_F32},
+    {"OPT_STEP_SGD", 0, 2, GGML_TYPE_F32},
+};
+
+void check_assumed_types(const Operation& operation) {
+  for (const AssumedType& assumed : assumed_types) {
+    if (assumed.op != operation.op) continue;
+    for (int i = assumed.first_source; i <= assumed.last_source; ++i) {
+      if (!operation.has(i)) continue;
+      const ggml_type type = operation.sources[i].type();
+      if (type == assumed.type || type == assumed.alternative) continue;
+      throw Unfit(
+          fmt::format("{} cannot take {} as source {}", operation.op, ggml_type_name(type), i));
+    }
+  }
+}
+
 const Indexing* indexing_of(std::string_view op) {
   const auto* found = std::ranges::find(indexings, op, &Indexing::op);
   return found == std::end(indexings) ? nullptr : found;
@@ -93,6 +127,7 @@ Operation load_operation(const capture::Reader& reader, const capture::GraphReco
                                : load_source(reader, source, node.inputs[i]);
   }
   check_index_type(operation);
+  check_assumed_types(operation);
   if (lift::has_rule(operation.op)) lifted_graph(operation);  // which checks the shapes
   return operation;
 }

@@ -309,7 +309,9 @@ TEST_F(Check, KeepsMalformedNodesFromGgml) {
          ggml_pool_2d(s, s.reals({4, 4}), GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0),
          ggml_ssm_conv(s, s.reals({7, 4}), s.reals({3, 4})), ggml_neg(s, s.reals({4}))});
   add_lookup();
+  s.add(ggml_soft_max_ext(s, s.reals({4}), s.reals({4}), 1, 0));
   Forgery forgery = forged();
+  forgery.source(7, 1).type = "i32";
   forgery.result(0).op_params[3] = 24;
   forgery.source(1, 1).ne = {4, 3, 1, 1};
   forgery.source(1, 1).nb = {4, 16, 48, 48};
@@ -320,10 +322,10 @@ TEST_F(Check, KeepsMalformedNodesFromGgml) {
   forgery.result(5).op = "MUL_MAT";
   forgery.source(6, 1).type = "f32";
   const Report report = checked(forgery.save(), "ggml:CPU");
-  EXPECT_EQ(report.unchecked, 7);
+  EXPECT_EQ(report.unchecked, 8);
   for (const char* part :
        {"land inside the first", "multiple of 3", "rotated channels", "positive kernel",
-        "builds another node", "do not match", "i32 indices"}) {
+        "builds another node", "do not match", "i32 indices", "cannot take i32"}) {
     EXPECT_TRUE(says(report, 3, part));
   }
 }

@@ -11,7 +11,7 @@
 #include <einloom/program.h>
 
 struct ggml_context;
-struct ggml_tensor;
+struct ggml_tensor;  // NOLINT(readability-identifier-naming)
 
 namespace einloom::ggml {
 

@@ -154,6 +154,7 @@ Cases layer_cases() {
        {reals({2, 5, 3, 24})},
        [](In x) { return rope(slice(x[0], 3, {8, 16})); }},
       {"rope in f16", {reals({1, 5, 3, 8}).as(DType::f16)}, [](In x) { return rope(x[0]); }},
+      {"rope of a very wide head", {reals({1, 5, 1, 14000})}, [](In x) { return rope(x[0]); }},
       {"large rope", {reals({7, 37, 6, 66})}, [](In x) { return rope(x[0]); }},
 
       {"cross_entropy",

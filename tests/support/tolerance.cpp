@@ -15,6 +15,7 @@ constexpr Tolerance tolerances[] = {
     {.device = "cpu", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
     {.device = "reference", .f32 = 1e-6, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 1},
     {.device = "ggml:CPU", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
+    {"ggml:CPU with narrow weights", 2e-2, 0x1p-5, 0x1p-5, 4},
     {"ggml:Vulkan0", 1e-5, 0x1p-9, 0x1p-6, 64, false},
     {"ggml:Vulkan0 with tiles", 1e-3, 0x1p-9, 0x1p-6, 64, false},
 };
@@ -35,8 +36,11 @@ const Tolerance& tolerance_of(std::string_view device) {
 }
 
 std::string row_for(const std::string& device, std::string_view explanation) {
-  const bool has_tiles = explanation.find("rounds its operands to f16") != std::string_view::npos;
-  return has_tiles ? device + " with tiles" : device;
+  const auto says = [&](std::string_view words) {
+    return explanation.find(words) != std::string_view::npos;
+  };
+  if (says("rounds its operands to f16")) return device + " with tiles";
+  return says("rounds its second operand") ? device + " with narrow weights" : device;
 }
 
 double scale_of(std::span<const double> values) {

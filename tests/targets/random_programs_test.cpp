@@ -31,12 +31,13 @@ bool is_fair(std::uint64_t seed) {
   Program program(random_program(seed), weights);
   const std::vector<Array> expected = Program(random_program(seed), exact)();
   const std::vector<Array> actual = program();
+  const std::string row = row_for(device.name(), program.explain({}));
   for (std::size_t i = 0; i < expected.size(); ++i) {
-    auto result = agrees(actual[i], expected[i], device.name());
+    auto result = agrees(actual[i], expected[i], row);
     if (!result) return result << ", output " << i << " of\n" << program.explain({});
   }
   for (const std::string& name : exact.names()) {
-    auto result = agrees(weights.get(name), exact.get(name), device.name());
+    auto result = agrees(weights.get(name), exact.get(name), row);
     if (!result) return result << ", " << name << " after\n" << program.explain({});
   }
   return ::testing::AssertionSuccess();

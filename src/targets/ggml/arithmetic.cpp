@@ -32,6 +32,11 @@ ggml_tensor* folded_call(Binary function, Value a, Value b) {
 
   const Shape axes = with_axes_of_base(a, common_axes(a, b));
   Runs second = joined(*split(b.runs, axes));
+  // The CPU repeats a whole row several times faster than a single element.
+  if (a.emitter->dialect().is_cpu() && axes.size() > 1 && distinct_elements(b) == 1) {
+    b = copied(b.visiting({second.back()}));
+    second.back().stride = 1;
+  }
   for (Run& run : second) run.size = run.stride == 0 ? 1 : run.size;
   return a.emitter->call(function, view_of(a, axes, Need::dense_rows),
                          view_of(b.visiting(second), sizes_of(second), Need::strides));

@@ -19,6 +19,13 @@ bool only_its_gradient_reads_the_logsumexp(const ir::Graph& graph, const ir::Nod
          });
 }
 
+/// ggml copies the channels that do not rotate in pairs, and its frequencies are a running product,
+/// whose error grows with their number.
+bool suits_ggml(const ir::Rope& rope, std::int64_t channels) {
+  constexpr std::int64_t most_dimensions = 512;
+  return channels % 2 == 0 && rope.dimensions > 0 && rope.dimensions <= most_dimensions;
+}
+
 Value mean_of_rows(const Value& x) {
   return sum_of_rows(x) * (1 / static_cast<double>(x.shape.back()));
 }
@@ -31,8 +38,7 @@ bool has_kernel(const ir::Graph& graph, const ir::Node& node) {
     case Op::rms_norm:
     case Op::layer_norm:
     case Op::attention_gradient: return true;
-    // ggml copies the channels that do not rotate in pairs.
-    case Op::rope: return node.type().shape[3] % 2 == 0 && node.get<ir::Rope>().dimensions > 0;
+    case Op::rope: return suits_ggml(node.get<ir::Rope>(), node.type().shape[3]);
     case Op::attention: return only_its_gradient_reads_the_logsumexp(graph, node);
     default: return false;
   }

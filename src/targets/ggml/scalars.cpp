@@ -50,7 +50,7 @@ Value mended_near_zero(const Value& direct, const Value& x, double radius,
 }
 
 Value tanh(const Value& x) {
-  const Value direct = apply(ggml_tanh, x);
+  Value direct = apply(ggml_tanh, x);
   if (!x.emitter->dialect().is_gpu()) return direct;
   // Vulkan takes 1 - 2 / (exp(2x) + 1).
   return mended_near_zero(direct, x, 0.2, [](const Value& small) {

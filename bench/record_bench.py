@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PROMPT = "x" * 56  # one token for each byte, after the start token and a space of three bytes
+PROMPT = "x" * 59  # a token for each byte, after the start token
 MODES = {
     "no graph chosen": ["--graphs", "1000"],
     "one decode graph": ["--graphs", "5"],

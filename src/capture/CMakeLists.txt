@@ -10,9 +10,12 @@ function(einloom_recorder_part target)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 endfunction()
 
-file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.cpp codec.cpp digest.cpp records.cpp)
+file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.cpp codec.cpp digest*.cpp records.cpp)
 add_library(einloom-recorder OBJECT ${recorder_sources})
 einloom_recorder_part(einloom-recorder)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_property(SOURCE digest_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -O3)
+endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp collector/*.cpp moshi/*.cpp)
 list(REMOVE_ITEM sources ${recorder_sources})

@@ -15,6 +15,8 @@ namespace {
 
 constexpr std::int64_t application_id = 0x45494e4c;  // "EINL"
 constexpr int page_bytes = 8192;
+/// Level 1 takes four times as long, for a file that is an eighth smaller.
+constexpr int compression_level = -1;
 constexpr std::array table_names = {"run", "graphs", "contents", "chunks"};
 
 std::size_t index_of(Table table) { return static_cast<std::size_t>(table); }
@@ -170,7 +172,7 @@ std::int64_t Database::bytes() { return number("PRAGMA page_count") * page_bytes
 std::vector<std::byte> compress(std::span<const std::byte> bytes) {
   thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
                                                                                   ZSTD_freeCCtx);
-  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, 1);
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_compressionLevel, compression_level);
   ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
   std::vector<std::byte> frame(ZSTD_compressBound(bytes.size()));
   const std::size_t size =

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <unordered_set>
+#include <vector>
 
 namespace einloom::capture {
 
@@ -25,5 +26,11 @@ struct DigestHash {
 using DigestSet = std::unordered_set<Digest, DigestHash>;
 
 Digest digest_of(std::span<const std::byte> bytes);
+/// The same digest, for `digest_of` to call where the processor has AVX2.
+Digest digest_with_avx2(const void* bytes, std::size_t size);
+
+/// Chunk number `index` of a value.
+std::span<const std::byte> chunk_of(std::span<const std::byte> value, std::size_t index);
+std::vector<Digest> chunk_digests(std::span<const std::byte> value);
 
 }  // namespace einloom::capture

@@ -73,11 +73,9 @@ Writer::Writer(const std::string& path) {
 Writer::~Writer() = default;
 
 ValueId Writer::add_value(std::span<const std::byte> bytes) {
-  std::vector<Digest> digests;
-  for (std::size_t at = 0; at < bytes.size(); at += chunk_bytes) {
-    const auto chunk = bytes.subspan(at, std::min(chunk_bytes, bytes.size() - at));
-    add_chunk(digests.emplace_back(digest_of(chunk)), chunk);
-  }
+  const std::vector<Digest> digests = chunk_digests(bytes);
+  for (std::size_t index = 0; index < digests.size(); ++index)
+    add_chunk(digests[index], chunk_of(bytes, index));
   return add_value(digests);
 }
 

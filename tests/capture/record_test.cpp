@@ -228,6 +228,7 @@ TEST_F(Record, StoresRepackedWeightsAsTheyWereSet) {
   const GraphRecord graph = reader.graph(0);
   EXPECT_EQ(input_of(reader, graph, 0, 1), (Floats{10, 20, 30, 40}));
   EXPECT_EQ(output_of(reader, graph, 0), (Floats{41, 22, 33, 14}));
+  EXPECT_EQ(input_of(reader, reader.graph(1), 0, 1), (Floats{5, 6, 7, 8}));
   EXPECT_TRUE(graph.buffers[graph.tensors[tensor_of(graph, 0).sources[1]].buffer].repacked);
 
   ASSERT_EQ(record({plain, "repacked-unseen"}, {}, on_other_ggml("repacking")).status, 0);

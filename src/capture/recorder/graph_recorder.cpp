@@ -97,7 +97,9 @@ void GraphRecorder::send_value(Slot slot, int tensor) {
            known.bytes == wanted.bytes;
   });
   if (value == unchanged_.end()) {
-    wanted.chunks = session_.send_chunks(read_tensor(host, staging_));
+    const std::span<const std::byte> bytes = read_tensor(host, staging_);
+    wanted.chunks = digests_of_tensor(host, bytes);
+    session_.send_chunks(bytes, wanted.chunks);
     value = unchanged_.insert(value, std::move(wanted));
   }
   session_.sink().send(Message::value, bytes_of(slot), std::as_bytes(std::span(value->chunks)));

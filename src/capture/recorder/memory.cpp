@@ -8,10 +8,15 @@
 namespace einloom::capture {
 namespace {
 
+struct Original {
+  std::vector<std::byte> bytes;
+  std::vector<Digest> digests;  // empty until they are needed
+};
+
 struct Originals {
   std::mutex mutex;
   /// By buffer, then by the address of the tensor that owns the memory.
-  std::map<ggml_backend_buffer_t, std::map<const void*, std::vector<std::byte>>> bytes;
+  std::map<ggml_backend_buffer_t, std::map<const void*, Original>> tensors;
 };
 
 /// Never destroyed: a program may call ggml from its own static destructors.
@@ -26,11 +31,12 @@ const ggml_tensor* owner_of(const ggml_tensor* tensor) {
 
 std::span<const std::byte> original_of(const ggml_tensor* tensor) {
   const std::scoped_lock lock(originals().mutex);
-  const auto& of_buffer = originals().bytes[buffer_of(tensor)];
+  const auto& of_buffer = originals().tensors[buffer_of(tensor)];
   const auto found = of_buffer.find(owner_of(tensor)->data);
-  if (found == of_buffer.end() || tensor->view_offs + ggml_nbytes(tensor) > found->second.size())
+  if (found == of_buffer.end() ||
+      tensor->view_offs + ggml_nbytes(tensor) > found->second.bytes.size())
     return {};
-  return std::span(found->second).subspan(tensor->view_offs, ggml_nbytes(tensor));
+  return std::span(found->second.bytes).subspan(tensor->view_offs, ggml_nbytes(tensor));
 }
 
 }  // namespace
@@ -50,14 +56,15 @@ void keep_original(const ggml_tensor* tensor, const void* bytes, std::size_t off
   const std::size_t owner_size = ggml_nbytes(owner_of(tensor));
   if (tensor->view_offs + offset + size > owner_size) return;
   const std::scoped_lock lock(originals().mutex);
-  std::vector<std::byte>& original = originals().bytes[buffer_of(tensor)][owner_of(tensor)->data];
-  original.resize(owner_size);
-  std::memcpy(original.data() + tensor->view_offs + offset, bytes, size);
+  Original& original = originals().tensors[buffer_of(tensor)][owner_of(tensor)->data];
+  original.digests.clear();
+  original.bytes.resize(owner_size);
+  std::memcpy(original.bytes.data() + tensor->view_offs + offset, bytes, size);
 }
 
 void forget_originals(ggml_backend_buffer_t buffer) {
   const std::scoped_lock lock(originals().mutex);
-  originals().bytes.erase(buffer);
+  originals().tensors.erase(buffer);
 }
 
 const char* why_unreadable(const ggml_tensor* tensor) {
@@ -80,6 +87,16 @@ std::span<const std::byte> read_tensor(const ggml_tensor* tensor, std::vector<st
   if (staging.size() < size) staging.resize(size);
   ggml_backend_tensor_get(tensor, staging.data(), 0, size);
   return {staging.data(), size};
+}
+
+std::vector<Digest> digests_of_tensor(const ggml_tensor* tensor, std::span<const std::byte> bytes) {
+  if (bytes.empty() || tensor->view_src != nullptr || !is_repacked(tensor->buffer))
+    return chunk_digests(bytes);
+  const std::scoped_lock lock(originals().mutex);
+  Original& original = originals().tensors[tensor->buffer][tensor->data];
+  if (bytes.size() != original.bytes.size()) return chunk_digests(bytes);
+  if (original.digests.empty()) original.digests = chunk_digests(bytes);
+  return original.digests;
 }
 
 }  // namespace einloom::capture

@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "capture/digest.h"
+
 namespace einloom::capture {
 
 /// Null for a tensor in its context's own memory.
@@ -25,5 +27,10 @@ const char* why_unreadable(const ggml_tensor* tensor);
 
 /// The span of a tensor, in place or in `staging`. Empty if it cannot be read.
 std::span<const std::byte> read_tensor(const ggml_tensor* tensor, std::vector<std::byte>& staging);
+
+/// For the `bytes` that `read_tensor` gave. Even weights are hashed at each use, since a program
+/// may write to them through a pointer. Only our own copies of repacked ones are known not to
+/// change.
+std::vector<Digest> digests_of_tensor(const ggml_tensor* tensor, std::span<const std::byte> bytes);
 
 }  // namespace einloom::capture

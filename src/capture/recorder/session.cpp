@@ -1,19 +1,15 @@
 #include "capture/recorder/session.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace einloom::capture {
 
-std::vector<Digest> Session::send_chunks(std::span<const std::byte> value) {
-  std::vector<Digest> digests;
-  for (std::size_t at = 0; at < value.size(); at += chunk_bytes) {
-    const auto chunk = value.subspan(at, std::min(chunk_bytes, value.size() - at));
-    const Digest& digest = digests.emplace_back(digest_of(chunk));
-    if (sent_.insert(digest).second) sink_->send(Message::chunk, bytes_of(digest), chunk);
-    if (seeks_non_finite_) of_this_graph_.insert(digest);
+void Session::send_chunks(std::span<const std::byte> value, std::span<const Digest> digests) {
+  for (std::size_t index = 0; index < digests.size(); ++index) {
+    if (sent_.insert(digests[index]).second)
+      sink_->send(Message::chunk, bytes_of(digests[index]), chunk_of(value, index));
   }
-  return digests;
+  if (seeks_non_finite_) of_this_graph_.insert(digests.begin(), digests.end());
 }
 
 void Session::end_graph(Ending ending) {

@@ -18,8 +18,8 @@ class Session {
   Sink& sink() { return *sink_; }
   bool seeks_non_finite() const { return seeks_non_finite_; }
 
-  /// Sends the chunks that the collector lacks, and returns the digests of all.
-  std::vector<Digest> send_chunks(std::span<const std::byte> value);
+  /// Sends those chunks of `value` that the collector lacks.
+  void send_chunks(std::span<const std::byte> value, std::span<const Digest> digests);
   void end_graph(Ending ending);
 
  private:

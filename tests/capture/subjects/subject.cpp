@@ -230,6 +230,9 @@ void repacked() {
   std::swap(static_cast<float*>(model.w->data)[0], static_cast<float*>(model.w->data)[3]);
   model.allocate();
   model.run();
+  fill(model.w, 5);
+  model.allocate();
+  model.run();
 }
 
 void repacked_unseen() {

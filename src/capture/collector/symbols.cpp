@@ -17,7 +17,7 @@ using Owned = std::unique_ptr<Allocated, decltype(&std::free)>;
 /// As "llm_graph_context::build_ffn": demangled, without the parameters or a suffix like ".cold".
 std::string function_name(const char* symbol) {
   if (symbol == nullptr) return "";
-  const std::string whole(symbol, std::strcspn(symbol, "."));
+  std::string whole(symbol, std::strcspn(symbol, "."));
   const Owned<char> demangled(whole.starts_with("_Z")
                                   ? abi::__cxa_demangle(whole.c_str(), nullptr, nullptr, nullptr)
                                   : nullptr,

@@ -69,7 +69,7 @@ using AnyConstructor = ggml_tensor*(PARAMETERS);
     return construct(EINLOOM_HOST_AS(AnyConstructor, name), __builtin_return_address(0), \
                      ARGUMENTS);                                                         \
   }
-#include "constructors.inc"
+#include <constructors.inc>  // generated from the list in einloom/capture.h
 #else
 #error "The recorder's hooks know the calling conventions of x86-64 and AArch64 only."
 #endif

@@ -1,4 +1,4 @@
-// einloom check FILE [--device D] [--graph N...] [--json]
+// einloom check FILE [--device D] [--graphs RANGE] [--json]
 #include "inspect/check.h"
 
 #include <fmt/format.h>
@@ -128,9 +128,7 @@ void add_check(CLI::App& app) {
   verb->add_option("FILE", arguments->path, "The capture")->required();
   verb->add_option("--device", arguments->options.device,
                    "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
-  verb->add_option("--graph", arguments->options.graphs, "Only the graphs with these numbers")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  verb->add_option("--graphs", arguments->options.graphs, "Only these: 3, 3-5 or 3-");
   verb->add_flag("--json", arguments->json, "Print one JSON object");
   verb->callback([arguments] { run(*arguments); });
 

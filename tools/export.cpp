@@ -132,7 +132,7 @@ void add_export(CLI::App& app) {
   CLI::App* verb = app.add_subcommand("export", "Write a capture's tensors for NumPy or PyTorch");
   verb->add_option("FILE", options->path, "The capture")->required();
   verb->add_option("-o,--output", options->output, "A .npy or .safetensors file")->required();
-  verb->add_option("--graphs,--graph", options->graphs, "Only from these graphs: 3, 3-5 or 3-");
+  verb->add_option("--graphs", options->graphs, "Only from these graphs: 3, 3-5 or 3-");
   verb->add_option("--nodes", options->nodes, "Only these nodes: 3, 3-5 or 3-");
   verb->add_option("--name", options->names, "Only nodes and leaves so named; * and ? are wild")
       ->allow_extra_args(false);

@@ -68,7 +68,7 @@ void add_record(CLI::App& app, std::vector<const char*>& arguments) {
   const auto options = std::make_shared<RecordOptions>();
   CLI::App* verb = app.add_subcommand("record", "Run a ggml program and record its graphs");
   verb->add_option("-o,--output", options->collector.path, "The capture to write")->required();
-  verb->add_option("--graphs,--graph", options->graphs, "Only these, counted from 0: 3, 3-5 or 3-");
+  verb->add_option("--graphs", options->graphs, "Only these, counted from 0: 3, 3-5 or 3-");
   verb->add_flag("--first-nan", options->collector.seeks_non_finite,
                  "Only the first graph that makes a NaN or an infinity");
   verb->add_option("--max-size", options->collector.max_bytes, "Stop at this size, as 500MB")

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "capture/ranges.h"
 #include "inspect/parts.h"
 #include "inspect/referee.h"
 #include "inspect/replay.h"
@@ -259,13 +260,8 @@ class Checker {
 Report check(const std::string& path, const CheckOptions& options) {
   const capture::Reader reader(path);
   const std::vector<std::int64_t>& numbers =
-      options.graphs.empty() ? reader.graph_numbers() : options.graphs;
+      capture::choose_graphs(reader, "--graphs", options.graphs);
   if (numbers.empty()) fail("{} holds no graph", path);
-  for (const std::int64_t number : options.graphs) {
-    if (!std::ranges::binary_search(reader.graph_numbers(), number)) {
-      fail("{} has no graph {}; `einloom info` lists those that it has", path, number);
-    }
-  }
   Checker checker(reader, options);
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     checker.check(reader.graph(numbers[i]), {.graph = i, .graphs = numbers.size()});

@@ -15,8 +15,8 @@ struct Progress {
 struct CheckOptions {
   /// As "ggml:Vulkan0", to judge what that device computes. Empty to judge the recorded values.
   std::string device;
-  /// The numbers of the graphs to check. Empty for all.
-  std::vector<std::int64_t> graphs;
+  /// The graphs to check, as "3", "3-5" or "3-". Empty for all.
+  std::string graphs;
   /// The command for a `Replayer`.
   std::vector<std::string> replay_server;
   /// Called before each node.

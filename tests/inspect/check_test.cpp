@@ -478,7 +478,7 @@ TEST_F(Check, CommandGivesTheStatusAndOneJsonObject) {
     options.insert(options.begin(), {built_program("einloom"), "check", forgery.save()});
     return run_command(options);
   };
-  const Finished clean = run({"--json", "--device", "ggml:CPU", "--graph", "0"});
+  const Finished clean = run({"--json", "--device", "ggml:CPU", "--graphs", "0"});
   EXPECT_EQ(clean.status, 0) << clean.err;
   EXPECT_TRUE(clean.out.starts_with(
       R"({"graphs":1,"nodes":3,"checked":3,"unchecked":0,"wrong":0,"first_wrong":null,)"));
@@ -488,7 +488,7 @@ TEST_F(Check, CommandGivesTheStatusAndOneJsonObject) {
   EXPECT_NE(wrong.out.find(R"("first_wrong":{"graph":0,"node":2,"op":"SQR",)"), std::string::npos);
   forgery.graph.nodes[2].output = capture::no_value;
   EXPECT_EQ(run({}).status, 3);
-  EXPECT_EQ(run({"--graph", "7"}).status, 2);
+  EXPECT_EQ(run({"--graphs", "7"}).status, 2);
 }
 
 TEST_F(Check, RefusesUnknownDevicesAndOtherFiles) {

@@ -39,8 +39,9 @@ Dataset load(const std::string& folder, const std::string& part) {
 }
 
 void print_epoch(const EpochReport& report) {
-  fmt::println("epoch {}   loss {:.3f}   validation loss {:.3f}   validation accuracy {:.1f}%", report.epoch,
-               report.training.loss(), report.validation.loss(), 100 * report.validation.accuracy());
+  fmt::println("epoch {}   loss {:.3f}   validation loss {:.3f}   validation accuracy {:.1f}%",
+               report.epoch, report.training.loss(), report.validation.loss(),
+               100 * report.validation.accuracy());
 }
 
 }  // namespace
@@ -53,11 +54,13 @@ int main(int argc, char** argv) {
   FitOptions options{.batch = 128, .validation_split = 0.05, .on_epoch = print_epoch};
   CLI::App app("Trains a convolutional network on Fashion-MNIST.", "fashion-mnist");
   app.option_defaults()->always_capture_default();
-  app.add_option("folder", folder, "With the four .gz files, as Debian's dataset-fashion-mnist installs them");
+  app.add_option("folder", folder,
+                 "With the four .gz files, as Debian's dataset-fashion-mnist installs them");
   app.add_option("-o,--output", output, "The GGUF file to save the weights in");
   app.add_option("--device", device, "One of those that `einloom devices` lists");
   app.add_option("--epochs", epochs)->check(CLI::Range(1, 1000));
-  app.add_option("--checkpoint", options.checkpoint, "A file to resume from and to keep up to date");
+  app.add_option("--checkpoint", options.checkpoint,
+                 "A file to resume from and to keep up to date");
   app.add_option("--log", options.log, "A CSV file for a row on each step");
   try {
     app.parse(argc, argv);
@@ -66,7 +69,8 @@ int main(int argc, char** argv) {
 
     const Weights weights(Device::open(device), {.seed = 1});
     const std::int64_t steps = epochs * (training.size() / options.batch + 1);
-    Trainer trainer(loss, weights, AdamW{.rate = cosine_decay(3e-3, {.steps = steps, .warm_up = steps / 20})});
+    Trainer trainer(loss, weights,
+                    AdamW{.rate = cosine_decay(3e-3, {.steps = steps, .warm_up = steps / 20})});
     options.epochs = epochs;
     trainer.fit(training, options);
     weights.save(output);

@@ -49,7 +49,7 @@ dnnl::primitive_desc describe(const plan::Call& call, const Descriptor& plain_we
   for (std::int64_t& gap : gaps) --gap;
 
   const auto direct = dnnl::algorithm::convolution_direct;
-  const dnnl::convolution_forward::primitive_desc forward(
+  dnnl::convolution_forward::primitive_desc forward(
       onednn_engine(), dnnl::prop_kind::forward_training, direct, x, weight, y, window.stride, gaps,
       window.padding, window.padding, onednn_attributes());
   if (call.op == Op::convolution) return forward;

@@ -68,7 +68,8 @@ class LoopKernel final : public Kernel {
       if (!walk.totals) continue;
       auto* totals = reinterpret_cast<double*>(scratch + *walk.totals);
       for (int share = 1; share < shares(); ++share) {
-        const double* more = totals + share * scratch_bytes() / sizeof(double);
+        const auto* more =
+            reinterpret_cast<const double*>(scratch + share * scratch_bytes() + *walk.totals);
         std::transform(totals, totals + walk.elements, more, totals, [&](double a, double b) {
           return combined_totals(*program_.streams[stream].combine, walk.dtype, a, b);
         });

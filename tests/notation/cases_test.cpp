@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "support/command.h"
 #include "support/devices.h"
 
 namespace einloom::testing {
@@ -32,17 +33,9 @@ std::vector<json> parse_lines(std::istream&& stream) {
   return lines;
 }
 
-// The paths go through the environment, so that the shell never reads them as code.
 Replies ask(const std::string& device, const std::string& path) {
-  setenv("PROGRAM", EINLOOM_BINARY_DIR "/bin/notation-cases", 1);
-  setenv("DEVICE", device.c_str(), 1);
-  setenv("CASES", path.c_str(), 1);
-  // NOLINTNEXTLINE(bugprone-command-processor): the command is a constant
-  FILE* pipe = popen(R"("$PROGRAM" --device "$DEVICE" < "$CASES")", "r");
-  std::string text;
-  for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) text += static_cast<char>(c);
-  const int status = pclose(pipe);
-  return {parse_lines(std::istringstream(text)), WIFEXITED(status) ? WEXITSTATUS(status) : -1};
+  const Finished run = run_command({built_program("notation-cases"), "--device", device}, path);
+  return {parse_lines(std::istringstream(run.out)), run.status};
 }
 
 // Rounding errors scale with the largest value that a result holds.

@@ -21,6 +21,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/subdirectories.cmake)
 add_subdirectory(src)
 
 if(EINLOOM_PROGRAMS)

@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/capture/")  # which has a list of its own
+einloom_split_subdirectories(sources subdirectories)
 if(NOT EINLOOM_HAS_CPU)
   list(FILTER sources EXCLUDE REGEX "/targets/cpu/")
 endif()
@@ -24,9 +24,11 @@ if(EINLOOM_HAS_CPU)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()
 
-add_subdirectory(capture)
-
 # For this project's tools and tests, which reach past the public headers.
 add_library(einloom-internal INTERFACE)
 target_include_directories(einloom-internal INTERFACE .)
 target_link_libraries(einloom-internal INTERFACE einloom fmt::fmt)
+
+foreach(subdirectory IN LISTS subdirectories)
+  add_subdirectory(${subdirectory})
+endforeach()

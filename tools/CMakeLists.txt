@@ -1,4 +1,6 @@
-add_executable(einloom-command main.cpp check.cpp devices.cpp explain.cpp export.cpp info.cpp record.cpp)
+file(GLOB verbs CONFIGURE_DEPENDS *.cpp)
+list(FILTER verbs EXCLUDE REGEX "/notation_cases.cpp$")
+add_executable(einloom-command ${verbs})
 set_target_properties(einloom-command PROPERTIES OUTPUT_NAME einloom)
 target_link_libraries(einloom-command PRIVATE einloom-internal ${EINLOOM_GGML})
 einloom_program(einloom-command)

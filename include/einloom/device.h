@@ -14,12 +14,22 @@ class Target;
 struct Access;
 }  // namespace detail
 
+/// How many digits the operands of matrix products, convolutions and attention keep. Weights,
+/// sums and all other arithmetic stay f32.
+enum class ComputePrecision {
+  f32,   ///< All of them.
+  tf32,  ///< 10 bits of the fraction.
+  bf16,  ///< 7 bits. The results of these ops are rounded likewise.
+};
+
 /// Options of `Device::open`.
 struct DeviceOptions {
   /// How many threads a device on the host uses. With 0, one for each available core.
   int threads = 0;
   /// Whether a ggml device refuses a program of which any part would fall back to the host.
   bool strict = false;
+  /// Only "cuda" takes another than f32.
+  ComputePrecision precision = ComputePrecision::f32;
 };
 
 /// A handle to a device. Copies share it.
@@ -30,6 +40,8 @@ class Device {
   static Device open(std::string_view name, const DeviceOptions& options = {});
   /// The devices of this build on this machine.
   static std::vector<std::string> names();
+  /// Why `names()` lacks `name`. Empty if it does not.
+  static std::string why_missing(std::string_view name);
 
   /// The name that opens it.
   std::string name() const;
@@ -37,6 +49,8 @@ class Device {
   std::string description() const;
   /// Its memory, in bytes.
   std::size_t memory() const;
+  /// The most bytes that "cuda" has had allocated at once through this handle. 0 on other devices.
+  std::size_t peak_memory() const;
 
   /// Records the next program or training step that runs on this device, with its call sites and
   /// groups, to a capture for `einloom check`. Throws unless this is a ggml device.

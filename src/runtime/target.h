@@ -24,6 +24,8 @@ class Buffer {
   /// Both transfer the whole tensor, and allocate nothing.
   virtual void write(std::span<const std::byte> from) = 0;
   virtual void read(std::span<std::byte> to) const = 0;
+  /// A hint of what the next `write` will bring, which a device may fetch while it computes.
+  virtual void expect(std::span<const std::byte> /*next*/) {}
 
   Array to_array() const {
     Array array(type_.dtype, type_.shape);
@@ -53,6 +55,17 @@ class Executable {
   virtual std::string describe() const = 0;
 };
 
+/// The processes that train together.
+struct Ranks {
+  int rank = 0;
+  int count = 1;
+  /// Gives every process the bytes of rank 0.
+  std::function<void(std::span<std::byte>)> broadcast;
+};
+
+/// Leaves in each f32 buffer its sum over all processes, which must all make the same call.
+using SumOverRanks = std::function<void(std::span<Buffer* const>)>;
+
 namespace detail {
 
 class Target {
@@ -62,6 +75,9 @@ class Target {
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
   virtual std::size_t memory() const = 0;
+  virtual std::size_t peak_memory() const { return 0; }
+  /// Whether `Executable::run` returns before the work is done, so that `Buffer::expect` pays.
+  virtual bool is_asynchronous() const { return false; }
 
   /// A buffer with unspecified contents. Throws an `Error` with the size if memory runs out.
   virtual std::unique_ptr<Buffer> allocate(const Stored& stored) = 0;
@@ -70,6 +86,10 @@ class Target {
   virtual bool accepts(const ir::Graph& graph, const ir::Node& node) const = 0;
   /// `graph` is simplified, and holds only composites that `accepts` took.
   virtual std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) = 0;
+
+  /// The device's own way to sum buffers over processes, which all call this together. Without
+  /// one, the sums go through the host.
+  virtual SumOverRanks connect(const Ranks& /*ranks*/) { return {}; }
 
   virtual void record_next(const std::string& path) {
     throw Error(path + ": a capture holds ggml graphs, and " + name() +

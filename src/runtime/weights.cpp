@@ -14,6 +14,9 @@ std::string Device::name() const { return target_->name(); }
 std::string Device::description() const { return target_->description(); }
 
 std::size_t Device::memory() const { return target_->memory(); }
+
+std::size_t Device::peak_memory() const { return target_->peak_memory(); }
+
 void Device::record_next(const std::string& path) const { target_->record_next(path); }
 
 Weights::Weights(const Device& device, const WeightsOptions& options)

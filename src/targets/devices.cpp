@@ -2,6 +2,8 @@
 #include <einloom/device.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "runtime/store.h"
 #include "targets/cpu/target.h"
@@ -19,23 +21,32 @@ std::vector<std::string> Device::names() {
   return names;
 }
 
+std::string Device::why_missing(std::string_view name) {
+  const std::vector<std::string> present = names();
+  if (std::ranges::count(present, name) > 0) return "";
+  if (name == "cpu") {
+    return "this build of einloom has no cpu device; build it where oneDNN and Highway are found";
+  }
+  return fmt::format("there is no device {:?}; this machine has {}", name,
+                     fmt::join(present, ", "));
+}
+
 Device Device::open(std::string_view name, const DeviceOptions& options) {
   constexpr int max_threads = 1024;
   if (options.threads < 0 || options.threads > max_threads) {
     fail("{} threads must be between 0 and {}", options.threads, max_threads);
   }
-  if (name == "reference") return Access::device(reference::make_target());
-  if (name == "cpu") {
-#ifdef EINLOOM_HAS_CPU
-    return Access::device(cpu::make_target(options.threads));
-#else
-    fail("this build of einloom has no cpu device; build it where oneDNN and Highway are found");
-#endif
+  if (options.precision != ComputePrecision::f32) {
+    fail("{:?} computes in f32 only; tf32 and bf16 need the device cuda", name);
   }
+  if (name == "reference") return Access::device(reference::make_target());
+#ifdef EINLOOM_HAS_CPU
+  if (name == "cpu") return Access::device(cpu::make_target(options.threads));
+#endif
   if (name.starts_with(ggml_target::name_prefix)) {
     if (auto target = ggml_target::make_target(name, options)) return Access::device(target);
   }
-  fail("there is no device {:?}; this machine has {}", name, fmt::join(names(), ", "));
+  throw Error(why_missing(name));
 }
 
 }  // namespace einloom

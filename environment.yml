@@ -14,6 +14,7 @@ dependencies:
   - ninja=1.13
   - nlohmann_json=3.12
   - onednn=3.13.*=omp*
+  - openmpi=5.0
   - xxhash=0.8
   - zlib=1.3
   - zstd=1.5

@@ -29,6 +29,15 @@ if(EINLOOM_CPU)
   endif()
 endif()
 
+set(EINLOOM_HAS_MPI OFF)
+if(EINLOOM_MPI)
+  find_package(MPI COMPONENTS C QUIET)
+  set(EINLOOM_HAS_MPI ${MPI_C_FOUND})
+  if(NOT EINLOOM_HAS_MPI)
+    message(STATUS "einloom: no training on several machines, which needs MPI")
+  endif()
+endif()
+
 # conda's libraries need the libstdc++ of their own prefix, which is newer than most compilers'.
 set(EINLOOM_CONDA_LIBRARIES "")
 foreach(prefix IN LISTS CMAKE_PREFIX_PATH)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <einloom/array.h>
+#include <einloom/cluster.h>
 #include <einloom/dataset.h>
 #include <einloom/device.h>
 #include <einloom/error.h>

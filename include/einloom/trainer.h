@@ -19,13 +19,17 @@ struct TrainerOptions {
   std::vector<ParameterGroup> groups;
   /// If the norm of all gradients together is larger than this, they are scaled down to it.
   std::optional<double> clip_norm;
+  /// Under `mpirun`, whether the processes train one model together, each on its part of every
+  /// batch. If not, each trains on its own.
+  bool data_parallel = true;
 };
 
 /// How a dataset is cut into batches. The last one may be shorter.
 struct Batching {
   /// The logical batch: the examples of one optimizer step.
   std::int64_t batch = 32;
-  /// How many examples run at once, with their gradients accumulated. Without it, the whole batch.
+  /// How many examples a process runs at once, with their gradients accumulated. Without it, its
+  /// whole part of the batch.
   std::optional<std::int64_t> physical_batch;
 };
 

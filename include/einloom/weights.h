@@ -41,7 +41,8 @@ class Weights {
   /// Creates the tensor with the type of `values`, or overwrites one that has their shape.
   void set(std::string_view name, const Array& values);
 
-  /// Writes every tensor to a GGUF file, which is replaced whole or not at all.
+  /// Writes every tensor to a GGUF file, which is replaced whole or not at all. Of processes that
+  /// train these weights together, only process 0 writes.
   void save(const std::string& path) const;
   /// Sets every tensor that a GGUF file has: one from `save`, a checkpoint, or another program's.
   /// New tensors keep the file's type, quantized ones too. If it throws, nothing has changed.

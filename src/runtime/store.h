@@ -40,6 +40,10 @@ class Store {
   /// again.
   void expect_all_weights_from(std::string path) { complete_file_ = std::move(path); }
 
+  /// Says that these are a copy of another process's weights, and that it writes their files.
+  void leave_saving_to_leader() { saves_ = false; }
+  bool saves() const { return saves_; }
+
   /// Options with which a trace sees the tensors that exist here.
   TraceOptions trace_options(bool training) const;
   /// A new key at every call, for programs that have no step count of their own.
@@ -51,6 +55,7 @@ class Store {
   std::uint64_t keys_drawn_ = 0;
   Entries entries_;
   std::string complete_file_;
+  bool saves_ = true;
 };
 
 /// The library's way behind the public handles.

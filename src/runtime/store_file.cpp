@@ -96,6 +96,7 @@ void StagedLoad::commit() {
 }
 
 void Weights::save(const std::string& path) const {
+  if (!store_->saves()) return;
   if (store_->entries().empty()) {
     fail(
         "{}: not written, since there are no weights yet. A weight exists once it was set or "

@@ -14,9 +14,14 @@ Feeder::Feeder(Stepper& stepper, const Batching& batching, std::string_view call
   if (physical_ < 1) fail("{}: physical_batch is {}, but must be at least 1", caller, physical_);
 }
 
+std::int64_t Feeder::at_once() const {
+  const int processes = stepper_.cluster().size();
+  return physical_ > logical_ / processes ? logical_ : physical_ * processes;
+}
+
 Batch Feeder::fetch(const Dataset& data, std::int64_t start, std::int64_t stop) {
   const Examples& examples = Examples::of(data);
-  const std::int64_t count = std::min(physical_, stop - start);
+  const std::int64_t count = std::min(at_once(), stop - start);
   std::vector<Array>& arrays = arrays_[count];
   if (arrays.empty()) arrays = examples.empty_batch(count);
   examples.gather(start, arrays);
@@ -25,7 +30,7 @@ Batch Feeder::fetch(const Dataset& data, std::int64_t start, std::int64_t stop) 
 
 void Feeder::prepare(const Dataset& data) {
   const std::int64_t count = std::min(logical_, data.size());
-  stepper_.prepare(physical_ >= count ? Task::step : Task::accumulate, fetch(data, 0, count));
+  stepper_.prepare(at_once() >= count ? Task::step : Task::accumulate, fetch(data, 0, count));
 }
 
 void Feeder::prepare_evaluation(const Dataset& data) {

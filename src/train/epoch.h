@@ -24,6 +24,8 @@ class Feeder {
   Results evaluate(const Dataset& data, bool keep_predictions);
 
  private:
+  /// The examples that all processes together run at once.
+  std::int64_t at_once() const;
   Batch fetch(const Dataset& data, std::int64_t start, std::int64_t stop);
 
   Stepper& stepper_;

@@ -6,9 +6,9 @@
 #include "base/error.h"
 #include "storage/atomic_file.h"
 #include "storage/mapped_file.h"
-#include "train/checkpoint.h"
 #include "train/epoch.h"
 #include "train/progress_bar.h"
+#include "train/shared_checkpoint.h"
 #include "train/step_log.h"
 
 namespace einloom {
@@ -68,7 +68,7 @@ class Run {
         validator_(stepper, {options.batch, options.physical_batch}, caller),
         epoch_limit_(options.epochs.value_or(options.steps ? unlimited : 1)),
         step_limit_(options.steps.value_or(unlimited)),
-        log_(options.log) {
+        log_(cluster_.leads() ? options.log : "") {
     position_.current.epoch = 1;
   }
 
@@ -77,10 +77,10 @@ class Run {
     feeder_.prepare(data_.training);
     if (data_.validation) validator_.prepare_evaluation(*data_.validation);
     if (!options_.checkpoint.empty()) resume();
-    log_.continue_after(stepper_.counters().steps);
+    cluster_.on_leader([&] { log_.continue_after(stepper_.counters().steps); });
 
-    ProgressBar bar(options_.progress, position_.steps, total_steps());
-    while (!at_limit() && !(options_.stop && options_.stop())) step(bar);
+    ProgressBar bar(options_.progress && cluster_.leads(), position_.steps, total_steps());
+    while (!at_limit() && !(options_.stop && cluster_.any(options_.stop()))) step(bar);
     if (unsaved_) save();
 
     std::vector<EpochReport> reports = position_.finished;
@@ -112,11 +112,9 @@ class Run {
         {"shuffle", options_.shuffle ? "true" : "false"},
         {"shard", std::to_string(options_.shard)},
     };
-    {
-      const AtomicFile can_be_written(options_.checkpoint);
-    }
-    if (!may_exist(options_.checkpoint)) return;
-    load_checkpoint(options_.checkpoint, stepper_, &record_);
+    cluster_.on_leader([&] { const AtomicFile can_be_written(options_.checkpoint); });
+    if (!cluster_.any(cluster_.leads() && may_exist(options_.checkpoint))) return;
+    load_together(options_.checkpoint, stepper_, &record_);
     if (position_.current.training.count() >= data_.training.size()) {
       fail("{}: it is corrupt: its position is past the end of the data", options_.checkpoint);
     }
@@ -179,11 +177,12 @@ class Run {
   }
 
   void save() {
-    save_checkpoint(options_.checkpoint, stepper_, &record_);
+    save_together(options_.checkpoint, stepper_, &record_);
     unsaved_ = false;
   }
 
   Stepper& stepper_;
+  Cluster& cluster_ = stepper_.cluster();
   const FitOptions& options_;
   Split data_;
   Dataset order_;  // the training data as the current epoch meets them

@@ -48,19 +48,23 @@ std::string difference(const ModelNames& ours, const ModelNames& theirs, std::st
 
 namespace detail {
 
-Stepper::Stepper(Recipe recipe)
+Stepper::Stepper(Recipe recipe, Cluster& cluster)
     : recipe_(std::move(recipe)),
+      cluster_(cluster),
+      shards_(cluster.rank(), cluster.size()),
       slots_(weights().target(), 0),
       counters_{.seed = weights().seed()},
-      coefficients_(recipe_.groups.size() * recipe_.rule->coefficient_count()) {}
+      coefficients_(recipe_.groups.size() * recipe_.rule->coefficient_count()) {
+  if (!cluster.leads()) weights().leave_saving_to_leader();
+}
 
 Results Stepper::train(std::int64_t logical_batch, Batch batch) {
+  const bool alone = cluster_.size() == 1;
   const bool whole = counters_.accumulated.examples == 0 && examples_in(batch) >= logical_batch;
-  const Task task = whole ? Task::step : Task::accumulate;
-  Variant& variant = variant_for(task, batch);
-  if (task == Task::step) upload_coefficients(variant.compiled.argument(batch.size()));
+  const Task task = whole && alone ? Task::step : Task::accumulate;
+  const std::uint64_t key = random_bits(counters_.seed ^ training_stream, counters_.batches);
   const Tally tally =
-      run(variant, batch, random_bits(counters_.seed ^ training_stream, counters_.batches));
+      alone ? run(variant_for(task, batch), batch, key) : run_shard(task, batch, key);
   ++counters_.batches;
   evaluations_ = 0;
   if (task == Task::step) {
@@ -75,14 +79,23 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch) {
 }
 
 Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions) {
-  Variant& variant = variant_for(Task::evaluate, batch);
-  const std::uint64_t key = random_bits(counters_.seed ^ evaluation_stream, counters_.batches);
-  const Tally tally = run(variant, batch, random_bits(key, index));
+  const bool alone = cluster_.size() == 1;
+  const std::uint64_t key =
+      random_bits(random_bits(counters_.seed ^ evaluation_stream, counters_.batches), index);
+  const Tally tally = alone ? run(variant_for(Task::evaluate, batch), batch, key)
+                            : run_shard(Task::evaluate, batch, key);
+  if (!keep_predictions) return Results(tally);
+  const Variant& variant = variant_for(Task::evaluate, shards_.own(batch));
   std::vector<Array> predictions;
-  if (keep_predictions && variant.outputs.predictions) {
+  if (variant.outputs.predictions && !shards_.is_idle(batch)) {
     predictions.push_back(variant.compiled.output(*variant.outputs.predictions).to_array());
   }
-  return Results(tally, std::move(predictions));
+  return Results(tally, alone ? std::move(predictions) : cluster_.gather(predictions));
+}
+
+const Compiled& Stepper::prepare(Task task, Batch batch) {
+  if (task == Task::step && cluster_.size() > 1) task = Task::accumulate;
+  return variant_for(task, shards_.own(batch)).compiled;
 }
 
 Stepper::Variant& Stepper::variant_for(Task task, Batch batch) {
@@ -93,7 +106,15 @@ Stepper::Variant& Stepper::variant_for(Task task, Batch batch) {
     fail("Trainer: the batch has no examples: its first array is {}", to_text(type_of(*batch[0])));
   }
   const std::vector<Type> types = argument_types(batch);
-  return variants_.emplace_back(compile(trace(task, types), task, types));
+  const StepGraph traced = trace(task, types);
+  Variant& variant = variants_.emplace_back(compile(traced, task, types));
+  if (task != Task::accumulate) return variant;
+  updated_state_.clear();
+  for (const ir::Update& update : traced.graph.updates) {
+    const ir::Input& input = traced.graph.inputs[update.input];
+    if (!input.name.starts_with(slot_prefix)) updated_state_.push_back(&locate(input));
+  }
+  return variant;
 }
 
 StepGraph Stepper::trace(Task task, std::span<const Type> types) {
@@ -147,6 +168,7 @@ void Stepper::upload_coefficients(Buffer& buffer) {
 
 Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key) {
   Compiled& compiled = variant.compiled;
+  if (variant.task == Task::step) upload_coefficients(compiled.argument(batch.size()));
   compiled.upload(batch);
   compiled.set_random_key(key);
   compiled.run();
@@ -188,6 +210,7 @@ void Stepper::fail_not_finite(const Variant& variant, Batch batch, std::uint64_t
 
 void Stepper::apply_accumulated() {
   if (!apply_) apply_.emplace(compile(trace_apply(recipe_, trained_), Task::step, {}));
+  share_accumulated();
   Compiled& compiled = apply_->compiled;
   const Accumulated& accumulated = counters_.accumulated;
   const float factor = accumulated.is_sum || accumulated.terms == 0 ? 1 : 1 / accumulated.terms;
@@ -216,6 +239,10 @@ Array Stepper::accumulator(std::string_view name) const {
   const Store::Entry* slot = slots_.find(slot_name(accumulator_slot, name));
   if (slot == nullptr) return {DType::f32, weight->stored.type.shape};
   Array gradient = slot->buffer->to_array();
+  if (cluster_.size() > 1) {
+    cluster_.meet(Cluster::Purpose::sum, [] { return Cluster::Share{}; });
+    cluster_.sum(gradient.data<float>());
+  }
   if (accumulated.is_sum || accumulated.terms == 0) return gradient;
   // The examples that are still to come are taken to have as many terms each as these.
   const double all_terms = accumulated.terms * static_cast<double>(accumulated.logical_batch) /
@@ -224,12 +251,22 @@ Array Stepper::accumulator(std::string_view name) const {
   return gradient;
 }
 
-void Stepper::discard_accumulated() {
-  if (counters_.accumulated.examples == 0) return;
+std::span<Buffer* const> Stepper::accumulators() {
+  static const std::string prefix = slot_name(accumulator_slot, "");
+  accumulators_.clear();
   for (const auto& [name, slot] : slots_.entries()) {
-    if (name.starts_with(slot_name(accumulator_slot, ""))) fill_with_zeros(*slot.buffer);
+    if (name.starts_with(prefix)) accumulators_.push_back(slot.buffer.get());
   }
+  return accumulators_;
+}
+
+void Stepper::clear_accumulators() {
+  for (Buffer* accumulator : accumulators()) fill_with_zeros(*accumulator);
   counters_.accumulated = {};
+}
+
+void Stepper::discard_accumulated() {
+  if (counters_.accumulated.examples > 0) clear_accumulators();
 }
 
 void Stepper::reset() {

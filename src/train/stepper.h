@@ -4,6 +4,7 @@
 #include <list>
 
 #include "runtime/compiled.h"
+#include "train/shards.h"
 #include "train/step_graph.h"
 
 namespace einloom {
@@ -43,17 +44,22 @@ namespace detail {
 /// Once a program is compiled, nothing here allocates, except to keep predictions.
 class Stepper {
  public:
-  explicit Stepper(Recipe recipe);
+  /// In a cluster, every process passes the whole of each batch, and runs its own shard of it.
+  explicit Stepper(Recipe recipe, Cluster& cluster = Cluster::alone());
 
   /// Steps if the accumulated examples and these make up `logical_batch`; else accumulates.
   Results train(std::int64_t logical_batch, Batch batch);
   /// `index` tells apart the random numbers of evaluations between two steps.
   Results evaluate(Batch batch, std::int64_t index, bool keep_predictions);
   /// The program for such a batch. Compiling it creates its weights.
-  const Compiled& prepare(Task task, Batch batch) { return variant_for(task, batch).compiled; }
+  const Compiled& prepare(Task task, Batch batch);
 
   Array accumulator(std::string_view name) const;
   void discard_accumulated();
+  /// Before a save: the leading process's accumulators receive the others' shares.
+  void leave_accumulated_to_leader();
+  /// After a load: only the leading process keeps the accumulated gradients.
+  void drop_copy_of_accumulated();
   void reset();
 
   /// Addresses that last until the next call.
@@ -64,6 +70,7 @@ class Stepper {
   double rate() const { return rate_; }
   double gradient_norm() const { return gradient_norm_; }
 
+  Cluster& cluster() const { return cluster_; }
   const Recipe& recipe() const { return recipe_; }
   Store& weights() const { return Access::store(recipe_.weights); }
   Store& slots() { return slots_; }
@@ -95,8 +102,19 @@ class Stepper {
   Tally run(Variant& variant, Batch batch, std::uint64_t key);
   [[noreturn]] void fail_not_finite(const Variant& variant, Batch batch, std::uint64_t key);
   void apply_accumulated();
+  std::span<Buffer* const> accumulators();
+  void clear_accumulators();
+
+  Tally run_shard(Task task, Batch batch, std::uint64_t key);
+  void compare_models(Batch batch);
+  void share_accumulated();
 
   Recipe recipe_;
+  Cluster& cluster_;
+  Shards shards_;
+  SumOverRanks sum_;
+  bool compared_ = false;
+  std::vector<Buffer*> accumulators_, updated_state_;
   Store slots_;
   Counters counters_;
   std::int64_t evaluations_ = 0;

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "train/checkpoint.h"
 #include "train/epoch.h"
 #include "train/fit.h"
+#include "train/shared_checkpoint.h"
 
 namespace einloom {
 namespace {
@@ -29,9 +29,11 @@ Trainer::Trainer(Traced<Loss> loss, const Weights& weights, Optimizer optimizer,
   }
   for (const ParameterGroup& group : options.groups) check_group(group);
   options.groups.push_back({.names = "*"});
-  stepper_ = std::make_unique<Stepper>(Recipe{std::move(loss), weights,
-                                              make_update_rule(std::move(optimizer)),
-                                              std::move(options.groups), options.clip_norm});
+  Cluster& cluster = options.data_parallel ? Cluster::of_job() : Cluster::alone();
+  stepper_ = std::make_unique<Stepper>(
+      Recipe{std::move(loss), weights, make_update_rule(std::move(optimizer)),
+             std::move(options.groups), options.clip_norm},
+      cluster);
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;
@@ -87,9 +89,9 @@ void Trainer::reset(const ResetOptions& options) {
   }
 }
 
-void Trainer::save(const std::string& path) const { save_checkpoint(path, *stepper_, nullptr); }
+void Trainer::save(const std::string& path) const { save_together(path, *stepper_, nullptr); }
 
-void Trainer::load(const std::string& path) { load_checkpoint(path, *stepper_, nullptr); }
+void Trainer::load(const std::string& path) { load_together(path, *stepper_, nullptr); }
 
 std::string Trainer::explain(const std::vector<Array>& batch) {
   return stepper_->prepare(Task::step, stepper_->borrow(batch)).explain();

@@ -1,0 +1,7 @@
+add_executable(trainee trainee.cpp)
+target_link_libraries(trainee PRIVATE einloom-internal)
+add_dependencies(cluster-tests trainee)
+if(EINLOOM_HAS_MPI)
+  add_dependencies(trainee einloom-mpi)
+  target_compile_definitions(cluster-tests PRIVATE EINLOOM_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+endif()

@@ -36,6 +36,7 @@ struct Trial {
   Finding finding;
   std::int64_t bytes = 0;
   Precision precision;
+  std::optional<double> replay_seconds;
   /// Each may throw `Unfit` or `Fault`.
   std::vector<std::future<Comparison>> parts;
 };
@@ -54,6 +55,31 @@ std::string problem_text(const Comparison& comparison) {
   return comparison.unwritten == 0
              ? text
              : fmt::format("{}; {} never written", text, comparison.unwritten);
+}
+
+bool made_nan(const Finding& finding) {
+  const std::optional<Comparison>& seen = finding.comparison;
+  return seen && seen->holds_nan && !seen->reads_nan && seen->unwritten == 0;
+}
+
+Verdict decide(Trial trial) {
+  Verdict verdict{.finding = std::move(trial.finding), .replay_seconds = trial.replay_seconds};
+  try {
+    Comparison whole;
+    for (std::future<Comparison>& part : trial.parts) whole.merge(part.get());
+    apply_cap(whole, trial.precision);
+    if (!trial.parts.empty()) verdict.finding.comparison = whole;
+    if (whole.wrong == 0) return verdict;
+    verdict.kind = Verdict::Kind::wrong;
+    verdict.finding.reason = problem_text(whole);
+  } catch (const Fault& fault) {
+    verdict.kind = Verdict::Kind::wrong;
+    verdict.finding.reason = fault.what();
+  } catch (const Unfit& unfit) {
+    verdict.kind = Verdict::Kind::unchecked;
+    verdict.finding.reason = unfit.what();
+  }
+  return verdict;
 }
 
 class Checker {
@@ -182,6 +208,7 @@ class Checker {
       throw Fault("it crashed: " + replayed.text);
     }
     trial.finding.device = replayed.text;
+    trial.replay_seconds = replayed.seconds;
     if (replayed.text == node.device && node.output != capture::no_value) {
       ++report_.comparable;
       if (gather(tensor, replayed.bytes) == gather(tensor, reader_.value(node.output, tensor))) {
@@ -226,24 +253,14 @@ class Checker {
     Trial trial = std::move(pending_.front());
     pending_.pop_front();
     pending_bytes_ -= trial.bytes;
+    Verdict verdict = decide(std::move(trial));
+    if (options_.on_verdict) options_.on_verdict(verdict);
     ++report_.nodes;
-    try {
-      Comparison whole;
-      for (std::future<Comparison>& part : trial.parts) whole.merge(part.get());
-      apply_cap(whole, trial.precision);
-      const bool made_nan = whole.holds_nan && !whole.reads_nan && whole.unwritten == 0;
-      if (made_nan && !report_.first_nan) report_.first_nan = trial.finding;
-      if (whole.wrong == 0) return;
-      trial.finding.reason = problem_text(whole);
-      trial.finding.comparison = whole;
-      report_.add_wrong(std::move(trial.finding));
-    } catch (const Fault& fault) {
-      trial.finding.reason = fault.what();
-      report_.add_wrong(std::move(trial.finding));
-    } catch (const Unfit& unfit) {
-      trial.finding.reason = unfit.what();
-      report_.add_unchecked(std::move(trial.finding));
-    }
+    if (!report_.first_nan && made_nan(verdict.finding)) report_.first_nan = verdict.finding;
+    if (verdict.kind == Verdict::Kind::wrong)
+      report_.add_wrong(std::move(verdict.finding));
+    else if (verdict.kind == Verdict::Kind::unchecked)
+      report_.add_unchecked(std::move(verdict.finding));
   }
 
   const capture::Reader& reader_;

@@ -16,6 +16,11 @@ double error_between(double expected, double actual) {
   return std::isnan(error) ? INFINITY : error;
 }
 
+double share_of(double allowed, double error) {
+  const double share = error / allowed;
+  return std::isnan(share) ? 0 : share;
+}
+
 void widen(Comparison& comparison, const Index& first, const Index& last) {
   for (int dimension = 0; dimension < 4; ++dimension) {
     const bool fresh = comparison.wrong == 0;
@@ -31,6 +36,7 @@ void widen(Comparison& comparison, const Index& first, const Index& last) {
 void Comparison::add_wrong(const Miss& miss) {
   widen(*this, miss.place, miss.place);
   if (miss.error > worst.error) worst = miss;
+  tolerance_used = std::max(tolerance_used, share_of(miss.allowed, miss.error));
   ++wrong;
   if (is_poison(miss.actual)) ++unwritten;
 }
@@ -45,6 +51,7 @@ void Comparison::merge(const Comparison& other) {
   squared_error += other.squared_error;
   squared_expected += other.squared_expected;
   largest_expected = std::max(largest_expected, other.largest_expected);
+  tolerance_used = std::max(tolerance_used, other.tolerance_used);
   reads_nan = reads_nan || other.reads_nan;
   holds_nan = holds_nan || other.holds_nan;
 }
@@ -67,6 +74,7 @@ Comparison compare(const View& result, const Values& actual, const Values& expec
     } else if (finite && error > comparison.worst_excused.error) {
       comparison.worst_excused = miss();
     }
+    comparison.tolerance_used = std::max(comparison.tolerance_used, share_of(allowed[i], error));
     if (std::isnan(actual[i])) comparison.holds_nan = true;
     if (!finite) continue;
     comparison.squared_error += error * error;

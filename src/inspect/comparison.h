@@ -30,6 +30,9 @@ struct Comparison {
   Miss worst, worst_excused;
   /// Over the elements that are finite on both sides.
   double squared_error = 0, squared_expected = 0, largest_expected = 0;
+  /// The largest error of an element over what it is allowed: above 1 only if one is wrong.
+  /// Infinite where an element that must be exact, or finite, is not.
+  double tolerance_used = 0;
   bool reads_nan = false, holds_nan = false;
 
   void add_wrong(const Miss& miss);

@@ -4,6 +4,7 @@
 #include <ggml-alloc.h>
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 #include "base/error.h"
@@ -65,16 +66,18 @@ class Twin {
 
   bool runs_on(ggml_backend_t backend) const { return ggml_backend_supports_op(backend, result_); }
 
-  Bytes compute(ggml_backend_t backend, const capture::Reader& reader) {
+  Rebuilder::Computed compute(ggml_backend_t backend, const capture::Reader& reader) {
     place_repacked(backend);
     if (!buffers_.emplace_back(ggml_backend_alloc_ctx_tensors(context_.get(), backend))) {
       throw Unfit(fmt::format("{} has too little memory for it", ggml_backend_name(backend)));
     }
     write(result_, starting_bytes(reader));
     write_sources(reader);
+    const auto start = std::chrono::steady_clock::now();
     const ggml_status status = ggml_backend_graph_compute(backend, compute_graph_);
     if (status != GGML_STATUS_SUCCESS) throw Unfit(ggml_status_to_string(status));
-    return read(result_);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    return {read(result_), ggml_backend_name(backend), time.count()};
   }
 
  private:
@@ -242,7 +245,7 @@ Rebuilder::Computed Rebuilder::compute(const capture::Reader& reader,
     const auto set_threads =
         procedure<ggml_backend_set_n_threads_t>(backend, "ggml_backend_set_n_threads");
     if (set_threads != nullptr) set_threads(backend, std::clamp(graph.threads, 1, most_threads));
-    return {twin.compute(backend, reader), ggml_backend_name(backend)};
+    return twin.compute(backend, reader);
   }
   throw Unfit(fmt::format("{} does not support it", ggml_backend_name(backends_[0].get())));
 }

@@ -20,6 +20,7 @@ class Rebuilder {
     Bytes bytes;
     /// The back end that did it.
     std::string device;
+    double seconds = 0;
   };
 
   /// Computes `node` from its recorded inputs, in their recorded strides, views and packing, with

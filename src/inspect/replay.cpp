@@ -27,6 +27,7 @@ struct Reply {
   std::int64_t outcome = 0;
   std::size_t text_size = 0;
   std::size_t byte_count = 0;
+  double seconds = 0;
 };
 
 bool send_all(int socket, const void* data, std::size_t size) {
@@ -50,7 +51,7 @@ bool receive_all(int socket, void* data, std::size_t size) {
 
 bool send_reply(const Replayed& replayed) {
   const Reply reply{static_cast<std::int64_t>(replayed.outcome), replayed.text.size(),
-                    replayed.bytes.size()};
+                    replayed.bytes.size(), replayed.seconds};
   return send_all(STDIN_FILENO, &reply, sizeof reply) &&
          send_all(STDIN_FILENO, replayed.text.data(), reply.text_size) &&
          send_all(STDIN_FILENO, replayed.bytes.data(), reply.byte_count);
@@ -60,7 +61,7 @@ std::optional<Replayed> receive_reply(int socket) {
   Reply reply;
   if (!receive_all(socket, &reply, sizeof reply)) return std::nullopt;
   Replayed replayed{static_cast<Replayed::Outcome>(reply.outcome),
-                    std::string(reply.text_size, '\0'), Bytes(reply.byte_count)};
+                    std::string(reply.text_size, '\0'), Bytes(reply.byte_count), reply.seconds};
   const bool whole = receive_all(socket, replayed.text.data(), reply.text_size) &&
                      receive_all(socket, replayed.bytes.data(), reply.byte_count);
   return whole ? std::optional(std::move(replayed)) : std::nullopt;
@@ -81,7 +82,8 @@ Replayed replay(const Rebuilder& rebuilder, const capture::Reader& reader,
     const std::string stray = find_stray_index(load_operation(reader, graph, node));
     if (!stray.empty()) throw Unfit(stray);
     Rebuilder::Computed computed = rebuilder.compute(reader, graph, node);
-    return {Replayed::Outcome::computed, std::move(computed.device), std::move(computed.bytes)};
+    return {Replayed::Outcome::computed, std::move(computed.device), std::move(computed.bytes),
+            computed.seconds};
   } catch (const Unfit& unfit) {
     return {Replayed::Outcome::unfit, unfit.what(), {}};
   }

@@ -15,6 +15,7 @@ struct Replayed {
   /// The back end that computed it, or else why none did.
   std::string text;
   Bytes bytes;
+  double seconds = 0;
 };
 
 class Replayer {

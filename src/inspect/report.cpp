@@ -62,7 +62,8 @@ std::string details(const Finding& finding) {
   add_field(text, "result", finding.result);
   add_field(text, "sources", fmt::to_string(fmt::join(finding.sources, ", ")));
   add_field(text, "problem", finding.reason);
-  if (finding.comparison) add_comparison(text, *finding.comparison);
+  if (finding.comparison && finding.comparison->wrong > 0)
+    add_comparison(text, *finding.comparison);
   for (const std::string& note : finding.notes) add_field(text, "note", note);
   return text;
 }

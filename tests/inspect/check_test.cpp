@@ -146,6 +146,28 @@ TEST_F(Check, BlamesTheOpThatErredAndNotThoseThatInherit) {
   }
 }
 
+TEST_F(Check, TellsTheCallerEachVerdict) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.set_result(1, {}, 100);
+  forgery.graph.nodes[2].output = capture::no_value;
+  using Kind = inspect::Verdict::Kind;
+  std::vector<inspect::Verdict> verdicts;
+  inspect::CheckOptions options{.replay_server = {built_program("einloom"), "serve-replays"}};
+  options.on_verdict = [&](const inspect::Verdict& verdict) { verdicts.push_back(verdict); };
+  inspect::check(forgery.save(), options);
+  ASSERT_EQ(verdicts.size(), 3);
+  EXPECT_EQ(verdicts[0].kind, Kind::right);
+  EXPECT_LT(verdicts[0].finding.comparison->tolerance_used, 1);
+  EXPECT_FALSE(verdicts[0].replay_seconds);
+  EXPECT_EQ(verdicts[1].kind, Kind::wrong);
+  EXPECT_GT(verdicts[1].finding.comparison->tolerance_used, 1);
+  EXPECT_EQ(verdicts[2].kind, Kind::unchecked);
+  options.device = "ggml:CPU";
+  inspect::check(forgery.save(), options);
+  EXPECT_GT(verdicts.at(3).replay_seconds.value_or(0), 0);
+}
+
 TEST_F(Check, FindsRmsNormBackWritingOverItsGradient) {
   ggml_tensor* gradient = s.reals({16, 4});
   s.add(ggml_rms_norm_back(s, gradient, s.reals({16, 4}), 1e-5F))->data = gradient->data;

@@ -237,6 +237,15 @@ TEST_F(Record, StoresRepackedWeightsAsTheyWereSet) {
   EXPECT_TRUE(contains(node.note, "source 1 is repacked")) << node.note;
 }
 
+TEST_F(Record, RepackedWeightsOutliveTheMappingThatTheyCameFrom) {
+  const Finished run = record({plain, "repacked-from-file"}, {}, on_other_ggml("repacking"));
+  ASSERT_EQ(run.status, 0) << run.err;
+  const Reader reader(path);
+  EXPECT_EQ(input_of(reader, reader.graph(0), 0, 1), (Floats{1, 2, 3, 4}));
+  EXPECT_EQ(input_of(reader, reader.graph(1), 0, 1), (Floats{1, 0, 3, 4}));
+  EXPECT_EQ(input_of(reader, reader.graph(2), 0, 1), (Floats{0, 1, 2, 3}));
+}
+
 TEST_F(Record, FetchesValuesFromADeviceAndNamesFromTheHost) {
   ASSERT_EQ(record({plain, "once"}, {}, on_other_ggml("device")).status, 0);
   expect_model(Reader(path), Reader(path).graph(0));

@@ -1,22 +1,23 @@
 #include "capture/recorder/memory.h"
 
-#include <cstring>
 #include <map>
 #include <mutex>
 #include <string_view>
 
+#include "capture/recorder/original.h"
+
 namespace einloom::capture {
 namespace {
 
-struct Original {
-  std::vector<std::byte> bytes;
+struct Repacked {
+  Original original;
   std::vector<Digest> digests;  // empty until they are needed
 };
 
 struct Originals {
   std::mutex mutex;
   /// By buffer, then by the address of the tensor that owns the memory.
-  std::map<ggml_backend_buffer_t, std::map<const void*, Original>> tensors;
+  std::map<ggml_backend_buffer_t, std::map<const void*, Repacked>> tensors;
 };
 
 /// Never destroyed: a program may call ggml from its own static destructors.
@@ -33,10 +34,10 @@ std::span<const std::byte> original_of(const ggml_tensor* tensor) {
   const std::scoped_lock lock(originals().mutex);
   const auto& of_buffer = originals().tensors[buffer_of(tensor)];
   const auto found = of_buffer.find(owner_of(tensor)->data);
-  if (found == of_buffer.end() ||
-      tensor->view_offs + ggml_nbytes(tensor) > found->second.bytes.size())
-    return {};
-  return std::span(found->second.bytes).subspan(tensor->view_offs, ggml_nbytes(tensor));
+  if (found == of_buffer.end()) return {};
+  const std::span bytes = found->second.original.bytes();
+  if (tensor->view_offs + ggml_nbytes(tensor) > bytes.size()) return {};
+  return bytes.subspan(tensor->view_offs, ggml_nbytes(tensor));
 }
 
 }  // namespace
@@ -56,10 +57,10 @@ void keep_original(const ggml_tensor* tensor, const void* bytes, std::size_t off
   const std::size_t owner_size = ggml_nbytes(owner_of(tensor));
   if (tensor->view_offs + offset + size > owner_size) return;
   const std::scoped_lock lock(originals().mutex);
-  Original& original = originals().tensors[buffer_of(tensor)][owner_of(tensor)->data];
-  original.digests.clear();
-  original.bytes.resize(owner_size);
-  std::memcpy(original.bytes.data() + tensor->view_offs + offset, bytes, size);
+  Repacked& kept = originals().tensors[buffer_of(tensor)][owner_of(tensor)->data];
+  kept.digests.clear();
+  kept.original.write({static_cast<const std::byte*>(bytes), size}, tensor->view_offs + offset,
+                      owner_size);
 }
 
 void forget_originals(ggml_backend_buffer_t buffer) {
@@ -93,10 +94,10 @@ std::vector<Digest> digests_of_tensor(const ggml_tensor* tensor, std::span<const
   if (bytes.empty() || tensor->view_src != nullptr || !is_repacked(tensor->buffer))
     return chunk_digests(bytes);
   const std::scoped_lock lock(originals().mutex);
-  Original& original = originals().tensors[tensor->buffer][tensor->data];
-  if (bytes.size() != original.bytes.size()) return chunk_digests(bytes);
-  if (original.digests.empty()) original.digests = chunk_digests(bytes);
-  return original.digests;
+  Repacked& kept = originals().tensors[tensor->buffer][tensor->data];
+  if (bytes.size() != kept.original.bytes().size()) return chunk_digests(bytes);
+  if (kept.digests.empty()) kept.digests = chunk_digests(bytes);
+  return kept.digests;
 }
 
 }  // namespace einloom::capture

@@ -17,7 +17,7 @@ ggml_backend_buffer_t buffer_of(const ggml_tensor* tensor);
 /// Such a buffer reorders what is put in it, and crashes when it is asked for it again.
 bool is_repacked(ggml_backend_buffer_t buffer);
 
-/// Keeps a copy of what is being written to `tensor`, if its buffer is repacked.
+/// Keeps what is being written to `tensor`, if its buffer is repacked.
 void keep_original(const ggml_tensor* tensor, const void* bytes, std::size_t offset,
                    std::size_t size);
 void forget_originals(ggml_backend_buffer_t buffer);

@@ -1,7 +1,9 @@
 // subject SCENARIO [CAPTURE]: small ggml programs, which print what they compute.
+#include <fcntl.h>
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
 #include <ggml-cpu.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -235,6 +237,32 @@ void repacked() {
   model.run();
 }
 
+// The weights come from a mapped file, which is unmapped or overwritten before they are used.
+void repacked_from_file() {
+  Model model;
+  const float stored[] = {0, 1, 2, 3, 4};
+  const int file = memfd_create("weights", 0);
+  if (write(file, stored, sizeof stored) != sizeof stored) std::abort();
+  const auto map = [&](int descriptor, int access) {
+    return static_cast<float*>(mmap(nullptr, sizeof stored, access, MAP_SHARED, descriptor, 0));
+  };
+  float* values = map(open(("/proc/self/fd/" + std::to_string(file)).c_str(), O_RDONLY), PROT_READ);
+  ggml_backend_tensor_set(model.w, values + 1, 0, 4 * sizeof(float));
+  munmap(values, sizeof stored);
+  model.allocate();
+  model.run();
+
+  ggml_backend_tensor_set(model.w, stored, sizeof(float), sizeof(float));
+  model.allocate();
+  model.run();
+
+  values = map(file, PROT_READ | PROT_WRITE);
+  ggml_backend_tensor_set(model.w, values, 0, 4 * sizeof(float));
+  values[0] = 9;
+  model.allocate();
+  model.run();
+}
+
 void repacked_unseen() {
   Model model;
   model.w->data = static_cast<float*>(model.w->data) + 4;  // inside the buffer's padding
@@ -307,6 +335,7 @@ int main(int argc, char** argv) {
       {"after-reset", after_reset},
       {"many-arguments", many_arguments},
       {"repacked", repacked},
+      {"repacked-from-file", repacked_from_file},
       {"repacked-unseen", repacked_unseen},
       {"crash", crash},
       {"threads", threads},

@@ -2,12 +2,10 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <filesystem>
-
 #include "base/error.h"
 #include "capture/collector/launch.h"
 #include "capture/ranges.h"
-#include "verbs.h"
+#include "command.h"
 
 namespace einloom::tools {
 namespace {
@@ -17,11 +15,6 @@ struct RecordOptions {
   std::string graphs;
   bool collects = false;
 };
-
-std::string recorder_path() {
-  const std::filesystem::path command = std::filesystem::canonical("/proc/self/exe");
-  return command.parent_path().parent_path() / "lib" / "libeinloom-record.so";
-}
 
 /// Says how the recording went. False if it did not give what was asked for.
 bool report(const capture::Collected& collected, const RecordOptions& options) {
@@ -54,8 +47,8 @@ int record(const RecordOptions& options) {
     fail("name the program after the options, as in: einloom record -o run.einloom -- PROGRAM");
   const capture::Range graphs =
       options.graphs.empty() ? capture::Range() : capture::parse_range("--graphs", options.graphs);
-  const capture::Launched launched =
-      capture::launch({options.collector, recorder_path(), graphs.first, graphs.last});
+  const capture::Launched launched = capture::launch(
+      {options.collector, installed_path("lib/libeinloom-record.so"), graphs.first, graphs.last});
   const bool saw_graphs = launched.collected.graphs_seen > 0;
   if (!saw_graphs) report_no_graph(launched, options);
   const bool succeeded = saw_graphs && report(launched.collected, options);

@@ -10,22 +10,35 @@ function(einloom_recorder_part target)
   target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 endfunction()
 
-file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.cpp codec.cpp digest*.cpp records.cpp)
-add_library(einloom-recorder OBJECT ${recorder_sources})
-einloom_recorder_part(einloom-recorder)
+# What the recorder and the collector both need.
+file(GLOB protocol_sources CONFIGURE_DEPENDS codec.cpp digest*.cpp records.cpp recorder/ring.cpp)
+add_library(einloom-protocol OBJECT ${protocol_sources})
+einloom_recorder_part(einloom-protocol)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE digest_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -O3)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp collector/*.cpp moshi/*.cpp)
-list(REMOVE_ITEM sources ${recorder_sources})
-target_sources(einloom PRIVATE ${sources} $<TARGET_OBJECTS:einloom-recorder>)
-target_include_directories(einloom SYSTEM PRIVATE
+file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.cpp)
+list(REMOVE_ITEM recorder_sources ${protocol_sources})
+add_library(einloom-recorder OBJECT ${recorder_sources})
+einloom_recorder_part(einloom-recorder)
+set(recorder_objects $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom-recorder>)
+
+# The other end, which writes the file. It calls no function of ggml.
+file(GLOB collector_sources CONFIGURE_DEPENDS
+  collector/*.cpp database.cpp input_file.cpp ranges.cpp writer.cpp)
+add_library(einloom-collector OBJECT ${collector_sources})
+einloom_recorder_part(einloom-collector)
+target_include_directories(einloom-collector SYSTEM PRIVATE
   ${EINLOOM_DW_HEADERS} ${EINLOOM_SQLITE_HEADERS} ${EINLOOM_ZSTD_HEADERS})
+target_link_libraries(einloom-collector PRIVATE fmt::fmt)
+set_property(SOURCE writer.cpp PROPERTY COMPILE_DEFINITIONS EINLOOM_VERSION="${PROJECT_VERSION}")
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp moshi/*.cpp)
+list(REMOVE_ITEM sources ${protocol_sources} ${collector_sources})
+target_sources(einloom PRIVATE ${sources} ${recorder_objects} $<TARGET_OBJECTS:einloom-collector>)
 target_link_libraries(einloom PRIVATE
   nlohmann_json::nlohmann_json ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
-set_property(SOURCE writer.cpp TARGET_DIRECTORY einloom
-  APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_VERSION="${PROJECT_VERSION}")
 
 # Both libraries below work with the `einloom` command.
 if(NOT EINLOOM_PROGRAMS)
@@ -34,7 +47,7 @@ endif()
 
 add_library(einloom-intercept OBJECT intercept/calls.cpp)
 einloom_recorder_part(einloom-intercept)
-set(shared_objects $<TARGET_OBJECTS:einloom-recorder> $<TARGET_OBJECTS:einloom-intercept>)
+set(shared_objects ${recorder_objects} $<TARGET_OBJECTS:einloom-intercept>)
 
 add_library(einloom-capture STATIC intercept/linked.cpp ${shared_objects})
 add_library(einloom::capture ALIAS einloom-capture)

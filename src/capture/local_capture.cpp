@@ -1,4 +1,4 @@
-#include "capture/collector/local_capture.h"
+#include "capture/local_capture.h"
 
 #include "base/error.h"
 

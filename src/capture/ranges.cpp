@@ -3,7 +3,6 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "capture/reader.h"
 
 namespace einloom::capture {
 namespace {
@@ -24,17 +23,6 @@ Range parse_range(std::string_view option, std::string_view text) {
     fail("{}: {:?} is not a number or a rising range. Write 3, 3-5 or 3-", option, text);
   }
   return range;
-}
-
-std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view option,
-                                        std::string_view text) {
-  std::vector<std::int64_t> numbers = reader.graph_numbers();
-  if (text.empty()) return numbers;
-  const Range range = parse_range(option, text);
-  std::erase_if(numbers, [&](std::int64_t number) { return !range.contains(number); });
-  if (numbers.empty())
-    fail("{}: has no graph {}. `einloom info` lists its graphs", reader.path(), text);
-  return numbers;
 }
 
 }  // namespace einloom::capture

@@ -12,6 +12,7 @@
 #include "capture/digest.h"
 #include "capture/input_file.h"
 #include "capture/printable.h"
+#include "capture/ranges.h"
 #include "capture/source.h"
 #include "capture/validate.h"
 
@@ -139,6 +140,17 @@ std::vector<std::byte> Reader::value(ValueId id, const TensorRecord& tensor) con
       fail("it is damaged: the value of {:?} does not have its {} bytes", tensor.name, bytes);
     return value;
   });
+}
+
+std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view option,
+                                        std::string_view text) {
+  std::vector<std::int64_t> numbers = reader.graph_numbers();
+  if (text.empty()) return numbers;
+  const Range range = parse_range(option, text);
+  std::erase_if(numbers, [&](std::int64_t number) { return !range.contains(number); });
+  if (numbers.empty())
+    fail("{}: has no graph {}. `einloom info` lists its graphs", reader.path(), text);
+  return numbers;
 }
 
 }  // namespace einloom::capture

@@ -2,7 +2,7 @@
 
 #include <ggml-cpp.h>
 
-#include "capture/collector/local_capture.h"
+#include "capture/local_capture.h"
 
 namespace einloom::testing {
 

@@ -144,9 +144,4 @@ Description describe(std::span<ggml_tensor* const> nodes, const OriginOf& origin
   return describer.finish();
 }
 
-bool is_scheduler_copy(const TensorRecord& tensor) {
-  return tensor.op == "NONE" && tensor.view_source == none &&
-         tensor.name.find('#') != std::string::npos;
-}
-
 }  // namespace einloom::capture

@@ -22,6 +22,9 @@ struct Description {
 Description describe(std::span<ggml_tensor* const> nodes, const OriginOf& origin_of);
 
 /// A scheduler's copy of a tensor for another device, which it names as "CUDA0#norm-3#0".
-bool is_scheduler_copy(const TensorRecord& tensor);
+inline bool is_scheduler_copy(const TensorRecord& tensor) {
+  return tensor.op == "NONE" && tensor.view_source == none &&
+         tensor.name.find('#') != std::string::npos;
+}
 
 }  // namespace einloom::capture

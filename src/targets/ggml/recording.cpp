@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "capture/collector/local_capture.h"
+#include "capture/local_capture.h"
 
 namespace einloom::ggml_target {
 namespace {

@@ -1,0 +1,34 @@
+// What the two programs behind the `einloom` command share.
+#pragma once
+
+#include <einloom/error.h>
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "verbs.h"
+
+namespace einloom::tools {
+
+/// The place of one of einloom's files, such as "lib/libeinloom-record.so".
+inline std::string installed_path(std::string_view name) {
+  return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / name;
+}
+
+/// Runs the verb that `arguments` name, and returns the exit status.
+inline int run_verb(CLI::App& app, const std::vector<const char*>& arguments) {
+  app.failure_message(CLI::FailureMessage::help);
+  try {
+    app.parse(static_cast<int>(arguments.size()), arguments.data());
+    return 0;
+  } catch (const CLI::RuntimeError& status) {  // a verb's way to end with another status than 0
+    return status.get_exit_code();
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : bad_input;
+  } catch (const Error& error) {
+    fmt::println(stderr, "einloom: {}", error.what());
+    return bad_input;
+  }
+}
+
+}  // namespace einloom::tools

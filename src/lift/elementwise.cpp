@@ -1,4 +1,6 @@
 // Arithmetic, activations, gated activations and the optimizers' steps.
+#include <algorithm>
+
 #include "lift/rule.h"
 
 namespace einloom::lift {
@@ -8,6 +10,16 @@ Tensor second(const Use& x) { return x.tiled(x[1], x[0].shape()); }
 
 Tensor rounded_down(Tensor x) { return floor_divide(x, 1.0); }
 Tensor with_sign_of(Tensor x, Tensor magnitude) { return where(x < 0, -magnitude, magnitude); }
+
+// Not the floor of x + 1/2, a sum that f32 rounds up from just below a half.
+Tensor nearest_whole(Tensor x) {
+  Tensor whole = rounded_down(abs(x));
+  return with_sign_of(x, where(abs(x) - whole >= 0.5, whole + 1, whole));
+}
+
+// Crossed bounds give the lower one.
+Tensor clamped(const Use& x) { return clamp(x[0], x.real(0), std::max(x.real(0), x.real(1))); }
+
 Tensor hard_sigmoid(Tensor x) { return clamp((x + 3) / 6, 0, 1); }
 
 Tensor add_by_index(const Use& x) {
@@ -65,15 +77,19 @@ std::vector<Tensor> settings(Tensor packed, std::int64_t count) {
   return split(reshape(packed, {count}), Shape(count, 1), 0);
 }
 
-Tensor adamw_step(const Use& x) {
-  enum { rate, beta1, beta2, epsilon, decay, correction1, correction2, count };
-  const std::vector<Tensor> s = settings(x[4], count);
-  Tensor gradient = x.like_result(1);
-  Tensor first = x.like_result(2) * s[beta1] + gradient * (1 - s[beta1]);
-  Tensor second = x.like_result(3) * s[beta2] + gradient * gradient * (1 - s[beta2]);
-  return x.like_result(0) * (1 - s[rate] * s[decay]) -
-         s[rate] * first * s[correction1] / (sqrt(second * s[correction2]) + s[epsilon]);
-}
+struct AdamWStep {
+  explicit AdamWStep(const Use& x) {
+    enum { rate, beta1, beta2, epsilon, decay, correction1, correction2, count };
+    const std::vector<Tensor> s = settings(x[4], count);
+    Tensor gradient = x.like_result(1);
+    first = x.like_result(2) * s[beta1] + gradient * (1 - s[beta1]);
+    second = x.like_result(3) * s[beta2] + gradient * gradient * (1 - s[beta2]);
+    weight = x.like_result(0) * (1 - s[rate] * s[decay]) -
+             s[rate] * first * s[correction1] / (sqrt(second * s[correction2]) + s[epsilon]);
+  }
+
+  Tensor first, second, weight;
+};
 
 Tensor sgd_step(const Use& x) {
   enum { rate, decay, count };
@@ -94,7 +110,7 @@ constexpr Rule rules[] = {
     {"LOG", [](const Use& x) { return log(x[0]); }},
     {"SIN", [](const Use& x) { return sin(x[0]); }},
     {"COS", [](const Use& x) { return cos(x[0]); }},
-    {"CLAMP", [](const Use& x) { return maximum(minimum(x[0], x.real(1)), x.real(0)); }},
+    {"CLAMP", clamped},
     {"LEAKY_RELU", [](const Use& x) { return leaky_relu(x[0], x.real(0)); }},
 
     {"ABS", [](const Use& x) { return abs(x[0]); }},
@@ -117,7 +133,7 @@ constexpr Rule rules[] = {
     {"XIELU", xielu},
     {"FLOOR", [](const Use& x) { return rounded_down(x[0]); }},
     {"CEIL", [](const Use& x) { return -rounded_down(-x[0]); }},
-    {"ROUND", [](const Use& x) { return with_sign_of(x[0], rounded_down(abs(x[0]) + 0.5)); }},
+    {"ROUND", [](const Use& x) { return nearest_whole(x[0]); }},
     {"TRUNC", [](const Use& x) { return with_sign_of(x[0], rounded_down(abs(x[0]))); }},
 
     {"REGLU", gated<relu>},
@@ -128,12 +144,18 @@ constexpr Rule rules[] = {
     {"SWIGLU_OAI", clamped_swiglu},
 
     {"SILU_BACK", silu_back},
-    {"OPT_STEP_ADAMW", adamw_step},
+    {"OPT_STEP_ADAMW", [](const Use& x) { return AdamWStep(x).weight; }},
     {"OPT_STEP_SGD", sgd_step},
 };
 
 }  // namespace
 
 std::span<const Rule> elementwise_rules() { return rules; }
+
+std::array<Tensor, 2> adamw_moments(Builder& builder, const Node& node,
+                                    std::span<const Tensor> sources) {
+  const AdamWStep step(Use(builder, node, sources));
+  return {step.first, step.second};
+}
 
 }  // namespace einloom::lift

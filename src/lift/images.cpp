@@ -8,22 +8,18 @@
 namespace einloom::lift {
 namespace {
 
-/// A kernel sliding along one axis.
-struct Slide {
-  std::int64_t input = 1, kernel = 1, stride = 1, padding = 0, dilation = 1;
-};
-
 /// The windows over images `[b c height width]`, as patches `[b c rows columns taps]`. Unlike
 /// einloom's own pooling, ggml's takes any padding.
 class Windows {
  public:
-  Windows(const Use& x, const Slide& down, const Slide& across)
-      : x_(x), height_(down.input), width_(across.input) {
-    Tensor row = taps(down, 0);
-    Tensor column = taps(across, 1);
+  Windows(const Use& x, const Sliding& sliding)
+      : x_(x), height_(sliding.down.input), width_(sliding.across.input) {
+    Tensor row = taps(sliding.down, 0);
+    Tensor column = taps(sliding.across, 1);
     Tensor inside = row >= 0 && row < height_ && column >= 0 && column < width_;
-    pixels_ = reshape(where(inside, row * width_ + column, -1),
-                      {row.shape()[0], column.shape()[1], down.kernel * across.kernel});
+    pixels_ =
+        reshape(where(inside, row * width_ + column, -1),
+                {row.shape()[0], column.shape()[1], sliding.down.kernel * sliding.across.kernel});
   }
 
   /// `[rows columns taps]`.
@@ -56,9 +52,7 @@ class Windows {
     x_.require(slide.kernel > 0 && slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0 &&
                    slide.kernel <= std::numeric_limits<std::int32_t>::max(),
                "a positive kernel, stride and dilation");
-    const std::int64_t room =
-        slide.input + 2 * slide.padding - slide.dilation * (slide.kernel - 1) - 1;
-    const std::int64_t count = room / slide.stride + 1;
+    const std::int64_t count = slide.room() / slide.stride + 1;
     x_.require(count > 0, "a kernel that fits the padded input");
     return x_.counting(count, axis) * slide.stride - slide.padding +
            x_.counting(slide.kernel, axis + 2) * slide.dilation;
@@ -69,15 +63,19 @@ class Windows {
   Tensor pixels_;
 };
 
-/// IM2COL's windows. Its one-dimensional form has images `[1 b c width]`.
+/// Whether IM2COL has its one-dimensional form, with images `[1 b c width]`.
+bool is_flat(const Use& x) { return x.integer(6) != 1; }
+
+Sliding sliding_of_columns(const Use& x, const Shape& input, const Shape& kernel) {
+  const Slide across = {input[3], kernel[3], x.integer(0), x.integer(2), x.integer(4)};
+  if (is_flat(x)) return {{input[1], input[2], 1, input[3]}, {}, across};
+  return {input, {input[2], kernel[2], x.integer(1), x.integer(3), x.integer(5)}, across};
+}
+
+/// IM2COL's windows.
 struct Columns {
-  Columns(const Use& x, const Shape& input, const Shape& kernel)
-      : flat(x.integer(6) != 1),
-        images(flat ? Shape{input[1], input[2], 1, input[3]} : input),
-        windows(
-            x,
-            flat ? Slide{} : Slide{input[2], kernel[2], x.integer(1), x.integer(3), x.integer(5)},
-            {input[3], kernel[3], x.integer(0), x.integer(2), x.integer(4)}) {}
+  Columns(const Use& x, const Sliding& sliding)
+      : flat(is_flat(x)), images(sliding.images), windows(x, sliding) {}
 
   Shape shape() const {
     const Shape& grid = windows.shape();
@@ -91,13 +89,13 @@ struct Columns {
 };
 
 Tensor image_to_columns(const Use& x) {
-  const Columns columns(x, x[1].shape(), x[0].shape());
+  const Columns columns(x, lift::sliding_of_columns(x));
   Tensor patches = columns.windows.patches(reshape(x[1], columns.images));
   return reshape(permute(patches, {0, 2, 3, 1, 4}), columns.shape());
 }
 
 Tensor image_to_columns_back(const Use& x) {
-  const Columns columns(x, x.shape(), x[1].shape());
+  const Columns columns(x, sliding_of_columns(x, x.shape(), x[1].shape()));
   x.require(x[0].shape() == columns.shape(), "a gradient for each patch");
   const Shape& grid = columns.windows.shape();
   Tensor patches = reshape(x[0], {columns.images[0], grid[0], grid[1], columns.images[1], grid[2]});
@@ -122,35 +120,21 @@ Tensor transposed_convolution_1d(const Use& x) {
   return reshape(y, {1, y.shape()[0], y.shape()[1], y.shape()[2]});
 }
 
-/// Whether the first parameter is GGML_OP_POOL_MAX, not GGML_OP_POOL_AVG.
-bool pools_largest(const Use& x) {
-  x.require(x.integer(0) == 0 || x.integer(0) == 1, "a known kind of pooling");
-  return x.integer(0) == 0;
-}
-
-Windows pool_windows(const Use& x, const Shape& input) {
-  return {x,
-          {input[2], x.integer(2), x.integer(4), x.integer(6)},
-          {input[3], x.integer(1), x.integer(3), x.integer(5)}};
-}
-
 // In one dimension the mean leaves padding out; in two it counts it as zeros.
 Tensor pool_1d(const Use& x) {
-  const Shape& input = x[0].shape();
-  const Windows windows(x, {.input = input[2]},
-                        {input[3], x.integer(1), x.integer(2), x.integer(3)});
+  const Windows windows(x, sliding_of_pool_1d(x));
   if (pools_largest(x)) return max(windows.candidates(x[0]), 4);
   return sum(windows.patches(x[0]), 4) / maximum(sum(windows.inside().as(DType::f32), 2), 1);
 }
 
 Tensor pool_2d(const Use& x) {
-  const Windows windows = pool_windows(x, x[0].shape());
+  const Windows windows(x, sliding_of_pool_2d(x, x[0].shape()));
   return pools_largest(x) ? max(windows.candidates(x[0]), 4) : mean(windows.patches(x[0]), 4);
 }
 
 Tensor pool_2d_back(const Use& x) {
   const Shape& input = x.like_result(1).shape();
-  const Windows windows = pool_windows(x, input);
+  const Windows windows(x, sliding_of_pool_2d(x, input));
   const Shape& grid = windows.shape();
   x.require(x[0].shape() == Shape{input[0], input[1], grid[0], grid[1]},
             "a gradient for each window");
@@ -167,7 +151,7 @@ class Resampling {
  public:
   Resampling(const Use& x, int axis)
       : x_(x), axis_(axis), from_(x[0].shape()[axis]), to_(x.shape()[axis]) {
-    x.require(from_ > 0 && mode() <= bicubic, "a source and a known mode");
+    x.require(from_ > 0 && to_ > 0 && mode() <= bicubic, "pixels and a known mode");
     const bool corners = axis >= 2 && (x.integer(0) & align_corners) != 0;
     const std::int64_t ends = corners && from_ > 1 && to_ > 1 ? 1 : 0;
     factor_ = static_cast<float>(to_ - ends) / static_cast<float>(from_ - ends);
@@ -254,6 +238,26 @@ constexpr Rule rules[] = {
 };
 
 }  // namespace
+
+Sliding sliding_of_columns(const Use& x) {
+  return sliding_of_columns(x, x[1].shape(), x[0].shape());
+}
+
+Sliding sliding_of_pool_1d(const Use& x) {
+  const Shape& input = x[0].shape();
+  return {input, {.input = input[2]}, {input[3], x.integer(1), x.integer(2), x.integer(3)}};
+}
+
+Sliding sliding_of_pool_2d(const Use& x, const Shape& input) {
+  return {input,
+          {input[2], x.integer(2), x.integer(4), x.integer(6)},
+          {input[3], x.integer(1), x.integer(3), x.integer(5)}};
+}
+
+bool pools_largest(const Use& x) {
+  x.require(x.integer(0) == 0 || x.integer(0) == 1, "a known kind of pooling");
+  return x.integer(0) == 0;
+}
 
 std::span<const Rule> image_rules() { return rules; }
 

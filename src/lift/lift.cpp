@@ -6,11 +6,19 @@
 namespace einloom::lift {
 namespace {
 
+std::array<std::span<const Rule>, 6> general_rules() {
+  return {elementwise_rules(), movement_rules(), row_rules(),
+          product_rules(),     position_rules(), image_rules()};
+}
+
+const Rule* find_in(std::span<const Rule> rules, std::string_view op) {
+  const auto found = std::ranges::find(rules, op, &Rule::op);
+  return found == rules.end() ? nullptr : &*found;
+}
+
 const Rule* find_rule(std::string_view op) {
-  for (std::span<const Rule> rules : {elementwise_rules(), movement_rules(), row_rules(),
-                                      product_rules(), position_rules(), image_rules()}) {
-    const auto found = std::ranges::find(rules, op, &Rule::op);
-    if (found != rules.end()) return &*found;
+  for (std::span<const Rule> rules : general_rules()) {
+    if (const Rule* rule = find_in(rules, op)) return rule;
   }
   return nullptr;
 }
@@ -85,7 +93,28 @@ Tensor Use::tiled(Tensor x, const Shape& shape) const {
   return broadcasts ? expand(x, shape) : reshape(expand(reshape(x, once), repeated), shape);
 }
 
+Tensor Use::broadcastable(Tensor x, const Shape& shape) const {
+  Shape needed = shape;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.shape()[axis] == 1) needed[axis] = 1;
+  }
+  return tiled(x, needed);
+}
+
 bool has_rule(std::string_view op) { return find_rule(op) != nullptr; }
+
+std::vector<std::string_view> ops_with_rules() {
+  std::vector<std::string_view> ops;
+  for (std::span<const Rule> rules : general_rules()) {
+    for (const Rule& rule : rules) ops.push_back(rule.op);
+  }
+  return ops;
+}
+
+bool ignores_values(std::string_view op, std::size_t source) {
+  return source == 0 ? op == "IM2COL" || op == "FILL"
+                     : source == 1 && (op == "CPY" || op == "IM2COL_BACK" || op == "REPEAT");
+}
 
 Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources) {
   const Rule* rule = find_rule(node.op);
@@ -97,6 +126,15 @@ Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources)
          to_text(node.type.shape));
   }
   return result.as(node.type.dtype);
+}
+
+Tensor lift_for_speed(Builder& builder, const Node& node, std::span<const Tensor> sources) {
+  if (const Rule* shortcut = find_in(shortcut_rules(), node.op)) {
+    const Call call(builder, node.op, Here::current());
+    Tensor result = applied(*shortcut, builder, node, sources);
+    if (result.defined() && type_of(result) == node.type) return result;
+  }
+  return lift(builder, node, sources);
 }
 
 }  // namespace einloom::lift

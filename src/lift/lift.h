@@ -23,11 +23,24 @@ struct Node {
 /// Whether `lift` knows the op that `ggml_op_desc` calls `op`.
 bool has_rule(std::string_view op);
 
+/// Every op that `lift` knows.
+std::vector<std::string_view> ops_with_rules();
+
+/// Whether `op` reads only the shape of a source, as CPY does of its destination.
+bool ignores_values(std::string_view op, std::size_t source);
+
 /// The result of `node`, before it is rounded to the type in which ggml stores it.
 ///
 /// `sources` are in the order of `src`, with an undefined tensor for a null one. Each holds its
 /// elements in logical order on four axes, as f32 or i32. Throws an `Error` unless the sources,
 /// the parameters and the result's type fit each other.
 Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources);
+
+/// The same result, from a composite or from slices wherever the parameters allow it.
+Tensor lift_for_speed(Builder& builder, const Node& node, std::span<const Tensor> sources);
+
+/// What OPT_STEP_ADAMW leaves in its sources 2 and 3.
+std::array<Tensor, 2> adamw_moments(Builder& builder, const Node& node,
+                                    std::span<const Tensor> sources);
 
 }  // namespace einloom::lift

@@ -13,6 +13,7 @@ Tensor grouped_product(const Use& x, Tensor rows, Tensor shared) {
   const Shape& few = shared.shape();
   const std::int64_t outer = x.quotient(all[0], few[0]);
   const std::int64_t inner = x.quotient(all[1], few[1]);
+  if (few[0] * few[1] == 1) return linear(rows, reshape(shared, {few[2], few[3]}));
   if (outer * inner == 1) return matmul(rows, shared);
   const auto regrouped = [&](Tensor t, const Shape& shape) {
     t = reshape(t, shape);
@@ -46,14 +47,8 @@ Tensor slopes(const Use& x, std::int64_t heads, double largest_bias) {
   return pow(2.0, rank * (-largest_bias / static_cast<double>(even)));
 }
 
-/// `scores[b h t s]` plus the mask in `source`, which may have spare rows.
 Tensor masked(const Use& x, Tensor scores, std::size_t source) {
-  if (!x.has(source)) return scores;
-  const Shape& shape = scores.shape();
-  x.require(x[source].shape()[3] == shape[3] && x[source].shape()[2] >= shape[2],
-            "a mask that covers the scores");
-  Tensor mask = x.tiled(slice(x[source], 2, {0, shape[2]}), shape);
-  return scores + (x.real(1) > 0 ? mask * slopes(x, shape[1], x.real(1)) : mask);
+  return x.has(source) ? scores + score_bias(x, source, scores.shape()) : scores;
 }
 
 /// The softmax of `scores`, in which each head's sink, if `source` has them, takes a share.
@@ -85,6 +80,14 @@ constexpr Rule rules[] = {
 };
 
 }  // namespace
+
+// The mask may have spare rows.
+Tensor score_bias(const Use& x, std::size_t source, const Shape& scores) {
+  x.require(x[source].shape()[3] == scores[3] && x[source].shape()[2] >= scores[2],
+            "a mask that covers the scores");
+  Tensor mask = x.broadcastable(slice(x[source], 2, {0, scores[2]}), scores);
+  return x.real(1) > 0 ? mask * slopes(x, scores[1], x.real(1)) : mask;
+}
 
 std::span<const Rule> product_rules() { return rules; }
 

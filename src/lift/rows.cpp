@@ -26,11 +26,19 @@ Tensor count_equal(const Use& x) {
   return total((x[0] == x[1]).as(DType::i32));
 }
 
+// The inner `where` keeps the root's infinite slope at 0 out of the gradient.
+Tensor unit_rows(const Use& x) {
+  Tensor squares = row_sum(x[0] * x[0]);
+  Tensor length = where(squares == 0, 0, sqrt(where(squares == 0, 1, squares)));
+  return x[0] / maximum(length, x.real(0));
+}
+
 // Groups have the rounded-up share of the channels, so the last ones may be smaller or empty.
 Tensor normalized_groups(const Use& x) {
   x.require(x.integer(0) > 0, "at least one group");
   const Shape& shape = x.like_result(0).shape();
   const std::int64_t width = divide_up(shape[1], x.integer(0));
+  x.require(width > 0, "at least one channel");
   const auto normalized = [&](Tensor channels, std::int64_t groups) {
     Tensor rows = reshape(channels, {shape[0], groups, -1});
     return reshape(layer_norm(rows, {}, {}, {x.real(1)}), channels.shape());
@@ -75,7 +83,7 @@ constexpr Rule rules[] = {
 
     {"NORM", [](const Use& x) { return layer_norm(x[0], {}, {}, {x.real(0)}); }},
     {"RMS_NORM", [](const Use& x) { return rms_norm(x[0], {}, {x.real(0)}); }},
-    {"L2_NORM", [](const Use& x) { return x[0] / maximum(sqrt(row_sum(x[0] * x[0])), x.real(0)); }},
+    {"L2_NORM", unit_rows},
     {"GROUP_NORM", normalized_groups},
     {"RMS_NORM_BACK", rms_norm_back},
     {"SOFT_MAX_BACK", softmax_back},

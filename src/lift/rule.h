@@ -43,6 +43,8 @@ class Use {
   std::int64_t quotient(std::int64_t whole, std::int64_t part) const;
   /// Whole copies of `x` side by side, to fill `shape`: how ggml broadcasts.
   Tensor tiled(Tensor x, const Shape& shape) const;
+  /// The same, but axes of size 1 stay as they are.
+  Tensor broadcastable(Tensor x, const Shape& shape) const;
 
  private:
   Builder& builder_;
@@ -62,5 +64,39 @@ std::span<const Rule> row_rules();
 std::span<const Rule> product_rules();
 std::span<const Rule> position_rules();
 std::span<const Rule> image_rules();
+/// Each gives no tensor for a case that it leaves to the op's general rule.
+std::span<const Rule> shortcut_rules();
+
+// What the general rules share with the shortcuts and the idioms.
+
+/// A kernel sliding along one axis.
+struct Slide {
+  std::int64_t input = 1, kernel = 1, stride = 1, padding = 0, dilation = 1;
+
+  /// By how much the padded input is longer than a window. ggml lets it be a little shorter.
+  std::int64_t room() const { return input + 2 * padding - dilation * (kernel - 1) - 1; }
+  bool fits() const { return room() >= 0; }
+};
+
+/// A kernel sliding over `images[b c height width]`.
+struct Sliding {
+  Shape images;
+  Slide down, across;
+
+  bool fits() const { return down.fits() && across.fits(); }
+};
+
+Sliding sliding_of_columns(const Use& x);
+Sliding sliding_of_pool_1d(const Use& x);
+Sliding sliding_of_pool_2d(const Use& x, const Shape& input);
+/// Whether the first parameter is GGML_OP_POOL_MAX, not GGML_OP_POOL_AVG.
+bool pools_largest(const Use& x);
+
+/// What the mask in `source` adds to `scores[b h t s]`, in a shape that broadcasts to them.
+Tensor score_bias(const Use& x, std::size_t source, const Shape& scores);
+/// `attention` of `queries[b h t d]`, `keys[b|1 g s d]` and `values[b|1 g s e]`, as `[b t h e]`.
+/// No tensor for other shapes.
+Tensor attention_by_heads(Tensor queries, Tensor keys, Tensor values,
+                          const AttentionOptions& options);
 
 }  // namespace einloom::lift

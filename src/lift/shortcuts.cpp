@@ -1,0 +1,118 @@
+// Rules for an op's common cases that reach the targets' kernels. The referee keeps to the general
+// rules, which take the steps that ggml takes and so round where it does.
+#include "lift/region.h"
+#include "lift/rule.h"
+
+namespace einloom::lift {
+namespace {
+
+Tensor plain_rope(const Use& x) {
+  const std::int64_t mode = x.integer(2);
+  const bool stretched = x.has(2) || x.real(6) != 1 || x.real(7) != 0 || x.real(8) != 1;
+  if ((mode != 0 && mode != 2) || stretched || x.integer(15) != 0) return {};
+  return rope(x[0], {.positions = reshape(x.indices(1), {-1}),
+                     .base = x.real(5),
+                     .dimensions = x.integer(1),
+                     .interleaved = mode == 0});
+}
+
+Tensor plain_attention(const Use& x) {
+  if (x.real(2) != 0 || x.has(4)) return {};
+  const Shape& queries = x[0].shape();
+  const Shape scores = {queries[0], queries[1], queries[2], x[1].shape()[2]};
+  return attention_by_heads(
+      x[0], x[1], x[2],
+      {.mask = x.has(3) ? score_bias(x, 3, scores) : Tensor(), .scale = x.real(0)});
+}
+
+Tensor pooled(const Use& x, const Slide& down, const Slide& across) {
+  const auto fits = [](const Slide& slide) {
+    return slide.fits() && 2 * slide.padding <= slide.kernel;
+  };
+  if (!fits(down) || !fits(across)) return {};
+  const Sizes window = {down.kernel, across.kernel};
+  const PoolOptions options = {.stride = Sizes{down.stride, across.stride},
+                               .padding = {down.padding, across.padding}};
+  return pools_largest(x) ? max_pool(x[0], window, options) : average_pool(x[0], window, options);
+}
+
+Tensor plain_pool_1d(const Use& x) {
+  const Sliding sliding = sliding_of_pool_1d(x);
+  if (!pools_largest(x) && sliding.across.padding > 0) return {};
+  return pooled(x, sliding.down, sliding.across);
+}
+
+Tensor plain_pool_2d(const Use& x) {
+  const Sliding sliding = sliding_of_pool_2d(x, x[0].shape());
+  return pooled(x, sliding.down, sliding.across);
+}
+
+/// Nearest neighbours by whole factors.
+Tensor repeated_pixels(const Use& x) {
+  if (x.integer(0) != 0) return {};
+  Shape once;
+  Shape repeated;
+  for (int axis = 0; axis < 4; ++axis) {
+    const std::int64_t size = x[0].shape()[axis];
+    if (size == 0 || x.shape()[axis] % size != 0) return {};
+    once.insert(once.end(), {size, 1});
+    repeated.insert(repeated.end(), {size, x.shape()[axis] / size});
+  }
+  return reshape(expand(reshape(x[0], once), repeated), x.shape());
+}
+
+/// SET, or with `adds` ACC, by slices.
+template <bool adds>
+Tensor placed(const Use& x) {
+  Shape strides = {0, 0, 0, 1};
+  for (int axis = 0; axis < 3; ++axis) {
+    if (x[1].shape()[axis] > 1) strides[axis] = x.quotient(x.integer(2 - axis), 4);
+  }
+  const Region region(x[1].shape(), strides, x.quotient(x.integer(3), 4),
+                      type_of(x.like_result(0)).elements());
+  if (!region.is_regular()) return {};
+  return reshape(region.written(x[0], adds ? region.read(x[0]) + x[1] : x[1]), x.shape());
+}
+
+/// With a row or more for each expert, all experts on all rows take less memory than a copy of its
+/// expert for each row does.
+Tensor all_experts(const Use& x) {
+  const Shape& experts = x[0].shape();
+  const Shape& rows = x[1].shape();
+  const std::int64_t used = x.indices(2).shape()[3];
+  if (rows[1] * used < experts[1] || experts[1] > experts[3] || (rows[2] != 1 && rows[2] != used)) {
+    return {};
+  }
+  Tensor products = reshape(linear(x[1], reshape(x[0], {-1, experts[3]})),
+                            {rows[1] * rows[2], experts[1], experts[2]});
+  return reshape(gather_rows(products, reshape(x[2], {rows[1] * rows[2], -1})), x.shape());
+}
+
+constexpr Rule rules[] = {
+    {"ROPE", plain_rope},       {"FLASH_ATTN_EXT", plain_attention}, {"POOL_1D", plain_pool_1d},
+    {"POOL_2D", plain_pool_2d}, {"UPSCALE", repeated_pixels},        {"SET", placed<false>},
+    {"ACC", placed<true>},      {"MUL_MAT_ID", all_experts},
+};
+
+}  // namespace
+
+Tensor attention_by_heads(Tensor queries, Tensor keys, Tensor values,
+                          const AttentionOptions& options) {
+  const std::int64_t batch = queries.shape()[0];
+  const auto serves_batch = [&](const Tensor& x) {
+    return x.shape()[0] == batch || x.shape()[0] == 1;
+  };
+  if (!serves_batch(keys) || !serves_batch(values) || keys.shape()[1] != values.shape()[1] ||
+      type_of(keys).elements() == 0) {
+    return {};
+  }
+  const auto by_time = [&](Tensor x) {
+    const Shape& shape = x.shape();
+    return permute(expand(x, {batch, shape[1], shape[2], shape[3]}), {0, 2, 1, 3});
+  };
+  return attention(by_time(queries), by_time(keys), by_time(values), options);
+}
+
+std::span<const Rule> shortcut_rules() { return rules; }
+
+}  // namespace einloom::lift

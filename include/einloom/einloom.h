@@ -8,6 +8,7 @@
 #include <einloom/error.h>
 #include <einloom/files.h>
 #include <einloom/layers.h>
+#include <einloom/lora.h>
 #include <einloom/loss.h>
 #include <einloom/notation.h>
 #include <einloom/optimizer.h>

@@ -38,6 +38,9 @@ struct RopeOptions {
   std::optional<std::int64_t> dimensions;
   /// Whether pairs are neighbouring channels (ggml's normal mode), not the two halves (NEOX).
   bool interleaved = false;
+  /// What divides the angle of each pair, as Llama 3's `rope_freqs.weight` does. One number serves
+  /// all pairs, which scales the positions linearly.
+  std::vector<double> divisors;
 };
 
 /// Rotary position embedding of `x[b t h d]`.

@@ -41,4 +41,15 @@ Loss squared_error_loss(Tensor outputs, Tensor targets, Here here = Here::curren
 Loss cross_entropy_loss(Tensor logits, Tensor labels, Tensor mask = {},
                         Here here = Here::current());
 
+/// Options of `linear_cross_entropy_loss`.
+struct LinearLossOptions {
+  /// The most rows whose logits exist at once. Without it, 128, or more if there are few classes.
+  std::optional<std::int64_t> chunk;
+};
+
+/// `cross_entropy_loss(linear(hidden, weight), labels, mask)` for `hidden[... width]` and
+/// `weight[classes width]`, without ever holding the logits of all rows.
+Loss linear_cross_entropy_loss(Tensor hidden, Tensor weight, Tensor labels, Tensor mask = {},
+                               const LinearLossOptions& options = {}, Here here = Here::current());
+
 }  // namespace einloom

@@ -1,6 +1,7 @@
 // Running a traced function.
 #pragma once
 
+#include <einloom/lora.h>
 #include <einloom/trace.h>
 #include <einloom/weights.h>
 
@@ -64,12 +65,18 @@ struct Outputs {
   std::vector<Tensor> tensors;
 };
 
+/// Options of `Program`.
+struct ProgramOptions {
+  /// The adapters that the function's weights have, as in training.
+  std::optional<LoraOptions> lora;
+};
+
 /// A function that runs on a device. It is traced and compiled once for each combination of input
 /// types and shapes. Call it from one thread at a time.
 class Program {
  public:
   /// A program that finds its weights and state in `weights`, and runs on their device.
-  Program(Traced<Outputs> function, const Weights& weights);
+  Program(Traced<Outputs> function, const Weights& weights, ProgramOptions options = {});
   /// A program with weights of its own, if it has any.
   Program(Traced<Outputs> function, const Device& device);
   Program(Program&&) noexcept;

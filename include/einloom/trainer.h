@@ -22,6 +22,30 @@ struct TrainerOptions {
   /// Under `mpirun`, whether the processes train one model together, each on its part of every
   /// batch. If not, each trains on its own.
   bool data_parallel = true;
+  /// Trains adapters, and freezes every other weight. Checkpoints then leave those out.
+  std::optional<LoraOptions> lora;
+  /// Patterns for the full names of groups (`Trace::group`), as "block.*". Only the inputs of such
+  /// a group are kept, and the backward pass computes the rest again. Results stay the same.
+  std::vector<std::string> recompute;
+};
+
+/// The bytes of a device's memory that training takes.
+struct MemoryNeed {
+  /// The weights and state that the loss uses, mapped from a file or not.
+  std::size_t weights = 0;
+  /// The optimizer's moments, the accumulators, and f32 copies of half-precision weights.
+  std::size_t optimizer = 0;
+  /// The batch, activations and gradients.
+  std::size_t working = 0;
+  /// What the device has for these: what is free, and what they occupy already.
+  std::size_t available = 0;
+
+  /// All that it takes.
+  std::size_t total() const { return weights + optimizer + working; }
+  /// Whether there is enough.
+  bool fits() const { return total() <= available; }
+  /// The figures, in one line.
+  std::string text() const;
 };
 
 /// How a dataset is cut into batches. The last one may be shorter.
@@ -158,6 +182,10 @@ class Trainer {
   void save(const std::string& path) const;
   /// Returns to a checkpoint. If it throws, nothing has changed.
   void load(const std::string& path);
+
+  /// What `accumulate` needs for a batch like this, or `step` if it is the whole logical batch.
+  /// It allocates none of that. A step that does not fit is refused with these figures.
+  MemoryNeed memory(const std::vector<Array>& batch, std::int64_t logical_batch = 1) const;
 
   /// The graph of `step` for a batch like this, and what the device makes of it, as text.
   std::string explain(const std::vector<Array>& batch);

@@ -20,6 +20,9 @@ struct WeightsOptions {
 struct LoadOptions {
   /// Whether the file may lack some of the model's weights, such as those of a new last layer.
   bool partial = false;
+  /// Whether to copy every tensor. Otherwise a device on the host uses the file's own pages until
+  /// it writes to a tensor: the file may then be replaced or removed, but not changed in place.
+  bool copy = false;
 };
 
 /// The weights and state of a model, by name, in a device's memory. Each is created when a traced

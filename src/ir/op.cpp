@@ -17,6 +17,8 @@ std::string_view name_of(Op op) {
     case Op::cast: return "cast";
     case Op::detach: return "detach";
     case Op::dequantize: return "dequantize";
+    case Op::barrier: return "barrier";
+    case Op::known_gradient: return "known_gradient";
     case Op::reshape: return "reshape";
     case Op::expand: return "expand";
     case Op::permute: return "permute";

@@ -30,6 +30,12 @@ enum class Op {
   detach,      // x
   dequantize,  // u8[... row bytes]; Quantized: f32
 
+  // Marks, whose result is their first input.
+  barrier,  // x: never merged with anything, and no work on the result may start before this place
+  // y, then pairs of an x and the gradient of y by that x, which the backward pass uses in place of
+  // y's own. The axes of y, if any, are the first of each x, and number separate cases.
+  known_gradient,
+
   // Movement.
   reshape,  // x; Type
   expand,   // x; Type, of the same rank, in which axes of size 1 may grow
@@ -152,8 +158,9 @@ struct Epsilon {
 
 struct Rope {
   double base = 0;
-  std::int64_t dimensions = 0;  // how many leading channels of a head rotate
-  bool interleaved = false;     // pairs are neighbours, not the two halves
+  std::int64_t dimensions = 0;   // how many leading channels of a head rotate
+  bool interleaved = false;      // pairs are neighbours, not the two halves
+  std::vector<double> divisors;  // of each pair's angle, or none
   bool operator==(const Rope&) const = default;
 };
 

@@ -33,7 +33,9 @@ class Rule {
       case Op::random: return {random()};
       case Op::scalar: return {elementwise()};
       case Op::cast: return {{get<DType>(), in(0).shape}};
-      case Op::detach: return {in(0)};
+      case Op::detach:
+      case Op::barrier: return {in(0)};
+      case Op::known_gradient: return {known_gradient()};
       case Op::dequantize: return {{DType::f32, get<Quantized>().shape}};
       case Op::reshape: return {reshape()};
       case Op::expand: return {expand()};
@@ -95,6 +97,15 @@ class Rule {
   void require_countable(std::int64_t positions) const {
     require(positions <= std::numeric_limits<std::int32_t>::max(),
             "positions are i32, so an axis or image of 2^31 elements or more is past the limit");
+  }
+
+  Type known_gradient() const {
+    for (std::size_t x = 1; x < inputs_.size(); x += 2) {
+      require(in(x) == in(x + 1) && in(x).rank() >= in(0).rank() &&
+                  leading(in(x).shape, in(0).rank()) == in(0).shape,
+              "each x needs a gradient of its type, and the result's axes first");
+    }
+    return in(0);
   }
 
   Type iota() const {
@@ -264,6 +275,9 @@ class Rule {
             "x is [b t h d], so the positions must be i32 [t] or [b t]");
     require(rotated % 2 == 0 && rotated > 0 && rotated <= x[3],
             "the rotated channels must be even in number, and no more than a head has");
+    const auto divisors = std::ssize(get<Rope>().divisors);
+    require(divisors == 0 || divisors == rotated / 2,
+            "there must be one divisor, or one for each pair of rotated channels");
     return in(0);
   }
 

@@ -51,8 +51,9 @@ struct AttributeText {
   }
   std::string operator()(const Epsilon& a) const { return fmt::format(" epsilon={}", a.value); }
   std::string operator()(const Rope& a) const {
-    return fmt::format(" base={} dimensions={}{}", a.base, a.dimensions,
-                       a.interleaved ? " interleaved" : "");
+    return fmt::format(
+        " base={} dimensions={}{}{}", a.base, a.dimensions, a.interleaved ? " interleaved" : "",
+        a.divisors.empty() ? "" : fmt::format(" divisors=[{:g}]", fmt::join(a.divisors, " ")));
   }
   std::string operator()(const Attention& a) const {
     return fmt::format(" scale={:g}{}", a.scale, a.causal ? " causal" : "");

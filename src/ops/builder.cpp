@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ir/rules.h"
+#include "ops/primitives.h"
 
 namespace einloom {
 namespace detail {
@@ -92,6 +93,13 @@ std::vector<Tensor> Builder::add_graph(const ir::Graph& graph, std::span<const T
       places.push_back(value(arguments[node.get<ir::InputSlot>().index]));
       continue;
     }
+    if (adapters() != nullptr && (node.op == ir::Op::matmul || node.op == ir::Op::gather)) {
+      // Only here can these tell whether an operand is an adapted weight.
+      const Tensor first = tensor(moved(node.inputs[0]));
+      const Tensor second = tensor(moved(node.inputs[1]));
+      places.push_back(value((node.op == ir::Op::matmul ? matmul : gather_rows)(first, second)));
+      continue;
+    }
     places.push_back({static_cast<ir::NodeId>(graph_.nodes.size()), 0});
     ir::Node& copy = graph_.nodes.emplace_back(node);
     for (ir::Value& input : copy.inputs) input = moved(input);
@@ -156,7 +164,8 @@ void Builder::update(const Tensor& current, const Tensor& next) {
   const ir::Value next_value = value(next);
   const int index = node.op == ir::Op::input ? node.get<ir::InputSlot>().index : -1;
   if (index < 0 || graph_.inputs[index].role == ir::Role::argument) {
-    throw Error(located("only what state() or weight() returned can be updated, unless quantized"));
+    throw Error(located(
+        "only what state() or weight() returned can be updated, unless quantized or adapted"));
   }
   const ir::Input& input = graph_.inputs[index];
   if (type_of(next) != input.type) {

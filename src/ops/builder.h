@@ -13,6 +13,8 @@
 
 namespace einloom {
 
+class Adapters;
+
 /// How a named tensor that already exists is stored.
 struct Stored {
   Type type;                               // u8 rows of blocks, if quantized
@@ -23,6 +25,8 @@ struct TraceOptions {
   bool training = false;
   /// Finds the weights and state that exist already. Without it, none do.
   std::function<std::optional<Stored>(const std::string& name)> find;
+  /// Null unless weights are adapted (ops/adapters.h). It serves one trace.
+  std::shared_ptr<Adapters> adapters;
 };
 
 /// A weight or state, as the traced function received it.
@@ -67,6 +71,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
   const ir::Graph& graph() const { return graph_; }
   const OriginPtr& origin() const { return origin_; }
   bool training() const { return options_.training; }
+  Adapters* adapters() const { return options_.adapters.get(); }
 
   void open_group(std::string name) { groups_.push_back(std::move(name)); }
   void close_group() { groups_.pop_back(); }

@@ -60,6 +60,7 @@ Tensor rope_body(Tensor x, Tensor positions, const ir::Rope& rope) {
   std::vector<double> frequencies(pairs);
   for (std::int64_t i = 0; i < pairs; ++i) {
     frequencies[i] = std::pow(rope.base, -static_cast<double>(i) / static_cast<double>(pairs));
+    if (!rope.divisors.empty()) frequencies[i] /= rope.divisors[i];
   }
   const auto paired = [&](std::int64_t sides, std::int64_t count) {
     return rope.interleaved ? Shape{count, sides} : Shape{sides, count};

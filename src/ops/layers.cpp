@@ -1,6 +1,7 @@
 // Layers over the last axis or over heads. windows.cpp has convolution and pooling.
 #include <einloom/layers.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/dtype.h"
@@ -106,7 +107,15 @@ Tensor rope(Tensor x, const RopeOptions& options, Here here) {
   Tensor positions =
       options.positions.defined() ? options.positions : positions_along(x, {x.shape()[1]}, 0);
   if (positions.rank() == 1) positions = reshape(positions, {1, positions.shape()[0]});
-  const ir::Rope rope{options.base, options.dimensions.value_or(x.shape()[3]), options.interleaved};
+  for (double divisor : options.divisors) {
+    if (!(divisor > 0)) call.fail("a divisor is {}; it must be positive", divisor);
+  }
+  ir::Rope rope{options.base, options.dimensions.value_or(x.shape()[3]), options.interleaved,
+                options.divisors};
+  if (options.divisors.size() == 1) {
+    rope.divisors.assign(std::clamp<std::int64_t>(rope.dimensions, 0, x.shape()[3]) / 2,
+                         options.divisors[0]);
+  }
   return call.builder()
       .add(Op::rope, {x.as(DType::f32), positions}, rope)
       .as(float_type(x.dtype()));

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "ops/adapters.h"
 
 namespace einloom {
 
@@ -118,6 +119,7 @@ Tensor reduce(Tensor x, ir::Combine combine, std::vector<int> axes) {
 Tensor reduce_rows(Tensor x, ir::Combine combine) { return reduce(x, combine, {x.rank() - 1}); }
 
 Tensor gather_rows(Tensor x, Tensor indices) {
+  if (const auto adapted = as_low_rank(x)) return adapted->rows(indices).as(x.dtype());
   return Builder::of(x).add(Op::gather, {x, indices});
 }
 
@@ -128,6 +130,8 @@ Tensor scatter_rows(Tensor x, Tensor indices, Tensor updates, ir::Combine combin
 Tensor matmul(Tensor a, Tensor b) {
   const DType dtype = promote(a.dtype(), b.dtype());
   if (is_float(dtype)) {
+    if (const auto adapted = as_low_rank(b)) return adapted->times(a).as(dtype);
+    if (const auto adapted = as_low_rank(a)) return transposed(adapted->times(b)).as(dtype);
     return Builder::of(a).add(Op::matmul, {a.as(DType::f32), b.as(DType::f32)}).as(dtype);
   }
   const auto with_new_axis = [](Tensor x, int from_end) {

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "ir/text.h"
+#include "ops/adapters.h"
 #include "ops/primitives.h"
 
 namespace einloom {
@@ -31,8 +32,9 @@ Tensor Trace::weight(std::string_view name, const Shape& shape, Init init, Here 
 
 TensorFactory Trace::weight(std::string_view name, Init init, Here here) {
   return [builder = builder_, name = builder_->qualified(name), init, here](const Shape& shape) {
-    return declare(Call(*builder, "weight", here), ir::Role::weight, name, {DType::f32, shape},
-                   init);
+    const Call call(*builder, "weight", here);
+    const Tensor weight = declare(call, ir::Role::weight, name, {DType::f32, shape}, init);
+    return builder->adapters() != nullptr ? builder->adapters()->adapt(name, weight) : weight;
   };
 }
 

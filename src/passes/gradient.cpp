@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/dtype.h"
+#include "passes/recomputation.h"
 
 namespace einloom {
 namespace {
@@ -24,7 +25,8 @@ std::vector<bool> influenced(const ir::Graph& graph, std::span<const ir::Value> 
 
 class Backpropagation {
  public:
-  explicit Backpropagation(Builder& builder) : builder_(builder) {}
+  Backpropagation(Builder& builder, std::span<const std::string> recomputed)
+      : builder_(builder), recomputation_(builder, recomputed) {}
 
   Tensor gradient_of(ir::Value value) const {
     const auto found = gradients_.find({value.node, value.result});
@@ -40,14 +42,17 @@ class Backpropagation {
     const ir::Node node = builder_.graph().nodes[id];  // a copy, since the graph grows
     const auto wanted = [&](ir::Value input) { return reached[input.node]; };
     std::vector<Tensor> x, y, dy;
-    for (int result = 0; result < node.results.size(); ++result) {
-      y.push_back(builder_.tensor({id, result}));
+    dy.reserve(node.results.size());
+    for (int result = 0; result < node.results.size(); ++result)
       dy.push_back(gradient_of({id, result}));
-    }
     if (std::ranges::none_of(dy, &Tensor::defined) || std::ranges::none_of(node.inputs, wanted))
       return;
+    recomputation_.reach(id);
     x.reserve(node.inputs.size());
-    for (ir::Value input : node.inputs) x.push_back(builder_.tensor(input));
+    for (ir::Value input : node.inputs) x.push_back(recomputation_.read(input));
+    y.reserve(dy.size());
+    for (int result = 0; result < dy.size(); ++result)
+      y.push_back(recomputation_.read({id, result}));
 
     const OriginScope scope(builder_, backward_origin(node.origin));
     const std::vector<Tensor> dx = input_gradients({node, x, y, dy});
@@ -68,15 +73,17 @@ class Backpropagation {
   }
 
   Builder& builder_;
+  Recomputation recomputation_;
   std::map<std::pair<ir::NodeId, int>, Tensor> gradients_;
   std::unordered_map<OriginPtr, OriginPtr> origins_;
 };
 
 }  // namespace
 
-std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs) {
+std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs,
+                                  std::span<const std::string> recomputed) {
   Builder& builder = Builder::of(outputs.front());
-  Backpropagation pass(builder);
+  Backpropagation pass(builder, recomputed);
   ir::NodeId last = 0;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!seeds[i].defined()) continue;

@@ -7,8 +7,10 @@ namespace einloom {
 
 /// The gradient of `sum(seeds[i] * outputs[i])` by each of `xs`, or an undefined tensor where no
 /// differentiable path leads from it to an output. An undefined seed stands for zeros. Each new
-/// node has the site and group of the forward node that it belongs to.
-std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs);
+/// node has the site and group of the forward node that it belongs to. The values of the
+/// groups that match a pattern of `recomputed` are computed again where they are needed.
+std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs,
+                                  std::span<const std::string> recomputed = {});
 
 /// One node, as its gradient rule sees it.
 struct Backward {

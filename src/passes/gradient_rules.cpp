@@ -162,6 +162,16 @@ Gradients attention_gradients(const Backward& b) {
   return dx;
 }
 
+Gradients from_known_gradients(Tensors inputs, Tensor dy) {
+  Gradients dx(inputs.size());
+  for (std::size_t x = 1; x < inputs.size(); x += 2) {
+    Shape aligned = dy.shape();
+    aligned.resize(inputs[x].rank(), 1);
+    dx[x] = (reshape(dy, aligned) * inputs[x + 1]).as(inputs[x].dtype());
+  }
+  return dx;
+}
+
 /// For the composites that only a second derivative meets.
 Gradients through_body(const Backward& b) {
   // Fresh nodes stand for the inputs, so that each gets its own share even if two are the same.
@@ -183,6 +193,8 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
   switch (node.op) {
     case Op::scalar: return scalar_gradients(node.get<Scalar>(), x, y, dy);
     case Op::cast: return {dy.as(x[0].dtype())};
+    case Op::barrier: return {dy};
+    case Op::known_gradient: return from_known_gradients(x, dy);
     case Op::reshape: return {reshape(dy, x[0].shape())};
     case Op::expand: return {summed_to(dy, x[0].shape())};
     case Op::permute: return {permute(dy, inverse_permutation(node.get<ir::AxisList>().axes))};

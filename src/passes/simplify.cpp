@@ -37,7 +37,8 @@ class Simplifier {
     const std::uint64_t hash = hash_of(node);
     for (auto [it, end] = seen_.equal_range(hash); it != end; ++it) {
       const Node& old = graph_.nodes[it->second];
-      if (old.op == node.op && old.inputs == node.inputs && old.attributes == node.attributes) {
+      if (node.op != Op::barrier && old.op == node.op && old.inputs == node.inputs &&
+          old.attributes == node.attributes) {
         return {it->second};
       }
     }
@@ -73,6 +74,7 @@ class Simplifier {
     if (node.op == Op::literal || node.op == Op::input) return std::nullopt;
     if (node.type().elements() == 0) return literal(0, node.type());
     if (node.inputs.empty()) return std::nullopt;
+    if (node.op == Op::known_gradient) return node.inputs[0];
     if (std::ranges::any_of(node.inputs, [&](Value v) { return is_empty(v); }))
       return without_empty_inputs(node);
     if (node.op == Op::detach) return node.inputs[0];

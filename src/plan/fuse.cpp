@@ -52,9 +52,11 @@ class Fusion {
   std::optional<int> join_a_producer(int position) {
     const std::set<int> producers = usage_.producers(steps_[position], position);
     for (auto producer = producers.rbegin(); producer != producers.rend(); ++producer) {
-      const bool is_latest = producer == producers.rbegin();
-      if (!is_latest && !can_delay(*producer, position)) continue;
-      if (auto at = merge(*producer, position, is_latest ? *producer : position)) return at;
+      const bool must_stay =
+          steps_[position].waits && calls_up_to_[*producer] != calls_up_to_[position];
+      const bool moves_up = producer == producers.rbegin() && !must_stay;
+      if (!moves_up && !can_delay(*producer, position)) continue;
+      if (auto at = merge(*producer, position, moves_up ? *producer : position)) return at;
     }
     return std::nullopt;
   }
@@ -96,7 +98,7 @@ class Fusion {
     std::optional<Loop> loop = merged(*first, *second);
     if (!loop || reads_shared_buffer(consumer, producer)) return std::nullopt;
 
-    Step step{Loop{}, steps_[producer].origins};
+    Step step{Loop{}, steps_[producer].origins, steps_[producer].waits || steps_[consumer].waits};
     for (const OriginPtr& origin : steps_[consumer].origins) {
       if (std::ranges::count(step.origins, origin) == 0) step.origins.push_back(origin);
     }

@@ -38,7 +38,13 @@ class Lowering {
   Plan run() && {
     for (std::size_t id = 0; id < graph_.nodes.size(); ++id) {
       origin_ = graph_.nodes[id].origin;
-      views_[id] = lower_node(graph_.nodes[id]);
+      const ir::Node& node = graph_.nodes[id];
+      const std::size_t first_step = plan_.steps.size();
+      views_[id] = lower_node(node);
+      const auto is_behind = [&](ir::Value input) { return behind_barrier_[input.node]; };
+      const bool waits = node.op == Op::barrier || std::ranges::any_of(node.inputs, is_behind);
+      for (Step& step : std::span(plan_.steps).subspan(first_step)) step.waits = waits;
+      behind_barrier_.push_back(waits && first_step == plan_.steps.size());
     }
     for (int index = 0; index < graph_.outputs.size(); ++index) {
       hand_over(graph_.outputs[index], Buffer::Kind::output, index);
@@ -125,6 +131,7 @@ class Lowering {
       case Op::iota: return {add_buffer(type, {.kind = Buffer::Kind::counter})};
       case Op::scalar:
       case Op::cast: return {elementwise(node)};
+      case Op::barrier: return {input()};
       case Op::reshape: return {reshape(node.inputs[0], type.shape)};
       case Op::expand: return {{input(), type.shape}};
       case Op::permute: return {permuted(input(), node.get<ir::AxisList>().axes)};
@@ -336,6 +343,7 @@ class Lowering {
   Plan plan_;
   std::vector<std::vector<View>> views_;
   std::vector<bool> written_by_loop_;
+  std::vector<bool> behind_barrier_;  // for each node, whether it is a view of a `barrier`
   OriginPtr origin_;
 };
 

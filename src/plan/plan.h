@@ -78,6 +78,7 @@ struct Call {
 struct Step {
   std::variant<Loop, Call> work;
   std::vector<OriginPtr> origins;  // of the nodes in it
+  bool waits = false;  // for the stages: it reads through a `barrier`, and must not move up
 
   const Loop* loop() const { return std::get_if<Loop>(&work); }
   std::vector<BufferId> reads() const;

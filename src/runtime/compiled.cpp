@@ -55,6 +55,7 @@ Compiled::Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, cons
       bindings.inputs.push_back(&locate(input));
     }
   }
+  for (const ir::Update& update : graph_.updates) bindings.inputs[update.input]->claim();
   for (ir::Value output : graph_.outputs) {
     bindings.outputs.push_back(
         outputs_.emplace_back(target_->allocate({graph_.type(output)})).get());

@@ -4,11 +4,15 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/error.h"
+#include "runtime/free_memory.h"
 
 namespace einloom {
 
 std::size_t host_memory_size() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+std::size_t available_host_memory() { return free_host_memory().value_or(host_memory_size()); }
 
 HostMemory::HostMemory(std::size_t bytes, std::string_view purpose) {
   // calloc leaves the pages of a large block untouched until they are used.
@@ -22,14 +26,22 @@ HostMemory::HostMemory(std::size_t bytes, std::string_view purpose) {
   data_ = static_cast<std::byte*>(std::align(alignment, bytes, start, space));
 }
 
+std::unique_ptr<Buffer> HostBuffer::borrow(const Type& type, std::span<std::byte> memory) {
+  ensure(memory.size() == type.bytes(), "borrowed memory must have the tensor's size");
+  // u8 may be quantized blocks, which hold f32 at most.
+  const std::size_t alignment = type.dtype == DType::u8 ? alignof(float) : size_of(type.dtype);
+  if (reinterpret_cast<std::uintptr_t>(memory.data()) % alignment != 0) return nullptr;
+  return std::make_unique<HostBuffer>(type, memory.data());
+}
+
 void HostBuffer::write(std::span<const std::byte> from) {
   ensure(from.size() == bytes(), "a write must fill the buffer");
-  std::copy_n(from.data(), bytes(), memory_.data());
+  std::copy_n(from.data(), bytes(), data_);
 }
 
 void HostBuffer::read(std::span<std::byte> to) const {
   ensure(to.size() == bytes(), "a read must take the whole buffer");
-  std::copy_n(memory_.data(), bytes(), to.data());
+  std::copy_n(data_, bytes(), to.data());
 }
 
 }  // namespace einloom

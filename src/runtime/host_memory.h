@@ -9,6 +9,8 @@ namespace einloom {
 
 /// The machine's physical memory, in bytes.
 std::size_t host_memory_size();
+/// How much more of it this process may use now.
+std::size_t available_host_memory();
 
 /// Zeroed bytes that start on a cache line.
 class HostMemory {
@@ -28,18 +30,26 @@ class HostMemory {
 
 class HostBuffer final : public Buffer {
  public:
-  explicit HostBuffer(const Type& type) : Buffer(type), memory_(bytes(), to_text(type)) {}
+  explicit HostBuffer(const Type& type)
+      : Buffer(type), memory_(bytes(), to_text(type)), data_(memory_.data()) {}
+  /// Over memory that the caller keeps alive.
+  HostBuffer(const Type& type, std::byte* data) : Buffer(type), data_(data) {}
+
+  /// As `Target::borrow`.
+  static std::unique_ptr<Buffer> borrow(const Type& type, std::span<std::byte> memory);
 
   /// The memory of a buffer that is known to be a `HostBuffer`.
   static std::byte* data_of(const Buffer& buffer) {
-    return static_cast<const HostBuffer&>(buffer).memory_.data();
+    return static_cast<const HostBuffer&>(buffer).data_;
   }
 
   void write(std::span<const std::byte> from) override;
   void read(std::span<std::byte> to) const override;
+  std::span<const std::byte> in_host_memory() const override { return {data_, bytes()}; }
 
  private:
   HostMemory memory_;
+  std::byte* data_;
 };
 
 }  // namespace einloom

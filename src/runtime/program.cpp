@@ -3,6 +3,7 @@
 #include <list>
 
 #include "base/error.h"
+#include "ops/adapters.h"
 #include "runtime/compiled.h"
 #include "runtime/store.h"
 
@@ -34,13 +35,15 @@ struct Program::State {
     }
 
     Store& store = Access::store(weights);
-    const auto builder = std::make_shared<Builder>(store.trace_options(/*training=*/false));
+    const auto builder =
+        std::make_shared<Builder>(store.trace_options(/*training=*/false, options.lora));
     const std::vector<Type> types = argument_types(inputs);
     std::vector<Tensor> arguments;
     arguments.reserve(types.size());
     for (const Type& type : types) arguments.push_back(builder->argument(type));
     Trace trace(builder);
     const ir::Graph graph = builder->finish(function(trace, arguments).tensors);
+    if (options.lora) builder->adapters()->check_targets("Program");
     variants.push_back(
         {types, {graph, store.target(), std::bind_front(&Store::buffer_for, &store)}});
     return variants.back().compiled;
@@ -48,11 +51,14 @@ struct Program::State {
 
   Traced<Outputs> function;
   Weights weights;
+  ProgramOptions options;
   std::list<Variant> variants;
 };
 
-Program::Program(Traced<Outputs> function, const Weights& weights)
-    : state_(new State{std::move(function), weights}) {}
+Program::Program(Traced<Outputs> function, const Weights& weights, ProgramOptions options)
+    : state_(new State{std::move(function), weights, std::move(options)}) {
+  if (state_->options.lora) check_lora_options(*state_->options.lora, "Program");
+}
 
 Program::Program(Traced<Outputs> function, const Device& device)
     : Program(std::move(function), Weights(device)) {}

@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/random.h"
+#include "ops/adapters.h"
 
 namespace einloom {
 namespace {
@@ -57,14 +58,19 @@ const Store::Entry* Store::find(std::string_view name) const {
 
 Buffer& Store::create(const std::string& name, const Stored& stored,
                       std::span<const std::byte> contents) {
-  ensure(!entries_.contains(name), "the entry exists already");
   std::unique_ptr<Buffer> buffer = target_->allocate(stored);
   buffer->write(contents);
+  return insert(name, stored, std::move(buffer));
+}
+
+Buffer& Store::insert(const std::string& name, const Stored& stored,
+                      std::unique_ptr<Buffer> buffer) {
+  ensure(!entries_.contains(name), "the entry exists already");
   return *entries_.emplace(name, Entry{stored, std::move(buffer)}).first->second.buffer;
 }
 
 Buffer& Store::buffer_for(const ir::Input& input) {
-  const bool is_weight = input.role == ir::Role::weight;
+  const bool is_weight = input.role == ir::Role::weight && !is_adapter_name(input.name);
   if (!entries_.contains(input.name)) {
     if (is_weight && !complete_file_.empty()) fail_missing_weight(complete_file_, input.name);
     // The device's memory comes first, so that a weight that is too large is refused at once.
@@ -78,14 +84,16 @@ Buffer& Store::buffer_for(const ir::Input& input) {
          to_text(entry.stored.type));
   }
   entry.used_as_weight |= is_weight;
+  entry.used_as_state |= input.role == ir::Role::state;
   return *entry.buffer;
 }
 
-TraceOptions Store::trace_options(bool training) const {
-  return {.training = training, .find = [this](const std::string& name) {
-            const Entry* entry = find(name);
-            return entry != nullptr ? std::optional(entry->stored) : std::nullopt;
-          }};
+TraceOptions Store::trace_options(bool training, const std::optional<LoraOptions>& lora) const {
+  const auto stored = [this](const std::string& name) {
+    const Entry* entry = find(name);
+    return entry != nullptr ? std::optional(entry->stored) : std::nullopt;
+  };
+  return {training, stored, lora ? std::make_shared<Adapters>(*lora) : nullptr};
 }
 
 std::uint64_t Store::next_random_key() {

@@ -1,6 +1,7 @@
 // Named buffers on one device: what `Weights` is a handle to.
 #pragma once
 
+#include <einloom/lora.h>
 #include <einloom/weights.h>
 
 #include <map>
@@ -16,6 +17,7 @@ class Store {
     Stored stored;
     std::unique_ptr<Buffer> buffer;
     bool used_as_weight = false;
+    bool used_as_state = false;
   };
   using Entries = std::map<std::string, Entry, std::less<>>;
 
@@ -31,13 +33,17 @@ class Store {
   /// A new entry with these contents.
   Buffer& create(const std::string& name, const Stored& stored,
                  std::span<const std::byte> contents);
+  /// A new entry in a buffer of this device, such as one from `Target::borrow`.
+  Buffer& insert(const std::string& name, const Stored& stored, std::unique_ptr<Buffer> buffer);
   /// Moves in the entries of a store on the same device, whose names are all new here.
   void take_entries(Store& other) { entries_.merge(other.entries_); }
   /// The buffer of a graph's weight or state, created from its `Init` if it is new.
   Buffer& buffer_for(const ir::Input& input);
 
-  /// Makes it an error, which names this file, to ask for a new weight. An empty path allows it
-  /// again.
+  void mark_as_state(const std::string& name) { entries_.at(name).used_as_state = true; }
+
+  /// Makes it an error, which names this file, to ask for a new weight other than an adapter. An
+  /// empty path allows it again.
   void expect_all_weights_from(std::string path) { complete_file_ = std::move(path); }
 
   /// Says that these are a copy of another process's weights, and that it writes their files.
@@ -45,7 +51,7 @@ class Store {
   bool saves() const { return saves_; }
 
   /// Options with which a trace sees the tensors that exist here.
-  TraceOptions trace_options(bool training) const;
+  TraceOptions trace_options(bool training, const std::optional<LoraOptions>& lora = {}) const;
   /// A new key at every call, for programs that have no step count of their own.
   std::uint64_t next_random_key();
 

@@ -6,6 +6,8 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/quantized.h"
+#include "ops/adapters.h"
+#include "storage/checksum.h"
 
 namespace einloom {
 namespace {
@@ -57,8 +59,18 @@ TensorSource source_of(const std::string& name, const Store::Entry& entry) {
   return {info_of(name, entry.stored), std::bind_front(&Buffer::read, entry.buffer.get())};
 }
 
+std::string fingerprint_of(const Store::Entry& entry) {
+  Checksum checksum;
+  if (const std::span bytes = entry.buffer->in_host_memory(); !bytes.empty()) {
+    checksum.add(bytes);
+  } else {
+    checksum.add(entry.buffer->to_array().bytes());
+  }
+  return fmt::format("{} {:08x}", type_text(info_of("", entry.stored)), checksum.value());
+}
+
 StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const FileTensor> tensors,
-                       OtherType other_type)
+                       OtherType other_type, Memory memory)
     : store_(store), created_(store.target(), store.seed()) {
   for (const FileTensor& tensor : tensors) {
     const TensorInfo& theirs = tensor.info;
@@ -77,17 +89,31 @@ StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const Fil
            theirs.name, type_text(theirs), type_text(ours));
     }
     if (!same_type) converted_.push_back(values_of(tensor).as(ours.type.dtype));
+    entry->buffer->claim();
     overwrites_.push_back(
         {entry->buffer.get(), same_type ? tensor.bytes : converted_.back().bytes()});
   }
   for (const FileTensor& tensor : tensors) {
     if (store.find(tensor.info.name) != nullptr) continue;
+    if (memory == Memory::file && borrow(file, tensor)) continue;
     try {
       created_.create(tensor.info.name, stored_as(tensor.info), tensor.bytes);
     } catch (const Error& error) {
       fail("{}: the tensor {:?}: {}", file.path(), tensor.info.name, error.what());
     }
   }
+}
+
+bool StagedLoad::borrow(const TensorFile& file, const FileTensor& tensor) {
+  constexpr std::size_t smallest_worth_mapping = 16 << 10;
+  if (!tensor.mapped || tensor.bytes.size() < smallest_worth_mapping) return false;
+  const Stored stored = stored_as(tensor.info);
+  std::unique_ptr<Buffer> buffer = store_.target()->borrow(
+      stored, {const_cast<std::byte*>(tensor.bytes.data()), tensor.bytes.size()});
+  if (!buffer) return false;
+  buffer->set_lender([mapping = file.mapping(), bytes = tensor.bytes] { mapping->detach(bytes); });
+  created_.insert(tensor.info.name, stored, std::move(buffer));
+  return true;
 }
 
 void StagedLoad::commit() {
@@ -108,10 +134,25 @@ void Weights::save(const std::string& path) const {
   write_tensor_file(path, tensors);
 }
 
+void save_adapters(const Weights& weights, const std::string& path) {
+  if (!Access::store(weights).saves()) return;
+  std::vector<TensorSource> tensors;
+  for (const auto& [name, entry] : Access::store(weights).entries()) {
+    if (is_adapter_name(name)) tensors.push_back(source_of(name, entry));
+  }
+  if (tensors.empty()) {
+    fail(
+        "{}: not written, since there are no adapters. They exist once a Trainer with LoRA has run",
+        path);
+  }
+  write_tensor_file(path, tensors);
+}
+
 void Weights::load(const std::string& path, const LoadOptions& options) {
-  const TensorFile file(path);
+  const TensorFile file(path, MappedFile::Mode::private_copy);
   if (file.weights().empty()) fail("{}: it holds no tensors", path);
-  StagedLoad staged(*store_, file, file.weights(), StagedLoad::OtherType::convert);
+  StagedLoad staged(*store_, file, file.weights(), StagedLoad::OtherType::convert,
+                    options.copy ? StagedLoad::Memory::own : StagedLoad::Memory::file);
   if (!options.partial) check_has_every_weight(file, *store_);
   staged.commit();
   store_->expect_all_weights_from(options.partial ? "" : path);

@@ -9,14 +9,20 @@ namespace einloom {
 /// Reads the entry's buffer when the file's writer asks.
 TensorSource source_of(const std::string& name, const Store::Entry& entry);
 
+/// The entry's type and a checksum of its bytes, as "q8_0[4 32] 1c291ca3".
+std::string fingerprint_of(const Store::Entry& entry);
+
 /// A load in two parts, so that it is all or nothing: the constructor does all that can fail.
 class StagedLoad {
  public:
   /// What to do about a tensor that exists with another type.
   enum class OtherType { convert, refuse };
 
+  /// Whether new tensors may stay in the pages of the file, whose mapping must then be private.
+  enum class Memory { own, file };
+
   StagedLoad(Store& store, const TensorFile& file, std::span<const FileTensor> tensors,
-             OtherType other_type);
+             OtherType other_type, Memory memory = Memory::own);
 
   void commit();
 
@@ -25,6 +31,9 @@ class StagedLoad {
     Buffer* buffer;
     std::span<const std::byte> bytes;
   };
+
+  /// False if it should be copied instead.
+  bool borrow(const TensorFile& file, const FileTensor& tensor);
 
   Store& store_;
   Store created_;

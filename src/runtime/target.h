@@ -27,6 +27,19 @@ class Buffer {
   /// A hint of what the next `write` will bring, which a device may fetch while it computes.
   virtual void expect(std::span<const std::byte> /*next*/) {}
 
+  /// The contents, if the host can read them where they are. Else empty.
+  virtual std::span<const std::byte> in_host_memory() const { return {}; }
+
+  /// Makes the buffer keep `lender` alive, and call it before its contents first change.
+  void set_lender(std::function<void()> lender) { lender_ = std::move(lender); }
+  /// Whether its memory is still a lender's, such as the pages of a file.
+  bool is_lent() const { return lender_ && !claimed_; }
+  /// Call it before writing to a weight, or compiling a graph that updates it.
+  void claim() {
+    if (is_lent()) lender_();
+    claimed_ = true;
+  }
+
   Array to_array() const {
     Array array(type_.dtype, type_.shape);
     read(array.bytes());
@@ -36,10 +49,12 @@ class Buffer {
  private:
   Type type_;
   std::size_t bytes_;
+  std::function<void()> lender_;
+  bool claimed_ = false;
 };
 
 /// The buffers of `Graph::inputs` and `Graph::outputs`, in order. All are distinct, come from the
-/// target's `allocate`, and outlive the executable.
+/// target's `allocate` or `borrow`, and outlive the executable.
 struct Bindings {
   std::vector<Buffer*> inputs;
   std::vector<Buffer*> outputs;
@@ -78,9 +93,20 @@ class Target {
   virtual std::size_t peak_memory() const { return 0; }
   /// Whether `Executable::run` returns before the work is done, so that `Buffer::expect` pays.
   virtual bool is_asynchronous() const { return false; }
+  /// How much of that is free now, with the working memory that the next executable could reuse.
+  virtual std::size_t available_memory() const { return memory(); }
+  /// The bytes of temporaries that `build` would allocate for `graph`. By default an estimate: the
+  /// most that are alive at once in the graph's order.
+  virtual std::size_t working_memory(const ir::Graph& graph) const;
 
   /// A buffer with unspecified contents. Throws an `Error` with the size if memory runs out.
   virtual std::unique_ptr<Buffer> allocate(const Stored& stored) = 0;
+  /// A buffer that is `memory` itself, which has the size of `stored` and which the caller keeps
+  /// alive. Null if the device cannot compute in the host's memory, or not at that alignment.
+  virtual std::unique_ptr<Buffer> borrow(const Stored& /*stored*/,
+                                         std::span<std::byte> /*memory*/) {
+    return nullptr;
+  }
 
   /// Whether to keep a composite rather than replace it by its body.
   virtual bool accepts(const ir::Graph& graph, const ir::Node& node) const = 0;

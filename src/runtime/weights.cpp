@@ -65,6 +65,7 @@ void Weights::set(std::string_view name, const Array& values) {
     fail("Weights::set: {:?} is {}, but the values are {}", name, to_text(type),
          to_text(type_of(values)));
   }
+  entry->buffer->claim();
   entry->buffer->write(values.as(type.dtype).bytes());
 }
 

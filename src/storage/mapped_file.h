@@ -9,12 +9,19 @@ namespace einloom {
 
 class MappedFile {
  public:
-  explicit MappedFile(const std::string& path);
+  /// The process may write to a private mapping, which never changes the file.
+  enum class Mode { read_only, private_copy };
+
+  explicit MappedFile(const std::string& path, Mode mode = Mode::read_only);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
   std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(start_), size_}; }
+
+  /// Gives `part` of a private mapping pages of its own, at the same address. Pages that were only
+  /// written to would be lost if the file were truncated.
+  void detach(std::span<const std::byte> part) const;
 
  private:
   void* start_ = nullptr;

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <list>
+#include <memory>
 
 #include "base/shape.h"
 #include "storage/mapped_file.h"
@@ -16,7 +17,8 @@ struct GgufHeader;
 struct GgufTensor;
 
 namespace file_format {
-inline constexpr std::int64_t version = 1;
+/// The newest that can be read. A file is written as version 1 unless its metadata give another.
+inline constexpr std::int64_t version = 2;
 inline constexpr const char* version_key = "einloom.version";
 inline constexpr const char* checksum_key = "einloom.checksum";
 inline constexpr const char* weight_count_key = "einloom.weight_count";
@@ -44,18 +46,22 @@ void write_tensor_file(const std::string& path, std::span<const TensorSource> we
 struct FileTensor {
   TensorInfo info;
   std::span<const std::byte> bytes;
+  bool mapped = false;  // whether those are the file's own
 };
 
 /// Any GGUF file. One of einloom's own has had its version and its checksum checked.
 class TensorFile {
  public:
-  explicit TensorFile(std::string path);
+  explicit TensorFile(std::string path, MappedFile::Mode mode = MappedFile::Mode::read_only);
 
   const std::string& path() const { return path_; }
   /// Whether another program wrote it. ggml drops the leading axes of size 1 from such shapes.
   bool foreign() const { return foreign_; }
   std::span<const FileTensor> weights() const { return std::span(tensors_).first(weight_count_); }
   std::span<const FileTensor> extras() const { return std::span(tensors_).subspan(weight_count_); }
+
+  /// Where the bytes of the tensors lie, except for those that had to be converted.
+  const std::shared_ptr<const MappedFile>& mapping() const { return file_; }
 
   bool has(std::string_view key) const { return metadata_.contains(key); }
   /// Throws unless the key has a value of this type.
@@ -74,7 +80,7 @@ class TensorFile {
   void restore_names_and_shapes();
 
   std::string path_;
-  MappedFile file_;
+  std::shared_ptr<const MappedFile> file_;
   Metadata metadata_;
   bool foreign_ = true;
   std::vector<FileTensor> tensors_;

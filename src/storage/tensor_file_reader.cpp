@@ -48,8 +48,9 @@ Array converted(const GgufTensor& tensor, DType dtype, const std::string& path) 
 
 }  // namespace
 
-TensorFile::TensorFile(std::string path) : path_(std::move(path)), file_(path_) {
-  GgufHeader header = read_gguf_header(file_.bytes(), path_);
+TensorFile::TensorFile(std::string path, MappedFile::Mode mode)
+    : path_(std::move(path)), file_(std::make_shared<MappedFile>(path_, mode)) {
+  GgufHeader header = read_gguf_header(file_->bytes(), path_);
   metadata_ = std::move(header.metadata);
   // Any of our keys will do, so that damage to one cannot turn off the checksum.
   foreign_ = std::ranges::none_of(
@@ -74,7 +75,7 @@ void TensorFile::check_integrity(const GgufHeader& header) const {
     fail("{}: it has format version {}, but this einloom reads up to {}. Use a newer einloom",
          path_, version, file_format::version);
   }
-  const std::span<const std::byte> bytes = file_.bytes();
+  const std::span<const std::byte> bytes = file_->bytes();
   if (bytes.size() < header.padded_size) {
     fail("{}: it is truncated: it has {} of {} bytes", path_, bytes.size(), header.padded_size);
   }
@@ -95,7 +96,7 @@ void TensorFile::check_integrity(const GgufHeader& header) const {
 
 FileTensor TensorFile::adopt(const GgufTensor& tensor) {
   const auto direct = [&](DType dtype, const char* quantized = "") {
-    return FileTensor{{tensor.name, {dtype, tensor.shape}, quantized}, tensor.bytes};
+    return FileTensor{{tensor.name, {dtype, tensor.shape}, quantized}, tensor.bytes, true};
   };
   const auto kept = [&](Array array) {
     const Array& values = converted_.emplace_back(std::move(array));

@@ -124,7 +124,7 @@ void write_tensor_file(const std::string& path, std::span<const TensorSource> we
                        std::span<const TensorSource> extras, Metadata metadata) {
   std::vector<TensorSource> tensors(weights.begin(), weights.end());
   tensors.insert(tensors.end(), extras.begin(), extras.end());
-  metadata[file_format::version_key] = file_format::version;
+  metadata.try_emplace(file_format::version_key, std::int64_t{1});
   metadata[file_format::weight_count_key] = std::ssize(weights);
   add_directory(metadata, tensors);
 

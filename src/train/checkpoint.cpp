@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "ops/adapters.h"
 #include "runtime/store_file.h"
 
 namespace einloom {
@@ -19,6 +20,9 @@ constexpr const char* batches = "einloom.trainer.batches";
 constexpr const char* epochs = "einloom.trainer.epochs";
 constexpr const char* tensors = "einloom.trainer.tensors";
 constexpr const char* trained = "einloom.trainer.trained";
+constexpr const char* lora_alpha = "einloom.lora.alpha";
+constexpr const char* base_names = "einloom.base.names";
+constexpr const char* base_fingerprints = "einloom.base.fingerprints";
 constexpr const char* logical_batch = "einloom.accumulated.logical_batch";
 constexpr const char* examples = "einloom.accumulated.examples";
 constexpr const char* terms = "einloom.accumulated.terms";
@@ -79,6 +83,26 @@ void describe_run(Metadata& metadata, const RunRecord& run) {
   metadata[key::run_results] = numbers;
 }
 
+/// Whether a checkpoint leaves this tensor out.
+bool is_base(const Stepper& stepper, const std::string& name, const Store::Entry& entry) {
+  return stepper.recipe().lora && !is_adapter_name(name) && !entry.used_as_state;
+}
+
+void describe_base(Metadata& metadata, const Stepper& stepper) {
+  std::vector<std::string> names, fingerprints;
+  for (const auto& [name, entry] : stepper.weights().entries()) {
+    const bool unused =
+        stepper.model() && !std::ranges::binary_search(stepper.model()->tensors, name);
+    if (unused || !is_base(stepper, name, entry)) continue;
+    names.push_back(name);
+    fingerprints.push_back(fingerprint_of(entry));
+  }
+  metadata[file_format::version_key] = std::int64_t{2};  // version 1 would not check the base
+  metadata[key::lora_alpha] = stepper.recipe().lora->alpha;
+  metadata[key::base_names] = names;
+  metadata[key::base_fingerprints] = fingerprints;
+}
+
 bool all_finite(std::span<const std::byte> bytes, DType dtype) {
   const auto count = static_cast<std::int64_t>(bytes.size() / size_of(dtype));
   if (dtype == DType::f32) {
@@ -131,6 +155,39 @@ void check_optimizer(const TensorFile& file, const UpdateRule& rule) {
       file.path(), name, rule.name());
 }
 
+void check_lora(const TensorFile& file, const std::optional<LoraOptions>& lora) {
+  if (file.has(key::lora_alpha) != lora.has_value()) {
+    fail(
+        "{}: it is a checkpoint of a run {} LoRA, unlike this one. To start a new run, name "
+        "another file",
+        file.path(), lora ? "without" : "with");
+  }
+  if (!lora || file.get<double>(key::lora_alpha) == lora->alpha) return;
+  fail("{}: its adapters were trained with alpha {}, but this trainer has {}", file.path(),
+       file.get<double>(key::lora_alpha), lora->alpha);
+}
+
+void check_base(const TensorFile& file, const Store& weights) {
+  const auto& names = file.get<std::vector<std::string>>(key::base_names);
+  const auto& fingerprints = file.get<std::vector<std::string>>(key::base_fingerprints);
+  if (fingerprints.size() != names.size()) file.fail_at(key::base_fingerprints);
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const Store::Entry* entry = weights.find(names[i]);
+    if (entry == nullptr) {
+      fail(
+          "{}: it holds adapters for a base with the weight {:?}, which is not here. Load that "
+          "base first",
+          file.path(), names[i]);
+    }
+    if (const std::string ours = fingerprint_of(*entry); ours != fingerprints[i]) {
+      fail(
+          "{}: it holds adapters for another base: the type and checksum of {:?} were {}, but are "
+          "{} here",
+          file.path(), names[i], fingerprints[i], ours);
+    }
+  }
+}
+
 std::optional<ModelNames> read_model(const TensorFile& file, const Stepper& stepper) {
   if (!file.has(key::tensors)) return std::nullopt;
   ModelNames names{file.get<std::vector<std::string>>(key::tensors),
@@ -175,6 +232,7 @@ RunPosition read_position(const TensorFile& file, const RunPlan& plan) {
 void save_checkpoint(const std::string& path, const Stepper& stepper, const RunRecord* run) {
   std::vector<TensorSource> weights, slots;
   for (const auto& [name, entry] : stepper.weights().entries()) {
+    if (is_base(stepper, name, entry)) continue;
     // State and frozen weights may hold infinities on purpose.
     const bool trained =
         stepper.model() && std::ranges::binary_search(stepper.model()->trained, name);
@@ -187,6 +245,7 @@ void save_checkpoint(const std::string& path, const Stepper& stepper, const RunR
     slots.push_back(refusing_non_finite(source_of(name, entry), path));
   }
   Metadata metadata = describe(stepper);
+  if (stepper.recipe().lora) describe_base(metadata, stepper);
   if (run != nullptr) describe_run(metadata, *run);
   write_tensor_file(path, weights, slots, std::move(metadata));
 }
@@ -194,6 +253,8 @@ void save_checkpoint(const std::string& path, const Stepper& stepper, const RunR
 void load_checkpoint(const std::string& path, Stepper& stepper, RunRecord* run) {
   const TensorFile file(path);
   check_optimizer(file, *stepper.recipe().rule);
+  check_lora(file, stepper.recipe().lora);
+  if (stepper.recipe().lora) check_base(file, stepper.weights());
   const std::optional<ModelNames> model = read_model(file, stepper);
   const Counters counters = read_counters(file);
   RunPosition position = run != nullptr ? read_position(file, run->plan) : RunPosition{};
@@ -203,6 +264,10 @@ void load_checkpoint(const std::string& path, Stepper& stepper, RunRecord* run) 
   stepper.reset();  // the slots that the file leaves out are zero
   weights.commit();
   slots.commit();
+  for (const FileTensor& tensor : file.weights()) {
+    const std::string& name = tensor.info.name;
+    if (stepper.recipe().lora && !is_adapter_name(name)) stepper.weights().mark_as_state(name);
+  }
   stepper.counters() = counters;
   if (model) stepper.expect_model(*model, path);
   if (run != nullptr) run->position = std::move(position);

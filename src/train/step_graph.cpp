@@ -1,37 +1,28 @@
 #include "train/step_graph.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/names.h"
+#include "ops/adapters.h"
 #include "ops/primitives.h"
 #include "passes/gradient.h"
+#include "passes/recomputation.h"
 
 namespace einloom {
 namespace {
 
 bool matches(const ParameterGroup& group, const std::string& name) {
-  return group.names == name || fnmatch(group.names.c_str(), name.c_str(), 0) == 0;
-}
-
-/// The first few, quoted.
-std::string listed(std::span<const std::string> names) {
-  constexpr std::size_t shown = 8;
-  std::string text;
-  for (const std::string& name : names.first(std::min(shown, names.size()))) {
-    text += fmt::format("{}{:?}", text.empty() ? "" : ", ", name);
-  }
-  return names.size() > shown ? fmt::format("{} and {} more", text, names.size() - shown) : text;
+  return name_matches(group.names, name);
 }
 
 class StepTracer {
  public:
   StepTracer(const Recipe& recipe, bool training)
       : recipe_(recipe),
-        builder_(std::make_shared<Builder>(Access::store(recipe.weights).trace_options(training))) {
-  }
+        builder_(std::make_shared<Builder>(
+            Access::store(recipe.weights).trace_options(training, recipe.lora))) {}
 
   StepGraph step(Task task, std::span<const Type> batch, const Inspect& inspect) {
     const Loss loss = trace_loss(batch);
@@ -76,6 +67,7 @@ class StepTracer {
     for (const Type& type : batch) arguments.push_back(builder_->argument(type));
     Trace trace(builder_);
     Loss loss = recipe_.loss(trace, arguments);
+    if (recipe_.lora) builder_->adapters()->check_targets("Trainer");
     for (const Declared& declared : builder_->declared()) {
       const std::string& name = builder_->graph().inputs[declared.input].name;
       if (name.starts_with(slot_prefix)) {
@@ -128,8 +120,14 @@ class StepTracer {
       const auto group = std::ranges::find_if(
           recipe_.groups, [&](const ParameterGroup& each) { return matches(each, input.name); });
       const bool quantized = input.type.dtype == DType::u8;
-      if (group->frozen || quantized) continue;
-      if (std::ranges::count(graph.updates, declared.input, &ir::Update::input) > 0) {
+      const bool is_base = recipe_.lora && !is_adapter_name(input.name);
+      const bool updated =
+          std::ranges::count(graph.updates, declared.input, &ir::Update::input) > 0;
+      if (is_base && updated)
+        fail("Trainer: the model updates {:?}, but LoRA keeps the base as it is. Make it a state",
+             input.name);
+      if (group->frozen || quantized || is_base) continue;
+      if (updated) {
         fail(
             "Trainer: the model updates {:?}, and so would the optimizer. Freeze it, or make it a "
             "state",
@@ -142,7 +140,7 @@ class StepTracer {
     for (const ParameterGroup& group : std::span(recipe_.groups).first(recipe_.groups.size() - 1)) {
       if (std::ranges::any_of(names, std::bind_front(matches, group))) continue;
       fail("Trainer: the group {:?} matches no weight. The loss uses {}", group.names,
-           names.empty() ? "none" : listed(names));
+           listed_names(names));
     }
     if (weights_.empty()) {
       fail(
@@ -151,8 +149,18 @@ class StepTracer {
     }
   }
 
+  void check_recomputed_groups() const {
+    if (recipe_.recompute.empty()) return;
+    const std::vector<std::string> groups = group_names(builder_->graph());
+    if (const std::string* pattern = unmatched_pattern(recipe_.recompute, groups)) {
+      fail("Trainer: the pattern {:?} to recompute matches no group. The loss opens {}", *pattern,
+           listed_names(groups));
+    }
+  }
+
   void differentiate(const Tensor& seed) {
-    gradients_ = backpropagate({&loss_, 1}, {&seed, 1}, weights_);
+    check_recomputed_groups();
+    gradients_ = backpropagate({&loss_, 1}, {&seed, 1}, weights_, recipe_.recompute);
     std::vector<std::string> unreached;
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
       if (gradients_[i].defined()) {
@@ -166,7 +174,7 @@ class StepTracer {
     fail(
         "{}: no gradient reaches {}: the loss does not depend on it, or only through detach, "
         "integers or comparisons. Use it in the loss, or freeze it with a ParameterGroup",
-        to_text(origin_of(weights_[first])), listed(unreached));
+        to_text(origin_of(weights_[first])), listed_names(unreached));
   }
 
   /// Gradients are checked only where their norm is needed anyway: otherwise each weight can be

@@ -15,6 +15,8 @@ struct Recipe {
   std::unique_ptr<UpdateRule> rule;
   std::vector<ParameterGroup> groups;  // the user's, then one for all other weights
   std::optional<double> clip_norm;
+  std::optional<LoraOptions> lora;
+  std::vector<std::string> recompute;
 };
 
 struct TrainedWeight {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "train/diagnosis.h"
+#include "train/memory.h"
 
 namespace einloom {
 namespace {
@@ -144,6 +145,7 @@ StepGraph Stepper::trace(Task task, std::span<const Type> types) {
 }
 
 Stepper::Variant Stepper::compile(const StepGraph& traced, Task task, std::vector<Type> types) {
+  check_memory(traced.graph, weights(), slots_);
   return {task, std::move(types), traced.outputs, traced.is_sum,
           Compiled(traced.graph, weights().target(), std::bind_front(&Stepper::locate, this))};
 }

@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ops/adapters.h"
 #include "train/epoch.h"
 #include "train/fit.h"
+#include "train/memory.h"
 #include "train/shared_checkpoint.h"
 
 namespace einloom {
@@ -28,11 +30,13 @@ Trainer::Trainer(Traced<Loss> loss, const Weights& weights, Optimizer optimizer,
          *options.clip_norm);
   }
   for (const ParameterGroup& group : options.groups) check_group(group);
+  if (options.lora) check_lora_options(*options.lora, "Trainer");
   options.groups.push_back({.names = "*"});
   Cluster& cluster = options.data_parallel ? Cluster::of_job() : Cluster::alone();
   stepper_ = std::make_unique<Stepper>(
       Recipe{std::move(loss), weights, make_update_rule(std::move(optimizer)),
-             std::move(options.groups), options.clip_norm},
+             std::move(options.groups), options.clip_norm, std::move(options.lora),
+             std::move(options.recompute)},
       cluster);
 }
 
@@ -92,6 +96,12 @@ void Trainer::reset(const ResetOptions& options) {
 void Trainer::save(const std::string& path) const { save_together(path, *stepper_, nullptr); }
 
 void Trainer::load(const std::string& path) { load_together(path, *stepper_, nullptr); }
+
+MemoryNeed Trainer::memory(const std::vector<Array>& batch, std::int64_t logical_batch) const {
+  const bool whole = (batch.empty() ? 1 : rows_in(batch[0].shape())) >= logical_batch;
+  return memory_need(stepper_->recipe(), whole ? Task::step : Task::accumulate,
+                     argument_types(stepper_->borrow(batch)), stepper_->slots());
+}
 
 std::string Trainer::explain(const std::vector<Array>& batch) {
   return stepper_->prepare(Task::step, stepper_->borrow(batch)).explain();

@@ -239,8 +239,8 @@ TEST_F(WeightFiles, ErrorsGiveTheCause) {
 
   std::string newer = read_file(path);
   const std::string key = "einloom.version";
-  newer[newer.find(key) + key.size() + sizeof(std::int32_t)] = 2;
-  EXPECT_TRUE(refused(newer, "format version 2, but this einloom reads up to 1"));
+  newer[newer.find(key) + key.size() + sizeof(std::int32_t)] = 3;
+  EXPECT_TRUE(refused(newer, "format version 3, but this einloom reads up to 2"));
 }
 
 TEST_F(WeightFiles, AFailedSaveLeavesTheOldFile) {

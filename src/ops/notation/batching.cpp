@@ -59,6 +59,8 @@ class NodeBatcher {
       case Op::scalar:
       case Op::cast:
       case Op::detach:
+      case Op::barrier:
+      case Op::known_gradient:
       case Op::argsort:
       case Op::softmax:
       case Op::log_softmax:

@@ -125,9 +125,16 @@ class CpuTarget final : public Target {
                        threads_ == 1 ? "" : "s");
   }
   std::size_t memory() const override { return host_memory_size(); }
+  std::size_t available_memory() const override { return available_host_memory(); }
+  std::size_t working_memory(const ir::Graph& graph) const override {
+    return plan::make_plan(graph).arena_bytes;
+  }
 
   std::unique_ptr<Buffer> allocate(const Stored& stored) override {
     return std::make_unique<HostBuffer>(stored.type);
+  }
+  std::unique_ptr<Buffer> borrow(const Stored& stored, std::span<std::byte> memory) override {
+    return HostBuffer::borrow(stored.type, memory);
   }
 
   bool accepts(const ir::Graph& /*graph*/, const ir::Node& node) const override {

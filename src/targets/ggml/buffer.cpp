@@ -10,7 +10,7 @@
 
 namespace einloom::ggml_target {
 
-DeviceBuffer::DeviceBuffer(ggml_backend_dev_t device, const Stored& stored)
+DeviceBuffer::DeviceBuffer(const Stored& stored)
     : Buffer(stored.type),
       shape_(stored.quantized ? stored.quantized->shape : stored.type.shape),
       context_(make_context(ggml_tensor_overhead())) {
@@ -18,6 +18,10 @@ DeviceBuffer::DeviceBuffer(ggml_backend_dev_t device, const Stored& stored)
   const ggml_type storage =
       stored.quantized ? type_named(stored.quantized->format) : storage_for(type().dtype);
   tensor_ = ggml_new_tensor(context_.get(), storage, GGML_MAX_DIMS, extents_of(shape_).data());
+}
+
+DeviceBuffer::DeviceBuffer(ggml_backend_dev_t device, const Stored& stored) : DeviceBuffer(stored) {
+  if (tensor_ == nullptr) return;
   const Dialect dialect(device);
   // The scheduler aborts on a tensor that lies on a device which cannot address it.
   if (dialect.supports(tensor_) &&
@@ -31,6 +35,18 @@ DeviceBuffer::DeviceBuffer(ggml_backend_dev_t device, const Stored& stored)
          to_text(type()), ggml_nbytes(tensor_) >> 20, ggml_backend_dev_name(device));
   }
   if (!stored.quantized && ggml_nbytes(tensor_) != bytes()) widened_.resize(bytes());
+}
+
+std::unique_ptr<Buffer> DeviceBuffer::borrow(ggml_backend_dev_t device, const Stored& stored,
+                                             std::span<std::byte> memory) {
+  if (!Dialect(device).is_cpu() || memory.empty()) return nullptr;
+  const std::size_t alignment = ggml_backend_buft_get_alignment(ggml_backend_cpu_buffer_type());
+  if (reinterpret_cast<std::uintptr_t>(memory.data()) % alignment != 0) return nullptr;
+  std::unique_ptr<DeviceBuffer> buffer(new DeviceBuffer(stored));
+  if (ggml_nbytes(buffer->tensor_) != memory.size()) return nullptr;  // bool and u8 are widened
+  buffer->memory_.reset(ggml_backend_cpu_buffer_from_ptr(memory.data(), memory.size()));
+  ggml_backend_tensor_alloc(buffer->memory_.get(), buffer->tensor_, memory.data());
+  return buffer;
 }
 
 void DeviceBuffer::write(std::span<const std::byte> from) {

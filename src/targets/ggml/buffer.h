@@ -10,6 +10,10 @@ class DeviceBuffer final : public Buffer {
  public:
   DeviceBuffer(ggml_backend_dev_t device, const Stored& stored);
 
+  /// As `Target::borrow`.
+  static std::unique_ptr<Buffer> borrow(ggml_backend_dev_t device, const Stored& stored,
+                                        std::span<std::byte> memory);
+
   void write(std::span<const std::byte> from) override;
   void read(std::span<std::byte> to) const override;
 
@@ -18,6 +22,9 @@ class DeviceBuffer final : public Buffer {
   Value value(Emitter& emitter) const;
 
  private:
+  /// With no memory yet.
+  explicit DeviceBuffer(const Stored& stored);
+
   Shape shape_;  // of the values, if quantized
   ggml_context_ptr context_;
   ggml_backend_buffer_ptr memory_;

@@ -20,10 +20,12 @@ bool only_its_gradient_reads_the_logsumexp(const ir::Graph& graph, const ir::Nod
 }
 
 /// ggml copies the channels that do not rotate in pairs, and its frequencies are a running product,
-/// whose error grows with their number.
+/// whose error grows with their number. It takes divisors as a tensor, which spliced code could not
+/// hold.
 bool suits_ggml(const ir::Rope& rope, std::int64_t channels) {
   constexpr std::int64_t most_dimensions = 512;
-  return channels % 2 == 0 && rope.dimensions > 0 && rope.dimensions <= most_dimensions;
+  return channels % 2 == 0 && rope.dimensions > 0 && rope.dimensions <= most_dimensions &&
+         rope.divisors.empty();
 }
 
 Value mean_of_rows(const Value& x) {

@@ -1,6 +1,7 @@
 #include "targets/ggml/target.h"
 
 #include "capture/writer.h"
+#include "runtime/host_memory.h"
 #include "targets/ggml/buffer.h"
 #include "targets/ggml/executable.h"
 #include "targets/ggml/layers.h"
@@ -29,6 +30,18 @@ class GgmlTarget final : public Target {
     std::size_t total = 0;
     ggml_backend_dev_memory(backends_->device(), &free, &total);
     return total;
+  }
+
+  std::size_t available_memory() const override {
+    if (Dialect(backends_->device()).is_cpu()) return available_host_memory();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    ggml_backend_dev_memory(backends_->device(), &free, &total);
+    return total > 0 ? free : available_host_memory();
+  }
+
+  std::unique_ptr<Buffer> borrow(const Stored& stored, std::span<std::byte> memory) override {
+    return DeviceBuffer::borrow(backends_->device(), stored, memory);
   }
 
   std::unique_ptr<Buffer> allocate(const Stored& stored) override {

@@ -70,6 +70,7 @@ class Translation {
       case Op::dequantize:
         if (!ggml_is_quantized(x[0].storage())) emitter_.refuse("only weights can be quantized");
         return x[0];
+      case Op::barrier: return x[0];
       case Op::reshape: return reshape(x[0], type.shape);
       case Op::expand: return expand(x[0], type.shape);
       case Op::permute: return permute(x[0], node.get<ir::AxisList>().axes);

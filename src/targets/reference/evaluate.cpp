@@ -102,6 +102,8 @@ class Evaluation {
       case Op::cast: cast(); break;
       case Op::dequantize: dequantize(); break;
       case Op::detach:
+      case Op::barrier:
+      case Op::known_gradient:
       case Op::reshape: return in(0);
       case Op::expand: read_along(steps_through(shape_of(0))); break;
       case Op::permute: permute(); break;

@@ -38,9 +38,13 @@ class ReferenceTarget final : public Target {
   std::string name() const override { return "reference"; }
   std::string description() const override { return "plain float64 loops, for checking"; }
   std::size_t memory() const override { return host_memory_size(); }
+  std::size_t available_memory() const override { return available_host_memory(); }
 
   std::unique_ptr<Buffer> allocate(const Stored& stored) override {
     return std::make_unique<HostBuffer>(stored.type);
+  }
+  std::unique_ptr<Buffer> borrow(const Stored& stored, std::span<std::byte> memory) override {
+    return HostBuffer::borrow(stored.type, memory);
   }
 
   bool accepts(const ir::Graph& /*graph*/, const ir::Node& /*node*/) const override {

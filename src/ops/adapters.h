@@ -1,0 +1,56 @@
+// LoRA within a trace. The model receives W + scale B A for an adapted weight, which is right for
+// any use. Products and lookups see through that sum and work with its parts, so that it stays
+// unused and is never computed.
+#pragma once
+
+#include <einloom/lora.h>
+
+#include "ops/builder.h"
+
+namespace einloom {
+
+/// Whether `name` is that of an A or a B.
+bool is_adapter_name(std::string_view name);
+/// Throws, in the name of `owner`, if an option is out of range.
+void check_lora_options(const LoraOptions& options, std::string_view owner);
+
+/// The matrix `base[n k] + scale * b[n r] a[r k]`.
+struct LowRank {
+  Tensor base, a, b;
+  double scale = 1;
+  double dropout = 0;
+
+  /// `x[... k]` times the transpose: f32 `[... n]`.
+  Tensor times(Tensor x) const;
+  /// The rows at `indices[1 m]`: f32 `[1 m k]`.
+  Tensor rows(Tensor indices) const;
+};
+
+/// The parts of `x[1... n k]`, if it is the whole of an adapted weight or of its transpose.
+std::optional<LowRank> as_low_rank(const Tensor& x);
+
+/// The adapters of one trace.
+class Adapters {
+ public:
+  explicit Adapters(LoraOptions options) : options_(std::move(options)) {}
+
+  /// What the model receives for the declared `weight`.
+  Tensor adapt(const std::string& name, const Tensor& weight);
+  /// The parts of `sum[out in]`, if it is an adapted weight.
+  std::optional<LowRank> parts_of(Builder& builder, ir::Value sum) const;
+  /// Once the model is traced: throws, in the name of `owner`, if a target picked no weight.
+  void check_targets(std::string_view owner) const;
+
+ private:
+  // Tensors would keep the builder alive, which owns this.
+  struct Parts {
+    ir::Value base, a, b;
+  };
+
+  LoraOptions options_;
+  std::vector<std::string> matrices_;  // the names that the targets pick from
+  std::map<std::string, ir::Value> sums_;
+  std::map<ir::NodeId, Parts> parts_;
+};
+
+}  // namespace einloom

@@ -64,7 +64,8 @@ list(JOIN constructors "\n" constructors)
 file(CONFIGURE OUTPUT constructors.inc CONTENT "${constructors}\n")
 
 add_library(einloom-record MODULE
-  intercept/hooks.cpp intercept/host.cpp intercept/preloaded.cpp ${shared_objects})
+  intercept/backtrace.cpp intercept/hooks.cpp intercept/host.cpp intercept/preloaded.cpp
+  ${shared_objects})
 einloom_recorder_part(einloom-record)
 target_include_directories(einloom-record PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_options(einloom-record PRIVATE -fvisibility=hidden)

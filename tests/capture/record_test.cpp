@@ -130,6 +130,17 @@ TEST_F(Record, AStaticGgmlIsAnErrorWithARemedyAndLosesNoFile) {
   EXPECT_EQ(read_file(path), "earlier");
 }
 
+TEST_F(Record, TellsApartTheCallersOfAHelper) {
+  record_unchanged({plain, "through-a-helper"});
+  const GraphRecord graph = Reader(path).graph(0);
+  const auto calling_line = [&](int node) {
+    return graph.stacks[tensor_of(graph, node).stack].at(1).line;
+  };
+  EXPECT_EQ(calling_line(4), calling_line(3) + 1);
+  EXPECT_EQ(calling_line(5), calling_line(3));
+  EXPECT_EQ(calling_line(6), calling_line(4));
+}
+
 TEST_F(Record, TakesLinesFromDebugInformationAndGroupsFromNames) {
   record_unchanged({plain, "once"});
   const GraphRecord graph = Reader(path).graph(0);

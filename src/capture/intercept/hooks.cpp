@@ -1,41 +1,13 @@
 // The functions of ggml that the preloaded library takes the place of.
 #include <einloom/capture.h>
-#include <unwind.h>
 
+#include "capture/intercept/backtrace.h"
 #include "capture/intercept/claim.h"
 #include "capture/intercept/host.h"
 #include "capture/recorder/memory.h"
 
 namespace einloom::capture {
 namespace {
-
-/// The first is often a helper that makes every matrix product, so its callers matter.
-constexpr std::size_t frames_kept = 5;
-
-/// The stack from `caller`, the return address of a hook, outwards.
-TensorOriginPtr origin_from(const void* caller) {
-  struct Walk {
-    const void* caller;
-    std::vector<const void*> addresses;
-  };
-  Walk walk{caller};
-  walk.addresses.reserve(frames_kept);
-  _Unwind_Backtrace(
-      [](_Unwind_Context* frame, void* data) {
-        auto& [first, addresses] = *static_cast<Walk*>(data);
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): the unwinder gives an integer
-        const auto* address = reinterpret_cast<const void*>(_Unwind_GetIP(frame));
-        if (address == first || !addresses.empty()) addresses.push_back(address);
-        return addresses.size() < frames_kept ? _URC_NO_REASON : _URC_END_OF_STACK;
-      },
-      &walk);
-  return std::make_shared<TensorOrigin>(
-      TensorOrigin{.return_addresses = std::move(walk.addresses)});
-}
-
-/// Our copy of the unwinder sets itself up in its first walk. That must come before the host's
-/// copy takes an exception through our frames.
-const TensorOriginPtr first_walk = origin_from(nullptr);
 
 // A constructor's parameters differ between releases of ggml. So one hook serves them all, and
 // passes on every argument register and more of the stack than any of them uses. On x86-64 and

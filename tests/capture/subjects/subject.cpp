@@ -227,6 +227,19 @@ void many_arguments() {
   model.run();
 }
 
+void through_a_helper() {
+  Model model;
+  const auto helper = [&](ggml_tensor* x) { return ggml_sqr(model.context, x); };
+  ggml_tensor* x = model.y;
+  for (int layer = 0; layer < 2; ++layer) {
+    x = helper(x);
+    x = helper(x);
+  }
+  model.end_with(x);
+  model.allocate();
+  model.run();
+}
+
 void repacked() {
   Model model;
   std::swap(static_cast<float*>(model.w->data)[0], static_cast<float*>(model.w->data)[3]);
@@ -334,6 +347,7 @@ int main(int argc, char** argv) {
       {"masked", masked},
       {"after-reset", after_reset},
       {"many-arguments", many_arguments},
+      {"through-a-helper", through_a_helper},
       {"repacked", repacked},
       {"repacked-from-file", repacked_from_file},
       {"repacked-unseen", repacked_unseen},

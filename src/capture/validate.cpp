@@ -116,7 +116,10 @@ void validate_layout(const TensorRecord& tensor) {
   const bool in_blocks =
       tensor.ne[0] % tensor.block_elements == 0 && tensor.nb[0] >= tensor.block_bytes;
   if (tensor.block_elements > 1 && !in_blocks)
-    fail("the rows of {} are not whole blocks", type_text(tensor));
+    fail(
+        "the rows of {} are not whole blocks, as when a quantized tensor is transposed. No op of "
+        "ggml can read that",
+        type_text(tensor));
 }
 
 void validate(const GraphRecord& graph) {

@@ -13,6 +13,7 @@
 #include "support/command.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "train/models.h"
 
 namespace einloom::testing {
 namespace {
@@ -318,6 +319,23 @@ TEST_F(Capture, OwnProgramsRecordWithSitesAndGroups) {
   EXPECT_EQ(group_text(tensor_of(graph, last)), "block.2");
   EXPECT_TRUE(fails_with([&] { Device::open("reference").record_next(path); }, {"ggml:CPU"}));
   EXPECT_TRUE(fails_with([&] { device.record_next(folder / "no/x"); }, {"cannot be written"}));
+}
+
+TEST_F(Capture, ATrainingStepRecordsWithItsBackwardPassAndHasNoWrongNode) {
+  const Device device = Device::open("ggml:CPU");
+  const Weights weights(device), unwatched(device);
+  const std::vector<Array> batch = points(6).batch(0, 6);
+  Trainer(classifier, unwatched).step(batch);
+  device.record_next(path);
+  Trainer(classifier, weights).step(batch);
+  EXPECT_EQ(snapshot(weights), snapshot(unwatched));
+  EXPECT_TRUE(std::ranges::any_of(Reader(path).graph(0).tensors, [](const TensorRecord& tensor) {
+    return group_text(tensor) == "backward";
+  }));
+  const Finished checked = run_command({built_program("einloom"), "check", path});
+  // Dropout's random numbers come from a custom op, which no check runs.
+  EXPECT_NE(checked.out.find("1 unchecked, 0 wrong"), std::string::npos) << checked.out;
+  EXPECT_NE(checked.out.find("CUSTOM"), std::string::npos);
 }
 
 // Captures in the moshi.cpp format.

@@ -1,0 +1,25 @@
+// The llama family and Qwen, as one traced function. Weights have the names that GGUF gives them.
+#pragma once
+
+#include <einloom/loss.h>
+#include <einloom/trace.h>
+
+#include "models/architecture.h"
+
+namespace einloom::models {
+
+/// The label of a token whose successor is not learned.
+inline constexpr std::int32_t no_label = -1;
+
+/// What the last layer makes of `tokens[b t]`, as `[b t c]`. With `documents[b t]`, a token sees
+/// only those that have its number.
+Tensor decode(Trace& t, const Architecture& model, Tensor tokens, Tensor documents = {});
+
+/// The scores of the next token, `[b t v]`.
+Tensor logits(Trace& t, const Architecture& model, Tensor tokens, Tensor documents = {});
+
+/// The mean cross-entropy of the tokens that have a label.
+Loss next_token_loss(Trace& t, const Architecture& model, Tensor tokens, Tensor labels,
+                     Tensor documents = {});
+
+}  // namespace einloom::models

@@ -28,6 +28,8 @@ class StepTracer {
     const Loss loss = trace_loss(batch);
     const Call call(*builder_, "optimizer", Here::current());
     const Tensor terms = report(loss, batch.empty() ? 1 : rows_in(batch.front().shape));
+    const bool always_updates = recipe_.conventions.always_updates_state;
+    if (always_updates) updates_ = builder_->graph().updates;
     if (task == Task::evaluate) {
       result_.outputs.predictions = output(loss.predictions);
     } else {
@@ -35,7 +37,7 @@ class StepTracer {
       const bool unaveraged = task == Task::accumulate && !result_.is_sum;
       differentiate(unaveraged ? terms : full_like(loss_, 1));
       decide_whether_to_update();
-      guard_model_updates();
+      if (!always_updates) guard_model_updates();
       if (task == Task::accumulate) accumulate();
       if (task == Task::step) optimize();
     }
@@ -53,6 +55,7 @@ class StepTracer {
     }
     decide_whether_to_update();
     optimize();
+    if (recipe_.conventions.keeps_accumulators) return finish();
     for (const TrainedWeight& weight : trained) {
       const Tensor accumulator = slot(accumulator_slot, weight);
       update(accumulator, full_like(accumulator, 0));
@@ -165,6 +168,8 @@ class StepTracer {
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
       if (gradients_[i].defined()) {
         gradients_[i] = gradients_[i].as(DType::f32);
+      } else if (recipe_.conventions.allows_unreached_weights) {
+        gradients_[i] = full_like(weights_[i], 0).as(DType::f32);
       } else {
         unreached.push_back(result_.trained[i].name);
       }

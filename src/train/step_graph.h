@@ -8,6 +8,14 @@
 
 namespace einloom {
 
+/// Where the contract of another training interface departs from the `Trainer`'s.
+struct Conventions {
+  bool always_updates_state = false;      // in evaluation too, and whatever the loss
+  bool keeps_accumulators = false;        // after the optimizer's step; the caller clears them
+  bool allows_unreached_weights = false;  // their gradient is zero
+  bool allows_non_finite_loss = false;    // it still trains nothing, but is no error
+};
+
 /// What is trained, and how.
 struct Recipe {
   Traced<Loss> loss;
@@ -17,6 +25,7 @@ struct Recipe {
   std::optional<double> clip_norm;
   std::optional<LoraOptions> lora;
   std::vector<std::string> recompute;
+  Conventions conventions;
 };
 
 struct TrainedWeight {

@@ -178,7 +178,10 @@ Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key) {
   const OutputPositions& outputs = variant.outputs;
   const double loss = read_scalar(compiled, outputs.loss, 0);
   const double norm = read_scalar(compiled, outputs.gradient_norm, 0);
-  if (!std::isfinite(loss) || !std::isfinite(norm)) fail_not_finite(variant, batch, key);
+  const bool is_finite = std::isfinite(loss) && std::isfinite(norm);
+  if (!is_finite && !recipe_.conventions.allows_non_finite_loss) {
+    fail_not_finite(variant, batch, key);
+  }
   if (variant.task == Task::step) gradient_norm_ = outputs.gradient_norm ? norm : NAN;
 
   const std::int64_t examples = examples_in(batch);

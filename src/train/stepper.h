@@ -55,6 +55,8 @@ class Stepper {
   const Compiled& prepare(Task task, Batch batch);
 
   Array accumulator(std::string_view name) const;
+  /// Steps the optimizer now, with whatever has been accumulated.
+  void apply_accumulated();
   void discard_accumulated();
   /// Before a save: the leading process's accumulators receive the others' shares.
   void leave_accumulated_to_leader();
@@ -73,6 +75,8 @@ class Stepper {
   Cluster& cluster() const { return cluster_; }
   const Recipe& recipe() const { return recipe_; }
   Store& weights() const { return Access::store(recipe_.weights); }
+  /// The buffer of a weight, a state or a slot.
+  Buffer& locate(const ir::Input& input);
   Store& slots() { return slots_; }
   const Store& slots() const { return slots_; }
   Counters& counters() { return counters_; }
@@ -96,12 +100,10 @@ class Stepper {
   Variant& variant_for(Task task, Batch batch);
   StepGraph trace(Task task, std::span<const Type> types);
   Variant compile(const StepGraph& traced, Task task, std::vector<Type> types);
-  Buffer& locate(const ir::Input& input);
 
   void upload_coefficients(Buffer& buffer);
   Tally run(Variant& variant, Batch batch, std::uint64_t key);
   [[noreturn]] void fail_not_finite(const Variant& variant, Batch batch, std::uint64_t key);
-  void apply_accumulated();
   std::span<Buffer* const> accumulators();
   void clear_accumulators();
 

@@ -49,6 +49,22 @@ std::unique_ptr<Buffer> DeviceBuffer::borrow(ggml_backend_dev_t device, const St
   return buffer;
 }
 
+std::unique_ptr<Buffer> DeviceBuffer::borrow(ggml_backend_dev_t device, const Stored& stored,
+                                             const ggml_tensor& tensor) {
+  ggml_backend_buffer_t memory = tensor.buffer;
+  if (memory == nullptr) return nullptr;
+  if (ggml_backend_buffer_get_type(memory) != ggml_backend_dev_buffer_type(device)) return nullptr;
+  const auto* base = static_cast<const std::byte*>(ggml_backend_buffer_get_base(memory));
+  const std::size_t offset = static_cast<const std::byte*>(tensor.data) - base;
+  if (offset % ggml_backend_buffer_get_alignment(memory) != 0) return nullptr;
+  std::unique_ptr<DeviceBuffer> buffer(new DeviceBuffer(stored));
+  if (buffer->tensor_->type != tensor.type || !Dialect(device).supports(buffer->tensor_)) {
+    return nullptr;
+  }
+  ggml_backend_tensor_alloc(memory, buffer->tensor_, tensor.data);
+  return buffer;
+}
+
 void DeviceBuffer::write(std::span<const std::byte> from) {
   if (tensor_ == nullptr) return;
   if (!widened_.empty()) {

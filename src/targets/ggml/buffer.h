@@ -14,6 +14,10 @@ class DeviceBuffer final : public Buffer {
   static std::unique_ptr<Buffer> borrow(ggml_backend_dev_t device, const Stored& stored,
                                         std::span<std::byte> memory);
 
+  /// As `GgmlBorrower::borrow_tensor`.
+  static std::unique_ptr<Buffer> borrow(ggml_backend_dev_t device, const Stored& stored,
+                                        const ggml_tensor& tensor);
+
   void write(std::span<const std::byte> from) override;
   void read(std::span<std::byte> to) const override;
 

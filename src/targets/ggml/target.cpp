@@ -1,6 +1,7 @@
 #include "targets/ggml/target.h"
 
 #include "capture/writer.h"
+#include "runtime/ggml_borrower.h"
 #include "runtime/host_memory.h"
 #include "targets/ggml/buffer.h"
 #include "targets/ggml/executable.h"
@@ -13,7 +14,7 @@ std::string name_of(ggml_backend_dev_t device) {
   return std::string(name_prefix) + ggml_backend_dev_name(device);
 }
 
-class GgmlTarget final : public Target {
+class GgmlTarget final : public Target, public GgmlBorrower {
  public:
   GgmlTarget(ggml_backend_dev_t device, const DeviceOptions& options)
       : backends_(std::make_shared<Backends>(device, options.threads)), strict_(options.strict) {}
@@ -42,6 +43,10 @@ class GgmlTarget final : public Target {
 
   std::unique_ptr<Buffer> borrow(const Stored& stored, std::span<std::byte> memory) override {
     return DeviceBuffer::borrow(backends_->device(), stored, memory);
+  }
+
+  std::unique_ptr<Buffer> borrow_tensor(const Stored& stored, const ggml_tensor& tensor) override {
+    return DeviceBuffer::borrow(backends_->device(), stored, tensor);
   }
 
   std::unique_ptr<Buffer> allocate(const Stored& stored) override {

@@ -8,19 +8,13 @@
 #include <cmath>
 #include <random>
 
+#include "support/behaviours.h"
 #include "support/devices.h"
 
 namespace einloom {
 namespace {
 
-/// Counts the behaviours. Each is checked within the scope of one `Behaviour`.
-class Behaviour {
- public:
-  Behaviour(int& count, const std::string& name) : trace_(__FILE__, __LINE__, name) { ++count; }
-
- private:
-  ::testing::ScopedTrace trace_;
-};
+using testing::Behaviour;
 
 Tensor shifted(Trace& t, Tensor x) { return x + t.weight("w", {}, init::constant(3)); }
 Loss summed(Trace& t, Tensor x) { return sum_loss(shifted(t, x)); }
@@ -256,27 +250,10 @@ int check_regression(const Device& device) {
 using TrainingContract = testing::DeviceTest;
 
 TEST_P(TrainingContract, HoldsAll118Behaviours) {
-  const struct {
-    const char* name;
-    int (*check)(const Device&);
-    int behaviours;
-  } parts[] = {
-      {"dataset", check_dataset, 28},
-      {"gradient", check_gradient, 1},
-      {"forward and backward", check_forward_backward, 15},
-      {"epoch against fit", check_epoch_against_fit, 1},
-      {"validation split", check_split, 24},
-      {"gradient accumulation", check_accumulation, 48},
-      {"regression", check_regression, 1},
-  };
-  int total = 0;
-  for (const auto& part : parts) {
-    SCOPED_TRACE(part.name);
-    const int checked = part.check(device());
-    EXPECT_EQ(checked, part.behaviours);
-    total += checked;
-  }
-  EXPECT_EQ(total, 118);
+  const Device on = device();
+  testing::expect_118_behaviours({check_dataset(on), check_gradient(on), check_forward_backward(on),
+                                  check_epoch_against_fit(on), check_split(on),
+                                  check_accumulation(on), check_regression(on)});
 }
 
 ON_EVERY_DEVICE(TrainingContract);

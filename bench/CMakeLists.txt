@@ -10,3 +10,11 @@ set_property(SOURCE workloads.cpp PROPERTY COMPILE_OPTIONS -O2)
 add_executable(splice-bench splice_bench.cpp)
 target_link_libraries(splice-bench PRIVATE einloom fmt::fmt ${EINLOOM_GGML})
 add_dependencies(programs splice-bench)
+
+# Not an einloom_program: it must be able to run on ggml alone.
+add_executable(ggml-opt-bench ggml_opt_bench.cpp ggml_workloads.cpp step_timing.cpp)
+target_link_directories(ggml-opt-bench PRIVATE ${EINLOOM_CONDA_LIBRARIES})
+target_link_libraries(ggml-opt-bench PRIVATE
+  ${EINLOOM_GGML} fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_options(ggml-opt-bench PRIVATE -O0)
+add_dependencies(programs ggml-opt-bench einloom-ggml-opt)

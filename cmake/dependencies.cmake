@@ -38,6 +38,11 @@ if(EINLOOM_MPI)
   endif()
 endif()
 
+# Only `einloom finetune` uses these, when it runs: the tokenizer, and Jinja2 for chat templates.
+find_library(EINLOOM_LLAMA llama)
+find_path(EINLOOM_LLAMA_HEADERS llama.h)
+find_program(EINLOOM_PYTHON python3)
+
 # conda's libraries need the libstdc++ of their own prefix, which is newer than most compilers'.
 set(EINLOOM_CONDA_LIBRARIES "")
 foreach(prefix IN LISTS CMAKE_PREFIX_PATH)

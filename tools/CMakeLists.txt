@@ -8,6 +8,9 @@ einloom_program(einloom-command)
 add_dependencies(einloom-command einloom-front einloom-record)
 add_dependencies(einloom-capture einloom-command)
 add_dependencies(programs einloom-capture)
+if(TARGET einloom-finetune)
+  target_link_libraries(einloom-command PRIVATE einloom-finetune)
+endif()
 
 # The front program links no ggml, so it takes just the parts that `record` needs.
 add_executable(einloom-front front/main.cpp record.cpp ../src/base/error.cpp

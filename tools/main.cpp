@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   add_devices(app);
   add_explain(app);
+  add_finetune(app);
   std::vector<const char*> arguments(argv, argv + argc);
   add_record(app, arguments);
   add_info(app);

@@ -47,15 +47,16 @@ std::string summary_of(const Results& results) {
 
 }  // namespace
 
-ProgressBar::ProgressBar(bool wanted, std::int64_t done, double total)
+ProgressBar::ProgressBar(bool wanted, std::int64_t done, double total, const char* unit)
     : enabled_(wanted && isatty(STDERR_FILENO) != 0),
       resumed_at_(done),
       done_(done),
-      total_(total) {}
+      total_(total),
+      unit_(unit) {}
 
-bool ProgressBar::advance(std::int64_t examples) {
+bool ProgressBar::advance(std::int64_t units) {
   ++done_;
-  examples_ += examples;
+  units_ += units;
   return enabled_ && Clock::now() - drawn_ >= redraw_interval;
 }
 
@@ -69,9 +70,9 @@ void ProgressBar::draw(std::int64_t epoch, double loss) {
   const fmt::appender end(line);
   fmt::format_to(end, "{}\n", erase_below);
   const std::size_t start = line.size();
-  fmt::format_to(end, "epoch {} [{:=<{}}{:<{}}] {}/{:.0f} loss {:.4g}, {:.0f} examples/s, ", epoch,
+  fmt::format_to(end, "epoch {} [{:=<{}}{:<{}}] {}/{:.0f} loss {:.4g}, {:.0f} {}/s, ", epoch,
                  "", filled, "", bar_width - filled, done_, total_, loss,
-                 static_cast<double>(examples_) / seconds);
+                 static_cast<double>(units_) / seconds, unit_);
   append_duration(line, seconds * (total_ - done) / static_cast<double>(done_ - resumed_at_));
   fmt::format_to(end, " left");
   line.resize(std::min(line.size(), start + terminal_width() - 1));  // a wrapped line would stay

@@ -11,14 +11,15 @@ namespace einloom {
 /// it.
 class ProgressBar {
  public:
-  /// `done` of the `total` steps were taken before a resume.
-  ProgressBar(bool wanted, std::int64_t done, double total);
+  /// `done` of the `total` steps were taken before a resume. The speed is in `unit` a second.
+  ProgressBar(bool wanted, std::int64_t done, double total, const char* unit = "examples");
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { clear(); }
 
+  bool enabled() const { return enabled_; }
   /// Counts a step, and says whether it is time to draw again.
-  bool advance(std::int64_t examples);
+  bool advance(std::int64_t units);
   /// Allocates nothing.
   void draw(std::int64_t epoch, double loss);
   void clear();
@@ -32,7 +33,8 @@ class ProgressBar {
   bool visible_ = false;
   std::int64_t resumed_at_, done_;
   double total_;
-  std::int64_t examples_ = 0;
+  const char* unit_;
+  std::int64_t units_ = 0;
   Clock::time_point started_ = Clock::now(), summarized_ = started_, drawn_;
 };
 

@@ -1,0 +1,47 @@
+// Reading a file of training data: plain text or JSON Lines.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace einloom::models {
+
+struct Message {
+  std::string role;
+  std::string content;
+  std::string reasoning;
+  /// False for an assistant's message that is only context.
+  bool learned = true;
+};
+
+/// One line of JSON Lines, or all of a plain text.
+struct Record {
+  enum class Kind { plain_text, text, completion, chat };
+
+  Kind kind = Kind::text;
+  std::int64_t line = 1;
+  std::string prompt;
+  std::string text;  // or the completion
+  std::vector<Message> messages;
+};
+
+/// Collects the faults of a file, so that one run shows them together.
+class BadLines {
+ public:
+  explicit BadLines(std::string path) : path_(std::move(path)) {}
+
+  void add(std::int64_t line, std::string cause) { causes_.emplace(line, std::move(cause)); }
+  /// Throws an `Error` that lists the first few, if there are any.
+  void check() const;
+
+ private:
+  std::string path_;
+  std::map<std::int64_t, std::string> causes_;
+};
+
+/// The good lines. Throws if the file as a whole is at fault.
+std::vector<Record> read_records(const std::string& path, BadLines& bad_lines);
+
+}  // namespace einloom::models

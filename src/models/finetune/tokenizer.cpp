@@ -1,0 +1,175 @@
+#include "models/finetune/tokenizer.h"
+
+#include <dlfcn.h>
+#include <llama.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace einloom::models {
+namespace {
+
+constexpr std::string_view text_mark = "\xEF\xB7\x90";
+
+/// libllama is opened at its first use, so that no other verb waits for it or needs it.
+void* find_symbol(const char* name) {
+  static void* const library = dlopen(EINLOOM_LLAMA_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
+  void* const symbol = library != nullptr ? dlsym(library, name) : nullptr;
+  if (symbol == nullptr) fail("the tokenizer needs llama.cpp's library: {}", dlerror());
+  return symbol;
+}
+
+#define LLAMA(name)                                                             \
+  [] {                                                                          \
+    static auto* const function =                                               \
+        reinterpret_cast<decltype(&llama_##name)>(find_symbol("llama_" #name)); \
+    return function;                                                            \
+  }()
+
+llama_model* load_vocabulary(const std::string& path) {
+  static std::string errors;  // the log outlives this call
+  errors.clear();
+  const auto keep_errors = [](ggml_log_level level, const char* text, void* /*context*/) {
+    if (level == GGML_LOG_LEVEL_ERROR) errors += text;
+  };
+  LLAMA(log_set)(keep_errors, nullptr);
+  llama_model_params parameters = LLAMA(model_default_params)();
+  ggml_backend_dev_t no_devices[] = {nullptr};
+  parameters.devices = no_devices;
+  parameters.vocab_only = true;
+  llama_model* model = LLAMA(model_load_from_file)(path.c_str(), parameters);
+  if (model != nullptr) return model;
+  fail("{}: llama.cpp cannot read its vocabulary: {}", path, errors.substr(0, errors.find('\n')));
+}
+
+std::optional<Token> if_any(llama_token token) {
+  return token == LLAMA_TOKEN_NULL ? std::nullopt : std::optional(token);
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(const std::string& path)
+    : model_(load_vocabulary(path), LLAMA(model_free)),
+      vocabulary_(LLAMA(model_get_vocab)(model_.get())),
+      controls_(256) {
+  if (LLAMA(vocab_type)(vocabulary_) == LLAMA_VOCAB_TYPE_NONE) {
+    fail("{}: it has no tokenizer, so it cannot be trained on text", path);
+  }
+  for (Token token = 0; token < size(); ++token) {
+    const int attributes = LLAMA(vocab_get_attr)(vocabulary_, token);
+    if ((attributes & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) == 0) continue;
+    const std::string spelling = LLAMA(vocab_get_text)(vocabulary_, token);
+    if (spelling.empty()) continue;
+    controls_[static_cast<unsigned char>(spelling.front())].push_back({spelling, token});
+  }
+  for (std::vector<Control>& controls : controls_) {
+    std::ranges::stable_sort(controls, std::greater(),
+                             [](const Control& control) { return control.spelling.size(); });
+  }
+}
+
+const Tokenizer::Control* Tokenizer::control_at(std::string_view text) const {
+  for (const Control& control : controls_[static_cast<unsigned char>(text.front())]) {
+    if (text.starts_with(control.spelling)) return &control;
+  }
+  return nullptr;
+}
+
+std::string Tokenizer::as_text(std::string_view text) const {
+  if (text.find(text_mark) != std::string_view::npos) fail("it holds the noncharacter U+FDD0");
+  std::string marked;
+  for (; !text.empty(); text.remove_prefix(1)) {
+    if (control_at(text) != nullptr) marked += text_mark;
+    marked += text.front();
+  }
+  return marked;
+}
+
+void Tokenizer::append(Tokens& tokens, std::string_view text, bool parse_controls) const {
+  if (text.empty()) return;
+  const std::size_t start = tokens.size();
+  // A negative count is the room that it needs.
+  for (auto count = -static_cast<std::int32_t>(text.size() / 2 + 8); count < 0;) {
+    tokens.resize(start - count);
+    try {
+      count = LLAMA(tokenize)(vocabulary_, text.data(), static_cast<std::int32_t>(text.size()),
+                              &tokens[start], -count, /*add_special=*/false, parse_controls);
+    } catch (const std::exception& error) {
+      fail("the model's vocabulary cannot spell its text ({})", error.what());
+    }
+    if (count >= 0) tokens.resize(start + count);
+  }
+}
+
+Tokens Tokenizer::encode(std::string_view text) const {
+  Tokens tokens;
+  if (text.find(text_mark) == std::string_view::npos) {
+    append(tokens, text, /*parse_controls=*/true);
+    return tokens;
+  }
+  // llama.cpp too tokenizes the stretches between control tokens one by one.
+  std::string stretch;
+  while (!text.empty()) {
+    const bool marked = text.starts_with(text_mark);
+    if (marked) text.remove_prefix(text_mark.size());
+    if (text.empty()) break;
+    const Control* control = marked ? nullptr : control_at(text);
+    if (control == nullptr) {
+      stretch += text.front();
+    } else {
+      append(tokens, stretch, /*parse_controls=*/false);
+      tokens.push_back(control->token);
+      stretch.clear();
+    }
+    text.remove_prefix(control == nullptr ? 1 : control->spelling.size());
+  }
+  append(tokens, stretch, /*parse_controls=*/false);
+  return tokens;
+}
+
+Tokens Tokenizer::encode_start(std::string_view text) const {
+  Tokens tokens = encode(text);
+  if (adds_bos() && (tokens.empty() || tokens.front() != bos())) {
+    tokens.insert(tokens.begin(), *bos());
+  }
+  return tokens;
+}
+
+Tokens Tokenizer::encode_continuation(std::string_view text) const {
+  if (LLAMA(vocab_type)(vocabulary_) != LLAMA_VOCAB_TYPE_SPM) return encode(text);
+  // The space goes before a character that is part of no longer token, and is cut off with it.
+  const std::string lead = "\x01";
+  const Tokens before = encode(lead), tokens = encode(lead + std::string(text));
+  return {std::ranges::mismatch(before, tokens).in2, tokens.end()};
+}
+
+std::string Tokenizer::spell(const Tokens& tokens) const {
+  std::string text;
+  for (const Token token : tokens) {
+    const auto write = [&](char* piece, std::int32_t room) {
+      return LLAMA(token_to_piece)(vocabulary_, token, piece, room, 0, /*special=*/true);
+    };
+    const std::int32_t length = -write(nullptr, 0);
+    text.resize(text.size() + length);
+    write(text.data() + text.size() - length, length);
+  }
+  return text;
+}
+
+std::int64_t Tokenizer::size() const { return LLAMA(vocab_n_tokens)(vocabulary_); }
+
+std::optional<Token> Tokenizer::bos() const { return if_any(LLAMA(vocab_bos)(vocabulary_)); }
+
+bool Tokenizer::adds_bos() const { return LLAMA(vocab_get_add_bos)(vocabulary_) && bos(); }
+
+std::optional<Token> Tokenizer::eos() const { return if_any(LLAMA(vocab_eos)(vocabulary_)); }
+
+bool Tokenizer::ends_turn(Token token) const { return LLAMA(vocab_is_eog)(vocabulary_, token); }
+
+std::string Tokenizer::chat_template() const {
+  const char* source = LLAMA(model_chat_template)(model_.get(), nullptr);
+  return source != nullptr ? source : "";
+}
+
+}  // namespace einloom::models

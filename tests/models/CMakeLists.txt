@@ -1,0 +1,18 @@
+# llama.cpp is the judge here: its library, and its programs from the same prefix.
+if(NOT TARGET einloom-finetune)
+  return()
+endif()
+cmake_path(GET EINLOOM_LLAMA_HEADERS PARENT_PATH llama_prefix)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(models-tests ${sources})
+target_link_libraries(models-tests PRIVATE test-support einloom-finetune ${EINLOOM_LLAMA})
+target_compile_definitions(models-tests PRIVATE
+  EINLOOM_LLAMA_PROGRAMS="${llama_prefix}/bin" EINLOOM_PYTHON="${EINLOOM_PYTHON}")
+add_dependencies(models-tests einloom-command)
+if(EINLOOM_HAS_MPI)
+  add_dependencies(models-tests einloom-mpi)
+  target_compile_definitions(models-tests PRIVATE EINLOOM_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+endif()
+add_test(NAME models COMMAND models-tests --gtest_brief=1)
+set_tests_properties(models PROPERTIES ENVIRONMENT "${test_environment}")

@@ -16,8 +16,9 @@
 namespace einloom {
 namespace {
 
-/// Small tensors travel together, up to this many values.
-constexpr std::size_t bucket_values = std::size_t{1} << 22;
+/// Small tensors travel together, until they have this many values. Such a bucket stays in the
+/// cache between its copies and its sum.
+constexpr std::size_t bucket_values = std::size_t{1} << 16;
 
 Communicator* open_communicator() {
   // Open MPI's launcher sets the first, MPICH's the second, and Slurm's `srun` one of the last two.

@@ -1,14 +1,11 @@
 // einloom check FILE [--device D] [--graphs RANGE] [--json]
-#include "inspect/check.h"
-
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "checking.h"
 #include "inspect/replay.h"
-#include "verbs.h"
 
 namespace einloom::tools {
 namespace {
@@ -22,31 +19,6 @@ struct Arguments {
   std::string path;
   inspect::CheckOptions options;
   bool json = false;
-};
-
-/// A line on standard error: redrawn on a terminal, and added now and then to a log.
-class ProgressLine {
- public:
-  ProgressLine() = default;
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() {
-    if (on_terminal_) std::fputs("\r\033[K", stderr);
-  }
-
-  void show(const inspect::Progress& at) {
-    using namespace std::chrono_literals;
-    if (Clock::now() - shown_ < (on_terminal_ ? 100ms : 5000ms)) return;
-    shown_ = Clock::now();
-    fmt::print(stderr, "checking graph {} of {}, node {} of {}{}", at.graph + 1, at.graphs,
-               at.node + 1, at.nodes, on_terminal_ ? "\033[K\r" : "\n");
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
-  Clock::time_point shown_ = Clock::now();
 };
 
 Json comparison_json(const inspect::Comparison& comparison) {
@@ -65,25 +37,12 @@ Json comparison_json(const inspect::Comparison& comparison) {
             {"allowed", worst.allowed}}}};
 }
 
-Json finding_json(const inspect::Finding& finding) {
-  return {{"graph", finding.graph},
-          {"node", finding.node},
-          {"op", finding.op},
-          {"function", finding.function},
-          {"name", finding.name},
-          {"site", finding.site},
-          {"group", finding.group},
-          {"device", finding.device},
-          {"result", finding.result},
-          {"sources", finding.sources},
-          {"reason", finding.reason},
-          {"notes", finding.notes},
-          {"error", finding.comparison ? comparison_json(*finding.comparison) : Json()}};
-}
-
 Json report_json(const inspect::Report& report) {
   Json findings = Json::array();
   for (const inspect::Finding& finding : report.findings) findings.push_back(finding_json(finding));
+  const Json first_wrong = findings.empty() ? Json() : findings[0];
+  for (const inspect::Finding& finding : report.unsupported_ops)
+    findings.push_back(finding_json(finding));
   Json kinds = Json::array();
   for (const auto& [first, count] : report.unchecked_kinds) {
     kinds.push_back({{"count", count}, {"first", finding_json(first)}});
@@ -93,8 +52,10 @@ Json report_json(const inspect::Report& report) {
           {"checked", report.checked},
           {"unchecked", report.unchecked},
           {"wrong", report.wrong},
-          {"first_wrong", findings.empty() ? Json() : findings[0]},
+          {"first_wrong", first_wrong},
           {"first_nan", report.first_nan ? finding_json(*report.first_nan) : Json()},
+          {"unsupported", report.unsupported},
+          {"together", report.together},
           {"comparable", report.comparable},
           {"identical", report.identical},
           {"findings", findings},
@@ -105,7 +66,6 @@ Json report_json(const inspect::Report& report) {
 inspect::Report checked(const Arguments& arguments) {
   ProgressLine line;
   inspect::CheckOptions options = arguments.options;
-  options.replay_server = {"/proc/self/exe", replay_verb, "--"};
   options.on_progress = [&](const inspect::Progress& at) { line.show(at); };
   return inspect::check(arguments.path, options);
 }
@@ -113,7 +73,7 @@ inspect::Report checked(const Arguments& arguments) {
 void run(const Arguments& arguments) {
   const inspect::Report report = checked(arguments);
   if (arguments.json) {
-    fmt::println("{}", report_json(report).dump(-1, ' ', false, Json::error_handler_t::replace));
+    print_json(report_json(report));
   } else {
     fmt::print("{}", to_text(report));
   }
@@ -122,21 +82,77 @@ void run(const Arguments& arguments) {
 
 }  // namespace
 
+ProgressLine::ProgressLine() : on_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+ProgressLine::~ProgressLine() {
+  if (on_terminal_) std::fputs("\r\033[K", stderr);
+}
+
+void ProgressLine::show(const inspect::Progress& at) {
+  using namespace std::chrono_literals;
+  if (Clock::now() - shown_ < (on_terminal_ ? 100ms : 5000ms)) return;
+  shown_ = Clock::now();
+  fmt::print(stderr, "{} graph {} of {}, node {} of {}{}", at.is_whole ? "replaying" : "checking",
+             at.graph + 1, at.graphs, at.node + 1, at.nodes, on_terminal_ ? "\033[K\r" : "\n");
+}
+
+Json finding_json(const inspect::Finding& finding) {
+  Json causes = Json::array();
+  for (const auto& [kind, text] : finding.causes)
+    causes.push_back({{"kind", kind}, {"text", text}});
+  return {{"graph", finding.graph},
+          {"node", finding.node},
+          {"op", finding.op},
+          {"function", finding.function},
+          {"name", finding.name},
+          {"site", finding.site},
+          {"group", finding.group},
+          {"device", finding.device},
+          {"result", finding.result},
+          {"sources", finding.sources},
+          {"symptom", name_of(finding.symptom)},
+          {"reason", finding.reason},
+          {"run", finding.run},
+          {"fused", finding.conditions.fused},
+          {"reuses_memory", finding.conditions.reuses_memory},
+          {"causes", causes},
+          {"notes", finding.notes},
+          {"error", finding.comparison ? comparison_json(*finding.comparison) : Json()}};
+}
+
+void print_json(const Json& json) {
+  fmt::println("{}", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
+  options.replay_server = {"/proc/self/exe", replay_verb, "--"};
+  CLI::Option* device =
+      verb.add_option("--device", options.device,
+                      "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
+  verb.add_option("--graphs", options.graphs, "Only these: 3, 3-5 or 3-");
+  verb.add_flag("--alone", options.alone, "Replay each op only alone, and no whole graphs")
+      ->needs(device);
+  verb.add_option("--time-limit", options.time_limit,
+                  "The seconds after which a replay counts as hung")
+      ->check(CLI::Range(0.001, 1e6))
+      ->capture_default_str();
+  verb.add_option("--memory", options.most_mebibytes,
+                  "Replay a graph in several runs if it takes more MiB")
+      ->check(CLI::Range(1, 1 << 30))
+      ->capture_default_str();
+}
+
 void add_check(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App* verb = app.add_subcommand("check", "Name the first wrong op of a capture");
   verb->add_option("FILE", arguments->path, "The capture")->required();
-  verb->add_option("--device", arguments->options.device,
-                   "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
-  verb->add_option("--graphs", arguments->options.graphs, "Only these: 3, 3-5 or 3-");
+  add_check_options(*verb, arguments->options);
   verb->add_flag("--json", arguments->json, "Print one JSON object");
   verb->callback([arguments] { run(*arguments); });
 
   CLI::App* server = app.add_subcommand(replay_verb)->group("");
-  server->add_option("FILE", arguments->path)->required();
   server->add_option("DEVICE", arguments->options.device)->required();
-  server->callback(
-      [arguments] { inspect::serve_replays(arguments->path, arguments->options.device); });
+  server->callback([arguments] { inspect::serve_replays(arguments->options.device); });
 }
 
 }  // namespace einloom::tools

@@ -14,5 +14,6 @@ int main(int argc, char** argv) {
   add_info(app);
   add_export(app);
   add_check(app);
+  add_reduce(app);
   return run_verb(app, arguments);
 }

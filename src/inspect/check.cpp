@@ -5,13 +5,15 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "base/error.h"
 #include "capture/ranges.h"
 #include "inspect/parts.h"
 #include "inspect/referee.h"
 #include "inspect/replay.h"
-#include "inspect/workers.h"
+#include "inspect/runs/diagnosis.h"
+#include "inspect/runs/search.h"
 
 namespace einloom::inspect {
 namespace {
@@ -25,11 +27,8 @@ using capture::TensorRecord;
 constexpr std::size_t most_pending_nodes = 64;
 constexpr std::int64_t most_pending_bytes = 32 << 20;
 
-/// Says what is wrong with a node that has no result to compare.
-class Fault : public Error {
- public:
-  using Error::Error;
-};
+/// Finding what triggers a fault takes dozens of replays, so it is done once for each op.
+constexpr std::size_t most_diagnosed_ops = 5;
 
 /// A node on its way to a verdict.
 struct Trial {
@@ -49,14 +48,6 @@ bool holds_nan(const View& view) {
   return std::ranges::any_of(view.decode(), [](double x) { return std::isnan(x); });
 }
 
-std::string problem_text(const Comparison& comparison) {
-  std::string text = fmt::format("{} of {} elements {} wrong", comparison.wrong,
-                                 comparison.elements, comparison.wrong == 1 ? "is" : "are");
-  return comparison.unwritten == 0
-             ? text
-             : fmt::format("{}; {} never written", text, comparison.unwritten);
-}
-
 bool made_nan(const Finding& finding) {
   const std::optional<Comparison>& seen = finding.comparison;
   return seen && seen->holds_nan && !seen->reads_nan && seen->unwritten == 0;
@@ -71,12 +62,16 @@ Verdict decide(Trial trial) {
     if (!trial.parts.empty()) verdict.finding.comparison = whole;
     if (whole.wrong == 0) return verdict;
     verdict.kind = Verdict::Kind::wrong;
-    verdict.finding.reason = problem_text(whole);
+    verdict.finding.symptom = Symptom::values;
+    verdict.finding.reason = whole.problem();
   } catch (const Fault& fault) {
     verdict.kind = Verdict::Kind::wrong;
+    verdict.finding.symptom = fault.symptom;
     verdict.finding.reason = fault.what();
   } catch (const Unfit& unfit) {
     verdict.kind = Verdict::Kind::unchecked;
+    if (dynamic_cast<const Unsupported*>(&unfit) != nullptr)
+      verdict.finding.symptom = Symptom::unsupported;
     verdict.finding.reason = unfit.what();
   }
   return verdict;
@@ -86,13 +81,11 @@ class Checker {
  public:
   Checker(const capture::Reader& reader, const CheckOptions& options)
       : reader_(reader), options_(options) {
-    if (options.device.empty()) return;
-    if (!options.device.starts_with("ggml:")) {
-      fail("a capture replays on ggml's devices, such as ggml:CPU, and not on {:?}",
-           options.device);
-    }
-    device_.emplace(options.replay_server, reader.path(), options.device.substr(5));
+    if (!options.device.empty())
+      device_.emplace(options.replay_server, backend_name(options.device), options.time_limit);
   }
+
+  bool has_found_fault() const { return report_.wrong > 0; }
 
   void check(const GraphRecord& graph, Progress progress) {
     ++report_.graphs;
@@ -108,10 +101,12 @@ class Checker {
         close_oldest_trial();
       }
     }
+    while (!pending_.empty()) close_oldest_trial();
+    if (device_) investigate(graph, progress);
+    for (Verdict& verdict : std::exchange(verdicts_, {})) pronounce(std::move(verdict));
   }
 
   Report finish() && {
-    while (!pending_.empty()) close_oldest_trial();
     report_.checked = report_.nodes - report_.unchecked;
     const std::vector<std::string>& notes = reader_.run().notes;
     report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
@@ -120,8 +115,8 @@ class Checker {
 
  private:
   void note_version(const GraphRecord& graph) {
-    if (!report_.notes.empty() || !is_newer(graph.ggml_version, ggml_version())) return;
-    report_.notes.push_back(fmt::format(
+    if (!is_newer(graph.ggml_version, ggml_version())) return;
+    add_note(fmt::format(
         "the capture is from ggml {}, and this einloom knows the ops of {}: an op that has gained "
         "a parameter since may look wrong.",
         graph.ggml_version, ggml_version()));
@@ -152,10 +147,11 @@ class Checker {
     if (node.state == NodeState::not_reached) throw Unfit("the recording ended before it");
     const bool crashed =
         node.state == NodeState::started && graph.outcome == capture::Outcome::crashed;
-    if (crashed && !device_) throw Fault(crash_text(graph, node));
+    if (crashed && !device_) throw Fault(Symptom::crash, crash_text(graph, node));
 
     Operation operation = load_operation(reader_, graph, node);
-    if (const std::string stray = find_stray_index(operation); !stray.empty()) throw Fault(stray);
+    if (const std::string stray = find_stray_index(operation); !stray.empty())
+      throw Fault(Symptom::stray_index, stray);
     operation.result = View(tensor, std::make_shared<const Bytes>(result_of(trial, graph, node)));
     trial.bytes = span_bytes(tensor);
     for (const int source : tensor.sources) {
@@ -164,7 +160,7 @@ class Checker {
     if (lift::has_rule(operation.op)) {
       submit(trial, operation);
     } else {
-      ask_cpu(trial, tensor, operation);
+      ask_cpu(trial, graph, operation);
     }
   }
 
@@ -201,21 +197,42 @@ class Checker {
       if (node.output == capture::no_value) throw Unfit("the capture lacks its result");
       return reader_.value(node.output, tensor);
     }
-    Replayed replayed = device_->run(graph.number, trial.finding.node);
-    if (replayed.outcome == Replayed::Outcome::unfit) throw Unfit(replayed.text);
-    if (replayed.outcome == Replayed::Outcome::crashed) {
-      trial.finding.device = options_.device.substr(5);
-      throw Fault("it crashed: " + replayed.text);
-    }
-    trial.finding.device = replayed.text;
-    trial.replay_seconds = replayed.seconds;
-    if (replayed.text == node.device && node.output != capture::no_value) {
+    trial.finding.device = device_->device();
+    Bytes bytes = replay_alone(*device_, graph, trial.finding.node, &trial);
+    if (trial.finding.device == node.device && node.output != capture::no_value) {
       ++report_.comparable;
-      if (gather(tensor, replayed.bytes) == gather(tensor, reader_.value(node.output, tensor))) {
+      if (gather(tensor, bytes) == gather(tensor, reader_.value(node.output, tensor)))
         ++report_.identical;
-      }
     }
-    return std::move(replayed.bytes);
+    return bytes;
+  }
+
+  /// Tells `trial` who computed the node, and how fast.
+  Bytes replay_alone(Replayer& replayer, const GraphRecord& graph, int node,
+                     Trial* trial = nullptr) const {
+    const Excerpt excerpt = cut(reader_, graph, std::array{node});
+    const Replayed replayed = replayer.run(excerpt, {});
+    if (trial != nullptr) {
+      trial->finding.device = replayed.devices[0];
+      trial->replay_seconds = replayed.seconds;
+    }
+    return replayer.read(excerpt.graph.nodes[0].tensor);
+  }
+
+  Replayer& cpu() {
+    if (!cpu_) cpu_.emplace(options_.replay_server, "CPU", options_.time_limit);
+    return *cpu_;
+  }
+
+  Bytes second_opinion(const GraphRecord& graph, int node) {
+    const std::string excuse = "einloom has no reference for it, and on the CPU back end: ";
+    try {
+      return replay_alone(cpu(), graph, node);
+    } catch (const Unfit& unfit) {
+      throw Unfit(excuse + unfit.what());
+    } catch (const Fault& fault) {
+      throw Unfit(excuse + fault.what());
+    }
   }
 
   void submit(Trial& trial, const Operation& operation) {
@@ -229,19 +246,18 @@ class Checker {
   }
 
   /// For an op without a rule.
-  void ask_cpu(Trial& trial, const TensorRecord& tensor, const Operation& operation) {
+  void ask_cpu(Trial& trial, const GraphRecord& graph, const Operation& operation) {
     if (trial.finding.device == "CPU") {
       throw Unfit("einloom has no reference for it, and the CPU back end cannot judge itself");
     }
-    if (!cpu_) cpu_.emplace(options_.replay_server, reader_.path(), "CPU");
-    Replayed replayed = cpu_->run(trial.finding.graph, trial.finding.node);
-    if (replayed.outcome != Replayed::Outcome::computed) {
-      throw Unfit("einloom has no reference for it, and on the CPU back end: " + replayed.text);
-    }
+    const int node = trial.finding.node;
+    const View trusted(graph.tensors[graph.nodes[node].tensor],
+                       std::make_shared<const Bytes>(second_opinion(graph, node)));
     trial.finding.notes.emplace_back("judged against ggml's CPU back end, not against float64");
-    const View trusted(tensor, std::make_shared<const Bytes>(std::move(replayed.bytes)));
     trial.parts.push_back(workers_.submit(Workers::Task([operation, trusted] {
-      Comparison comparison = judge_against(operation.result, trusted, second_opinion_share);
+      const Expectation expected = expect_like(trusted);
+      Comparison comparison =
+          compare(operation.result, operation.result.decode(), expected.values, expected.allowed);
       for (std::size_t i = 0; comparison.holds_nan && i < operation.sources.size(); ++i) {
         if (operation.has(i) && holds_nan(operation.sources[i])) comparison.reads_nan = true;
       }
@@ -253,7 +269,60 @@ class Checker {
     Trial trial = std::move(pending_.front());
     pending_.pop_front();
     pending_bytes_ -= trial.bytes;
-    Verdict verdict = decide(std::move(trial));
+    verdicts_.push_back(decide(std::move(trial)));
+  }
+
+  /// Diagnoses the nodes that are wrong alone, and looks for those that are wrong only in company.
+  void investigate(const GraphRecord& graph, Progress progress) {
+    Examiner examiner(*device_, cpu(), workers_);
+    std::vector<Verdict*> by_node(graph.nodes.size());
+    std::vector<bool> right(graph.nodes.size());
+    for (Verdict& verdict : verdicts_) {
+      Finding& finding = verdict.finding;
+      by_node[finding.node] = &verdict;
+      right[finding.node] = verdict.kind == Verdict::Kind::right;
+      const bool is_device_at_fault =
+          finding.symptom == Symptom::values || finding.symptom == Symptom::crash;
+      if (!is_device_at_fault || computes_nothing(graph.tensors[graph.nodes[finding.node].tensor]))
+        continue;
+      const Failure failure{0, finding.symptom, finding.reason, finding.comparison};
+      add_triggers(finding, {cut(reader_, graph, finding.run), {}, failure}, examiner);
+    }
+    if (options_.alone) return;
+
+    const auto show = [&](int node) {
+      progress.node = node;
+      progress.is_whole = true;
+      if (options_.on_progress) options_.on_progress(progress);
+    };
+    Searched searched =
+        search_whole_graph(reader_, graph, right, examiner, {options_.most_mebibytes << 20, show});
+    report_.together += searched.nodes;
+    for (const std::string& obstacle : searched.obstacles) add_note(obstacle + ".");
+    for (Case& found : searched.cases) {
+      std::vector<Cause> causes = find_conditions(found, examiner);
+      Verdict& verdict = *by_node[found.excerpt.origins[found.failure.node]];
+      verdict.kind = Verdict::Kind::wrong;
+      describe_failure(found, verdict.finding);
+      verdict.finding.causes = std::move(causes);
+      if (verdict.finding.causes[0].kind != "chance")
+        add_triggers(verdict.finding, found, examiner);
+    }
+  }
+
+  void add_triggers(Finding& finding, const Case& known, Examiner& examiner) {
+    if (diagnosed_.size() == most_diagnosed_ops ||
+        !diagnosed_.emplace(finding.op + finding.function, known.conditions).second)
+      return;
+    const std::vector<Cause> causes = find_triggers(known, examiner);
+    finding.causes.insert(finding.causes.end(), causes.begin(), causes.end());
+  }
+
+  void add_note(const std::string& note) {
+    if (std::ranges::count(report_.notes, note) == 0) report_.notes.push_back(note);
+  }
+
+  void pronounce(Verdict verdict) {
     if (options_.on_verdict) options_.on_verdict(verdict);
     ++report_.nodes;
     if (!report_.first_nan && made_nan(verdict.finding)) report_.first_nan = verdict.finding;
@@ -269,10 +338,19 @@ class Checker {
   Report report_;
   std::deque<Trial> pending_;
   std::int64_t pending_bytes_ = 0;
+  std::vector<Verdict> verdicts_;  // of the current graph
+  std::set<std::pair<std::string, Conditions>> diagnosed_;
   Workers workers_;
 };
 
 }  // namespace
+
+std::string backend_name(const std::string& device) {
+  constexpr std::string_view prefix = "ggml:";
+  if (!device.starts_with(prefix))
+    fail("a capture replays on ggml's devices, such as ggml:CPU, and not on {:?}", device);
+  return device.substr(prefix.size());
+}
 
 Report check(const std::string& path, const CheckOptions& options) {
   const capture::Reader reader(path);
@@ -280,7 +358,8 @@ Report check(const std::string& path, const CheckOptions& options) {
       capture::choose_graphs(reader, "--graphs", options.graphs);
   if (numbers.empty()) fail("{} holds no graph", path);
   Checker checker(reader, options);
-  for (std::size_t i = 0; i < numbers.size(); ++i) {
+  for (std::size_t i = 0; i < numbers.size() && !(options.stops_early && checker.has_found_fault());
+       ++i) {
     checker.check(reader.graph(numbers[i]), {.graph = i, .graphs = numbers.size()});
   }
   return std::move(checker).finish();

@@ -1,4 +1,5 @@
-// Judging every node of a capture alone, on its own recorded inputs.
+// Judging every node of a capture alone, on its own recorded inputs, and on a device also together
+// with its neighbours.
 #pragma once
 
 #include <functional>
@@ -10,16 +11,18 @@ namespace einloom::inspect {
 struct Progress {
   std::size_t graph = 0, graphs = 0;
   std::size_t node = 0, nodes = 0;
+  /// Whether each node has been judged alone, and the graph is now replayed whole.
+  bool is_whole = false;
 };
 
-/// What became of one node, computed alone.
+/// What became of one node.
 struct Verdict {
   enum class Kind : std::uint8_t { right, wrong, unchecked };
 
   Kind kind = Kind::right;
   /// Has a `reason` unless the node is right, and a `comparison` if its values were compared.
   Finding finding;
-  /// How long the device took, if one computed the node. Transfers are not counted.
+  /// How long the device took, if one computed the node alone. Transfers are not counted.
   std::optional<double> replay_seconds;
 };
 
@@ -30,14 +33,25 @@ struct CheckOptions {
   std::string graphs;
   /// The command for a `Replayer`.
   std::vector<std::string> replay_server;
+  /// With a device: replay each node only alone, and no whole graphs.
+  bool alone = false;
+  /// The seconds after which a replay hangs.
+  double time_limit = 600;
+  /// A graph whose tensors take more is replayed in several runs.
+  std::int64_t most_mebibytes = 2048;
+  /// Check no graph after the first that has a wrong node.
+  bool stops_early = false;
   /// Called before each node.
   std::function<void(const Progress&)> on_progress;
   /// Called for each node that the program did not skip, in order, on the caller's thread.
   std::function<void(const Verdict&)> on_verdict;
 };
 
-/// Holds a few nodes in memory at a time. Throws for a damaged capture, an unknown device or a
-/// graph that was not recorded.
+/// As "Vulkan0" for "ggml:Vulkan0". Throws for a device that is not ggml's.
+std::string backend_name(const std::string& device);
+
+/// Holds a few nodes in memory at a time, and a device up to a graph. Throws for a damaged capture,
+/// an unknown device or a graph that was not recorded.
 Report check(const std::string& path, const CheckOptions& options);
 
 }  // namespace einloom::inspect

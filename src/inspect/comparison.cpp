@@ -1,14 +1,13 @@
 #include "inspect/comparison.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 namespace einloom::inspect {
 namespace {
-
-// Even from bf16, the sign, the exponent and seven bits of the payload survive widening.
-bool is_poison(double value) { return std::bit_cast<std::uint64_t>(value) >> 45 == 0x7ffff; }
 
 double error_between(double expected, double actual) {
   if (expected == actual || (std::isnan(expected) && std::isnan(actual))) return 0;
@@ -32,6 +31,9 @@ void widen(Comparison& comparison, const Index& first, const Index& last) {
 }
 
 }  // namespace
+
+// Even from bf16, the sign, the exponent and seven bits of the payload survive widening.
+bool is_poison(double value) { return std::bit_cast<std::uint64_t>(value) >> 45 == 0x7ffff; }
 
 void Comparison::add_wrong(const Miss& miss) {
   widen(*this, miss.place, miss.place);
@@ -60,6 +62,12 @@ double Comparison::normalized_error() const {
   return squared_error == 0 ? 0 : squared_error / squared_expected;
 }
 
+std::string Comparison::problem() const {
+  std::string text =
+      fmt::format("{} of {} elements {} wrong", wrong, elements, wrong == 1 ? "is" : "are");
+  return unwritten == 0 ? text : fmt::format("{}; {} never written", text, unwritten);
+}
+
 Comparison compare(const View& result, const Values& actual, const Values& expected,
                    const Values& allowed) {
   Comparison comparison{.elements = std::ssize(actual)};
@@ -76,10 +84,12 @@ Comparison compare(const View& result, const Values& actual, const Values& expec
     }
     comparison.tolerance_used = std::max(comparison.tolerance_used, share_of(allowed[i], error));
     if (std::isnan(actual[i])) comparison.holds_nan = true;
+    if (std::isfinite(expected[i])) {
+      comparison.largest_expected = std::max(comparison.largest_expected, std::abs(expected[i]));
+    }
     if (!finite) continue;
     comparison.squared_error += error * error;
     comparison.squared_expected += expected[i] * expected[i];
-    comparison.largest_expected = std::max(comparison.largest_expected, std::abs(expected[i]));
   }
   return comparison;
 }

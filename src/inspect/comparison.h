@@ -9,6 +9,9 @@ namespace einloom::inspect {
 /// arithmetic gives.
 inline constexpr std::byte poison{0xff};
 
+/// Whether a float was decoded from poison.
+bool is_poison(double value);
+
 /// One element.
 struct Miss {
   Index place{};
@@ -29,7 +32,9 @@ struct Comparison {
   /// The largest error among the wrong elements, and among the others.
   Miss worst, worst_excused;
   /// Over the elements that are finite on both sides.
-  double squared_error = 0, squared_expected = 0, largest_expected = 0;
+  double squared_error = 0, squared_expected = 0;
+  /// Of the expected values that are finite.
+  double largest_expected = 0;
   /// The largest error of an element over what it is allowed: above 1 only if one is wrong.
   /// Infinite where an element that must be exact, or finite, is not.
   double tolerance_used = 0;
@@ -40,6 +45,8 @@ struct Comparison {
   void merge(const Comparison& other);
   /// The squared error over the squared expected values.
   double normalized_error() const;
+  /// As "3 of 96 elements are wrong".
+  std::string problem() const;
 };
 
 /// Compares `actual`, the elements of `result`. An element passes if it is within `allowed` of

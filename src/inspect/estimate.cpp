@@ -42,9 +42,8 @@ class Propagation {
       case Op::matmul:
         return is_last_product ? with_drift(product(precision_.products))
                                : product(precision_.inner_products);
-      // An extreme is one of the elements, and softmax cancels the one that it subtracts.
       case Op::reduce:
-        return node_.get<ir::Reduction>().combine == ir::Combine::sum ? sum() : Values();
+        return node_.get<ir::Reduction>().combine == ir::Combine::sum ? sum() : extreme();
       case Op::scatter: return node_.get<ir::Combine>() == ir::Combine::sum ? sum() : moved();
       default: return moved();
     }
@@ -79,6 +78,17 @@ class Propagation {
     return applied_to([](double /*value*/, double variance) { return variance; });
   }
 
+  // An extreme is one of the elements, and softmax cancels the one that it subtracts. Of uncertain
+  // elements, it may be any.
+  Values extreme() const {
+    if (!precision_.inherits) return {};
+    Values variances = applied_to([](double /*value*/, double variance) { return variance; });
+    const Values negated = applied_to([](double /*value*/, double variance) { return -variance; });
+    std::ranges::transform(variances, negated, variances.begin(),
+                           [](double a, double b) { return std::max(a, -b); });
+    return variances;
+  }
+
   // Moving each operand by its own deviation gives the slope without a table of derivatives.
   Values elementwise() const {
     const Scalar scalar = node_.get<Scalar>();
@@ -93,6 +103,10 @@ class Propagation {
       for (std::size_t j = 0; j < x.size(); ++j) x[j] = operands_[j]->values[i];
       for (std::size_t j = 0; j < x.size(); ++j) {
         if (operands_[j]->variances.empty() || operands_[j]->variances[i] == 0) continue;
+        if (precision_.inherits && !rounds(scalar)) {  // it may lie on the other side of a kink
+          variances[i] += operands_[j]->variances[i];
+          continue;
+        }
         const double kept = std::exchange(x[j], x[j] + std::sqrt(operands_[j]->variances[i]));
         variances[i] += square(reference::evaluate_scalar(scalar, DType::f32, x) - result_[i]);
         x[j] = kept;

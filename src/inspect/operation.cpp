@@ -100,14 +100,16 @@ View load_source(const capture::Reader& reader, const capture::TensorRecord& sou
 
 }  // namespace
 
-bool ignores_values(std::string_view op, std::size_t source) {
-  return source == 0 ? op == "IM2COL" || op == "FILL"
-                     : source == 1 && (op == "CPY" || op == "IM2COL_BACK" || op == "REPEAT");
-}
-
 Operation load_operation(const capture::Reader& reader, const capture::GraphRecord& graph,
                          const capture::NodeRecord& node) {
   const capture::TensorRecord& tensor = graph.tensors[node.tensor];
+  return make_operation(graph, tensor, [&](std::size_t i) {
+    return load_source(reader, graph.tensors[tensor.sources[i]], node.inputs[i]);
+  });
+}
+
+Operation make_operation(const capture::GraphRecord& graph, const capture::TensorRecord& tensor,
+                         const std::function<View(std::size_t)>& value_of) {
   if (is_custom(tensor)) throw Unfit("a custom op is the program's own code, which is never run");
   const bool selects_function = tensor.op == "UNARY" || tensor.op == "GLU";
   if (selects_function == tensor.function.empty()) throw Unfit("its op and function do not match");
@@ -122,14 +124,29 @@ Operation load_operation(const capture::Reader& reader, const capture::GraphReco
     if (tensor.sources[i] == capture::none) continue;
     const capture::TensorRecord& source = graph.tensors[tensor.sources[i]];
     check_readable(source);
-    operation.sources[i] = ignores_values(operation.op, i)
-                               ? View(source, nullptr)
-                               : load_source(reader, source, node.inputs[i]);
+    operation.sources[i] = ignores_values(operation.op, i) ? View(source, nullptr) : value_of(i);
   }
   check_index_type(operation);
   check_assumed_types(operation);
   if (lift::has_rule(operation.op)) lifted_graph(operation);  // which checks the shapes
   return operation;
+}
+
+bool sorts(std::string_view op) { return op == "ARGMAX" || op == "ARGSORT" || op == "TOP_K"; }
+
+bool overlap(const capture::TensorRecord& a, const capture::TensorRecord& b) {
+  return a.buffer != capture::none && a.buffer == b.buffer &&
+         std::max(a.buffer_offset, b.buffer_offset) <
+             std::min(a.buffer_offset + span_bytes(a), b.buffer_offset + span_bytes(b));
+}
+
+std::optional<IndexUse> index_use(const capture::GraphRecord& graph,
+                                  const capture::TensorRecord& tensor) {
+  const Indexing* indexing = indexing_of(tensor.op);
+  if (indexing == nullptr) return std::nullopt;
+  const capture::TensorRecord& indexed =
+      indexing->indexed < 0 ? tensor : graph.tensors[tensor.sources[indexing->indexed]];
+  return IndexUse{tensor.sources[indexing->indices], indexed.ne[indexing->dimension]};
 }
 
 std::string find_stray_index(const Operation& operation) {

@@ -3,6 +3,8 @@
 
 #include <einloom/error.h>
 
+#include <functional>
+
 #include "capture/reader.h"
 #include "inspect/view.h"
 #include "ir/graph.h"
@@ -14,6 +16,12 @@ namespace einloom::inspect {
 class Unfit : public Error {
  public:
   using Error::Error;
+};
+
+/// The device has no kernel for a node.
+class Unsupported : public Unfit {
+ public:
+  using Unfit::Unfit;
 };
 
 /// An op, or a piece of one, with the values that it read.
@@ -30,13 +38,32 @@ struct Operation {
   }
 };
 
-/// Whether `op` reads only the shape of a source, as CPY does of its destination.
-bool ignores_values(std::string_view op, std::size_t source);
+using lift::ignores_values;
 
 /// A node that computes. Throws `Unfit` if it is custom, lacks an input, has a type that this ggml
 /// cannot read, or has shapes, strides or parameters that do not fit its op.
 Operation load_operation(const capture::Reader& reader, const capture::GraphRecord& graph,
                          const capture::NodeRecord& node);
+
+/// The same, with `value_of(i)` as each source whose values are read.
+Operation make_operation(const capture::GraphRecord& graph, const capture::TensorRecord& tensor,
+                         const std::function<View(std::size_t)>& value_of);
+
+/// Whether the result of `op` is the places of some elements in each row of its source.
+bool sorts(std::string_view op);
+
+/// Whether two tensors shared bytes of a buffer.
+bool overlap(const capture::TensorRecord& a, const capture::TensorRecord& b);
+
+/// A source whose elements must be less than `count`, and not negative.
+struct IndexUse {
+  int tensor = 0;
+  std::int64_t count = 0;
+};
+
+/// For a node that has passed `make_operation`.
+std::optional<IndexUse> index_use(const capture::GraphRecord& graph,
+                                  const capture::TensorRecord& tensor);
 
 /// Describes the first index that points outside its tensor. Empty if there is none.
 std::string find_stray_index(const Operation& operation);

@@ -73,9 +73,15 @@ void allow_for_attention(const Operation& operation, Precision& precision) {
 
 }  // namespace
 
+bool is_host(std::string_view device) { return device == "CPU" || device == "BLAS"; }
+
+bool multiplies_matrices(std::string_view op) {
+  return op == "FLASH_ATTN_EXT" || is_among(product_ops, op);
+}
+
 Precision precision_of(const Operation& operation, std::string_view device) {
   Precision precision{.exact = only_moves(operation),
-                      .on_host = device == "CPU" || device == "BLAS",
+                      .on_host = is_host(device),
                       .step = f32_step,
                       .sums = f32_addition,
                       .products = f32_addition,
@@ -93,6 +99,8 @@ Precision precision_of(const Operation& operation, std::string_view device) {
   if (op == "ROPE" || op == "ROPE_BACK" || op == "TIMESTEP_EMBEDDING") precision.capped = true;
   // The rule adds in a tree, and kernels may add in a row.
   if (op == "CUMSUM") precision.step.relative *= std::sqrt(operation.result.size(0));
+  precision.inherits = std::ranges::any_of(operation.sources, &View::is_uncertain);
+  if (precision.inherits) precision.exact = precision.capped = false;
   return precision;
 }
 

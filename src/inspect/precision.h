@@ -32,6 +32,10 @@ struct Precision {
   /// It ran on the CPU, whose conversions between types are known to the bit.
   bool on_host = false;
   bool capped = false;
+  /// A source is uncertain, since the device never showed it.
+  bool inherits = false;
+  /// Fusion may have left elements of the result unwritten.
+  bool may_skip = false;
 
   Rounding sources;
   Rounding result;
@@ -48,6 +52,12 @@ struct Precision {
   int quantized_source = -1;
   std::int64_t quantized_block = 0;
 };
+
+/// Whether the back end that ggml calls `device` computes on the CPU.
+bool is_host(std::string_view device);
+
+/// True for products, convolutions and attention.
+bool multiplies_matrices(std::string_view op);
 
 /// For `operation` on the back end that ggml calls `device`.
 Precision precision_of(const Operation& operation, std::string_view device);

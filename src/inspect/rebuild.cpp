@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 
 #include "base/error.h"
 #include "inspect/comparison.h"
@@ -14,11 +13,8 @@
 namespace einloom::inspect {
 namespace {
 
+using capture::none;
 using capture::TensorRecord;
-
-/// Views keep their offset modulo this, since kernels choose their path by alignment.
-constexpr std::int64_t alignment = 256;
-constexpr int most_threads = 256;
 
 /// Numbers differ between versions of ggml; names do not.
 template <class Enum>
@@ -44,173 +40,14 @@ ggml_backend_buffer_type_t special_buffer_type(ggml_backend_t backend, const std
   return types != nullptr ? *types : nullptr;
 }
 
-/// A node and its sources as ggml tensors. Those that shared memory share it again, so that ops
-/// which work in place do.
-class Twin {
- public:
-  Twin(const capture::GraphRecord& graph, const capture::NodeRecord& node)
-      : graph_(graph), node_(node), record_(graph.tensors[node.tensor]) {
-    constexpr int tensors = 4 * (capture::max_sources + 1);
-    const std::size_t size =
-        tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(tensors, false);
-    context_.reset(ggml_init({.mem_size = size, .mem_buffer = nullptr, .no_alloc = true}));
-    create_tensors();
-    describe_op();
-    if (!lift::has_rule(op_description(record_))) {
-      const ggml_context_ptr scratch(ggml_init({size, nullptr, true}));
-      check_by_constructor(scratch.get(), result_);
-    }
-    compute_graph_ = ggml_new_graph_custom(context_.get(), tensors, false);
-    ggml_build_forward_expand(compute_graph_, result_);  // which sets the COMPUTE flag
-  }
+ggml_context_ptr context_for(std::size_t tensors, std::size_t more_bytes = 0) {
+  return ggml_context_ptr(
+      ggml_init({.mem_size = tensors * ggml_tensor_overhead() + more_bytes, .no_alloc = true}));
+}
 
-  bool runs_on(ggml_backend_t backend) const { return ggml_backend_supports_op(backend, result_); }
-
-  Rebuilder::Computed compute(ggml_backend_t backend, const capture::Reader& reader) {
-    place_repacked(backend);
-    if (!buffers_.emplace_back(ggml_backend_alloc_ctx_tensors(context_.get(), backend))) {
-      throw Unfit(fmt::format("{} has too little memory for it", ggml_backend_name(backend)));
-    }
-    write(result_, starting_bytes(reader));
-    write_sources(reader);
-    const auto start = std::chrono::steady_clock::now();
-    const ggml_status status = ggml_backend_graph_compute(backend, compute_graph_);
-    if (status != GGML_STATUS_SUCCESS) throw Unfit(ggml_status_to_string(status));
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    return {read(result_), ggml_backend_name(backend), time.count()};
-  }
-
- private:
-  static Bytes read(const ggml_tensor* tensor) {
-    Bytes bytes(ggml_nbytes(tensor));
-    ggml_backend_tensor_get(tensor, bytes.data(), 0, bytes.size());
-    return bytes;
-  }
-
-  static void write(ggml_tensor* tensor, const Bytes& bytes) {
-    if (!bytes.empty()) ggml_backend_tensor_set(tensor, bytes.data(), 0, bytes.size());
-  }
-
-  // One view's gaps may be another's elements, and an imported capture has zeros in its gaps. So
-  // the elements are written again once all the spans are.
-  void write_sources(const capture::Reader& reader) const {
-    std::map<int, Bytes> elements_of_views;
-    for (std::size_t i = 0; i < record_.sources.size(); ++i) {
-      if (result_->src[i] == nullptr || ignores_values(record_.op, i)) continue;
-      const TensorRecord& source = graph_.tensors[record_.sources[i]];
-      const Bytes value = reader.value(node_.inputs[i], source);
-      write(result_->src[i], value);
-      if (result_->src[i]->view_src != nullptr && !value.empty()) {
-        elements_of_views[record_.sources[i]] = gather(source, value);
-      }
-    }
-    if (elements_of_views.size() < 2) return;
-    for (const auto& [index, elements] : elements_of_views) {
-      Bytes value = read(tensors_.at(index));
-      scatter(graph_.tensors[index], elements, value);
-      write(tensors_.at(index), value);
-    }
-  }
-
-  std::int64_t offset_of(int index) const {
-    const TensorRecord& tensor = graph_.tensors[index];
-    return tensor.view_source == capture::none ? 0 : tensor.view_offset;
-  }
-
-  void create_tensors() {
-    std::map<int, std::vector<int>> members_by_owner;
-    std::vector<int> indices = record_.sources;
-    indices.push_back(node_.tensor);
-    for (const int index : indices) {
-      if (index == capture::none || !tensors_.emplace(index, nullptr).second) continue;
-      const int owner = graph_.tensors[index].view_source;
-      members_by_owner[owner == capture::none ? index : owner].push_back(index);
-    }
-    for (const auto& [owner, members] : members_by_owner) {
-      const TensorRecord& first = graph_.tensors[members[0]];
-      if (members == std::vector{owner} && first.nb == dense_strides(first)) {
-        tensors_[owner] = create(first);
-      } else {
-        create_views(members);
-      }
-    }
-    result_ = tensors_[node_.tensor];
-  }
-
-  ggml_tensor* create(const TensorRecord& record) {
-    ggml_tensor* tensor =
-        ggml_new_tensor(context_.get(), *find_type(record.type), 4, record.ne.data());
-    std::ranges::copy(record.nb, tensor->nb);
-    return tensor;
-  }
-
-  // A view has room for its elements side by side too, for the kernels that ignore its strides.
-  void create_views(const std::vector<int>& members) {
-    std::int64_t start = INT64_MAX;
-    std::int64_t end = 0;
-    for (const int index : members) {
-      const TensorRecord& record = graph_.tensors[index];
-      const std::int64_t dense = dense_strides(record)[3] * record.ne[3];
-      start = std::min(start, offset_of(index) / alignment * alignment);
-      end = std::max(end, offset_of(index) + std::max(span_bytes(record), dense));
-    }
-    ggml_tensor* owner = ggml_new_tensor_1d(context_.get(), GGML_TYPE_I8, end - start + alignment);
-    for (const int index : members) {
-      ggml_tensor* view = tensors_[index] = create(graph_.tensors[index]);
-      view->view_src = owner;
-      view->view_offs = offset_of(index) - start;
-    }
-  }
-
-  void describe_op() {
-    result_->op = named(ggml_op_name, GGML_OP_COUNT, record_.op);
-    std::ranges::copy(record_.op_params, result_->op_params);
-    if (result_->op == GGML_OP_UNARY) {
-      result_->op_params[0] = named(ggml_unary_op_name, GGML_UNARY_OP_COUNT, record_.function);
-    } else if (result_->op == GGML_OP_GLU) {
-      result_->op_params[0] = named(ggml_glu_op_name, GGML_GLU_OP_COUNT, record_.function);
-    }
-    for (std::size_t i = 0; i < record_.sources.size(); ++i) {
-      if (record_.sources[i] != capture::none) result_->src[i] = tensors_[record_.sources[i]];
-    }
-  }
-
-  // A build without kernels for a packing leaves `extra` null, and gets the plain bytes instead.
-  void place_repacked(ggml_backend_t backend) {
-    for (const auto& [index, tensor] : tensors_) {
-      const int place = graph_.tensors[index].buffer;
-      if (place == capture::none || !graph_.buffers[place].repacked) continue;
-      ggml_backend_buffer_type_t type = special_buffer_type(backend, graph_.buffers[place].name);
-      if (type == nullptr || tensor != result_->src[0] || tensor->view_src != nullptr) continue;
-      ggml_backend_buffer_ptr buffer(
-          ggml_backend_buft_alloc_buffer(type, ggml_backend_buft_get_alloc_size(type, tensor)));
-      if (!buffer) continue;
-      ggml_backend_tensor_alloc(buffer.get(), tensor, ggml_backend_buffer_get_base(buffer.get()));
-      if (tensor->extra != nullptr && runs_on(backend)) {
-        buffers_.push_back(std::move(buffer));
-      } else {
-        tensor->buffer = nullptr;
-        tensor->data = tensor->extra = nullptr;
-      }
-    }
-  }
-
-  /// Poison, which the sources then overwrite where the op works in place. It goes in by
-  /// `ggml_backend_tensor_set`, since Vulkan clears a buffer with words and not with bytes.
-  Bytes starting_bytes(const capture::Reader& reader) const {
-    const bool keeps_some = node_.before != capture::no_value && record_.op != "CPY";
-    return keeps_some ? reader.value(node_.before, record_) : Bytes(span_bytes(record_), poison);
-  }
-
-  const capture::GraphRecord& graph_;
-  const capture::NodeRecord& node_;
-  const TensorRecord& record_;
-  ggml_context_ptr context_;
-  std::vector<ggml_backend_buffer_ptr> buffers_;
-  std::map<int, ggml_tensor*> tensors_;
-  ggml_tensor* result_ = nullptr;
-  ggml_cgraph* compute_graph_ = nullptr;
-};
+[[noreturn]] void fail_for_memory(ggml_backend_t backend) {
+  throw Unfit(fmt::format("{} has too little memory for it", ggml_backend_name(backend)));
+}
 
 }  // namespace
 
@@ -222,32 +59,210 @@ std::vector<std::string> replay_device_names() {
   return names;
 }
 
-Rebuilder::Rebuilder(const std::string& device) {
+std::vector<ggml_backend_ptr> open_backends(const std::string& device) {
   const ggml_target::QuietLog quiet;
   replay_device_names();
-  if (!backends_.emplace_back(ggml_backend_init_by_name(device.c_str(), nullptr))) {
+  std::vector<ggml_backend_ptr> backends;
+  if (!backends.emplace_back(ggml_backend_init_by_name(device.c_str(), nullptr))) {
     fail("ggml could not start its device {}", device);
   }
-  ggml_backend_dev_t opened = ggml_backend_get_device(backends_[0].get());
+  ggml_backend_dev_t opened = ggml_backend_get_device(backends[0].get());
   if (ggml_backend_dev_type(opened) == GGML_BACKEND_DEVICE_TYPE_ACCEL) {
-    backends_.emplace_back(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+    backends.emplace_back(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+  }
+  return backends;
+}
+
+ggml_op op_number(const TensorRecord& tensor) {
+  return named(ggml_op_name, GGML_OP_COUNT, tensor.op);
+}
+
+std::optional<int> function_number(const TensorRecord& tensor) {
+  if (tensor.op == "UNARY") return named(ggml_unary_op_name, GGML_UNARY_OP_COUNT, tensor.function);
+  if (tensor.op == "GLU") return named(ggml_glu_op_name, GGML_GLU_OP_COUNT, tensor.function);
+  return std::nullopt;
+}
+
+Rebuilt::Rebuilt(std::span<const ggml_backend_ptr> backends, capture::GraphRecord graph,
+                 const Layout& layout)
+    : graph_(std::move(graph)), context_(context_for(2 * graph_.tensors.size() + 1)) {
+  create_tensors();
+  for (const capture::NodeRecord& node : graph_.nodes) describe_op(node.tensor);
+  choose_backends(backends);
+  for (int node = 0; node < std::ssize(graph_.nodes); ++node) place_repacked(node);
+  allocate(layout);
+  // Vulkan clears a buffer with words and not with bytes, so poison goes in as a value.
+  for (const capture::NodeRecord& node : graph_.nodes) {
+    const TensorRecord& result = graph_.tensors[node.tensor];
+    if (result.view_source == none) write(node.tensor, Bytes(span_bytes(result), poison));
   }
 }
 
-Rebuilder::Computed Rebuilder::compute(const capture::Reader& reader,
-                                       const capture::GraphRecord& graph,
-                                       const capture::NodeRecord& node) const {
-  const ggml_target::QuietLog quiet;
-  Twin twin(graph, node);
-  for (const ggml_backend_ptr& owned : backends_) {
-    ggml_backend_t backend = owned.get();
-    if (backend == nullptr || !twin.runs_on(backend)) continue;
-    const auto set_threads =
-        procedure<ggml_backend_set_n_threads_t>(backend, "ggml_backend_set_n_threads");
-    if (set_threads != nullptr) set_threads(backend, std::clamp(graph.threads, 1, most_threads));
-    return twin.compute(backend, reader);
+std::vector<std::string> Rebuilt::devices() const {
+  std::vector<std::string> names(backends_.size());
+  std::ranges::transform(backends_, names.begin(), ggml_backend_name);
+  return names;
+}
+
+void Rebuilt::write(int tensor, std::span<const std::byte> bytes) {
+  if (!bytes.empty()) ggml_backend_tensor_set(tensors_[tensor], bytes.data(), 0, bytes.size());
+}
+
+Bytes Rebuilt::read(int tensor) const {
+  Bytes bytes(ggml_nbytes(tensors_[tensor]));
+  if (!bytes.empty()) ggml_backend_tensor_get(tensors_[tensor], bytes.data(), 0, bytes.size());
+  return bytes;
+}
+
+double Rebuilt::compute(bool fused) {
+  double seconds = 0;
+  for (std::size_t first = 0, end = 1; first < backends_.size(); first = end++) {
+    while (fused && end < backends_.size() && backends_[end] == backends_[first]) ++end;
+    seconds += compute_together(first, end);
   }
-  throw Unfit(fmt::format("{} does not support it", ggml_backend_name(backends_[0].get())));
+  return seconds;
+}
+
+void Rebuilt::create_tensors() {
+  std::vector<std::int64_t> reaches(graph_.tensors.size());
+  for (const TensorRecord& view : graph_.tensors) {
+    if (view.view_source == none) continue;
+    const std::int64_t dense_end = view.view_offset + dense_strides(view)[3] * view.ne[3];
+    reaches[view.view_source] = std::max(reaches[view.view_source], dense_end);
+  }
+  const auto create = [&](std::size_t index) {
+    const TensorRecord& record = graph_.tensors[index];
+    tensors_[index] = ggml_new_tensor(context_.get(), *find_type(record.type), 4, record.ne.data());
+    std::ranges::copy(record.nb, tensors_[index]->nb);
+  };
+  tensors_.resize(graph_.tensors.size());
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (graph_.tensors[i].view_source != none) continue;
+    create(i);
+    // A view has room for its elements side by side too, for the kernels that ignore its strides.
+    const std::int64_t spare = reaches[i] - span_bytes(graph_.tensors[i]);
+    if (spare > 0) ggml_new_tensor_1d(context_.get(), GGML_TYPE_I8, spare);
+  }
+  // Last, since ggml allocates in order.
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (graph_.tensors[i].view_source == none) continue;
+    create(i);
+    tensors_[i]->view_src = tensors_[graph_.tensors[i].view_source];
+    tensors_[i]->view_offs = graph_.tensors[i].view_offset;
+  }
+}
+
+void Rebuilt::describe_op(int index) {
+  const TensorRecord& record = graph_.tensors[index];
+  ggml_tensor* tensor = tensors_[index];
+  tensor->op = op_number(record);
+  tensor->flags = record.flags & GGML_TENSOR_FLAG_OUTPUT;
+  std::ranges::copy(record.op_params, tensor->op_params);
+  tensor->op_params[0] = function_number(record).value_or(record.op_params[0]);
+  for (std::size_t i = 0; i < record.sources.size(); ++i) {
+    if (record.sources[i] != none) tensor->src[i] = tensors_[record.sources[i]];
+  }
+  if (!computes_nothing(record) && !lift::has_rule(op_description(record))) {
+    check_by_constructor(context_for(4 * capture::max_sources).get(), tensor);
+  }
+}
+
+void Rebuilt::choose_backends(std::span<const ggml_backend_ptr> backends) {
+  for (const capture::NodeRecord& node : graph_.nodes) {
+    if (computes_nothing(graph_.tensors[node.tensor])) {
+      backends_.push_back(backends_.empty() ? backends[0].get() : backends_.back());
+      continue;
+    }
+    const auto taker = std::ranges::find_if(backends, [&](const ggml_backend_ptr& backend) {
+      return backend && ggml_backend_supports_op(backend.get(), tensors_[node.tensor]);
+    });
+    if (taker == backends.end()) {
+      throw Unsupported(
+          fmt::format("{} does not support it", ggml_backend_name(backends[0].get())));
+    }
+    backends_.push_back(taker->get());
+  }
+}
+
+// A build without kernels for a packing leaves `extra` null, and gets the plain bytes instead.
+void Rebuilt::place_repacked(int node) {
+  const TensorRecord& result = graph_.tensors[graph_.nodes[node].tensor];
+  if (computes_nothing(result) || result.sources.empty() || result.sources[0] == none) return;
+  const TensorRecord& record = graph_.tensors[result.sources[0]];
+  ggml_tensor* weights = tensors_[result.sources[0]];
+  if (record.buffer == none || !graph_.buffers[record.buffer].repacked) return;
+  ggml_backend_buffer_type_t type =
+      special_buffer_type(backends_[node], graph_.buffers[record.buffer].name);
+  if (type == nullptr || record.op != "NONE" || weights->view_src != nullptr ||
+      weights->data != nullptr)
+    return;
+  ggml_backend_buffer_ptr buffer(
+      ggml_backend_buft_alloc_buffer(type, ggml_backend_buft_get_alloc_size(type, weights)));
+  if (!buffer) return;
+  ggml_backend_tensor_alloc(buffer.get(), weights, ggml_backend_buffer_get_base(buffer.get()));
+  if (weights->extra != nullptr &&
+      ggml_backend_supports_op(backends_[node], tensors_[graph_.nodes[node].tensor])) {
+    buffers_.push_back(std::move(buffer));
+  } else {
+    weights->buffer = nullptr;
+    weights->data = weights->extra = nullptr;
+  }
+}
+
+void Rebuilt::allocate(const Layout& layout) {
+  ggml_backend_t backend = backends_[0];
+  ggml_backend_buffer_type_t type = ggml_backend_get_default_buffer_type(backend);
+  std::vector<std::int64_t> sizes = layout.block_sizes;
+  for (const auto& [tensor, block, offset] : layout.placements) {  // some back ends add padding
+    sizes[block] = std::max<std::int64_t>(
+        sizes[block], offset + ggml_backend_buft_get_alloc_size(type, tensors_[tensor]));
+  }
+  const std::size_t first_block = buffers_.size();
+  for (const std::int64_t size : sizes) {
+    if (!buffers_.emplace_back(ggml_backend_buft_alloc_buffer(type, size)))
+      fail_for_memory(backend);
+  }
+  for (const auto& [tensor, block, offset] : layout.placements) {
+    if (tensors_[tensor]->data != nullptr) continue;
+    ggml_backend_buffer_t buffer = buffers_[first_block + block].get();
+    ggml_backend_tensor_alloc(buffer, tensors_[tensor],
+                              static_cast<char*>(ggml_backend_buffer_get_base(buffer)) + offset);
+  }
+  ggml_new_tensor_1d(context_.get(), GGML_TYPE_I8, 1);  // so that something is left to allocate
+  if (!buffers_.emplace_back(ggml_backend_alloc_ctx_tensors(context_.get(), backend)))
+    fail_for_memory(backend);
+}
+
+double Rebuilt::compute_together(std::size_t first, std::size_t end) {
+  const auto nodes = std::span(graph_.nodes).subspan(first, end - first);
+  const std::size_t room = nodes.size() * (capture::max_sources + 1);
+  const ggml_context_ptr context = context_for(0, ggml_graph_overhead_custom(room, false));
+  ggml_cgraph* graph = ggml_new_graph_custom(context.get(), room, false);
+  // Unlike `ggml_graph_add_node`, this sets the COMPUTE flag and counts the uses that fusion needs.
+  for (const capture::NodeRecord& node : nodes)
+    ggml_build_forward_expand(graph, tensors_[node.tensor]);
+  // Vulkan checks that a fused result does not overlap a source only if that source has an op.
+  std::vector<ggml_tensor*> disguised;
+  for (std::size_t i = 0; nodes.size() > 1 && i < tensors_.size(); ++i) {
+    if (was_computed(graph_.tensors[i])) disguised.emplace_back(tensors_[i])->op = GGML_OP_RESHAPE;
+  }
+
+  ggml_backend_t backend = backends_[first];
+  const auto set_threads =
+      procedure<ggml_backend_set_n_threads_t>(backend, "ggml_backend_set_n_threads");
+  if (set_threads != nullptr) set_threads(backend, std::clamp(graph_.threads, 1, most_threads));
+  const auto start = std::chrono::steady_clock::now();
+  const ggml_status status = ggml_backend_graph_compute(backend, graph);
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  if (status != GGML_STATUS_SUCCESS) throw Unfit(ggml_status_to_string(status));
+
+  // To the next graph, all of these are leaves.
+  for (ggml_tensor* input : disguised) input->op = GGML_OP_NONE;
+  for (const capture::NodeRecord& node : nodes) {
+    tensors_[node.tensor]->op = GGML_OP_NONE;
+    std::ranges::fill(tensors_[node.tensor]->src, nullptr);
+  }
+  return time.count();
 }
 
 }  // namespace einloom::inspect

@@ -19,13 +19,6 @@ constexpr double anything = NAN;
 bool is_nan(double x) { return std::isnan(x); }
 bool is_finite(double x) { return std::isfinite(x); }
 
-double largest_finite(std::span<const double> values) {
-  double largest = 0;
-  for (const double value : values)
-    largest = std::max(largest, is_finite(value) ? std::abs(value) : 0);
-  return largest;
-}
-
 /// A block is stored as whole multiples of its largest magnitude over 127, which is itself an f16.
 void add_8_bit_variances(Estimate& source, std::int64_t block) {
   for (std::size_t start = 0; start < source.values.size(); start += block) {
@@ -40,18 +33,20 @@ Estimate read_source(const Operation& part, int index, const Precision& precisio
   if (ignores_values(part.op, index)) return {};
   const View& view = part.sources[index];
   Estimate source{.values = view.decode()};
-  const bool rounded = precision.sources.relative > 0 || index == precision.quantized_source;
+  const bool rounded =
+      precision.sources.relative > 0 || index == precision.quantized_source || view.is_uncertain();
   if (precision.exact || !rounded || view.lifted_type().dtype != DType::f32) return source;
   source.variances.reserve(source.values.size());
   for (const double value : source.values) {
     source.variances.push_back(is_finite(value) ? precision.sources.variance(value) : 0);
   }
+  if (view.is_uncertain()) {
+    std::ranges::transform(
+        source.variances, view.deviations(), source.variances.begin(),
+        [](double own, double inherited) { return own + inherited * inherited; });
+  }
   if (index == precision.quantized_source) add_8_bit_variances(source, precision.quantized_block);
   return source;
-}
-
-DType storage_type(ggml_type type) {
-  return type == GGML_TYPE_F16 ? DType::f16 : type == GGML_TYPE_BF16 ? DType::bf16 : DType::f32;
 }
 
 /// One result, with what is expected of each element and how far from that it may be.
@@ -60,19 +55,25 @@ class Judgement {
   Judgement(const Operation& part, const Precision& precision)
       : part_(part), precision_(precision), actual_(part.result.decode()) {}
 
-  Comparison run(const ir::Graph& graph) && {
+  Comparison run(const ir::Graph& graph, Expectation& expectation) && {
     Estimate result = estimate(graph, read_sources(), precision_);
     expected_ = std::move(result.values);
     allowed_.resize(expected_.size());
-    if (part_.op == "ARGMAX" || part_.op == "ARGSORT" || part_.op == "TOP_K") {
+    const bool is_float = part_.result.lifted_type().dtype == DType::f32;
+    if (sorts(part_.op)) {
       allow_ties();
     } else if (ggml_is_quantized(part_.result.type())) {
-      allow_quantizing();
-    } else if (part_.result.lifted_type().dtype == DType::f32) {
+      allow_quantizing(result.variances);
+    } else if (is_float) {
       precision_.exact ? allow_conversion() : allow_rounding(result.variances);
+    }
+    for (std::size_t i = 0; precision_.may_skip && i < actual_.size(); ++i) {
+      if (is_float ? is_poison(actual_[i]) : actual_[i] == -1) allowed_[i] = anything;
     }
     Comparison comparison = compare(part_.result, actual_, expected_, allowed_);
     comparison.reads_nan = reads_nan_;
+    for (double& variance : result.variances) variance = std::sqrt(variance);
+    expectation = {std::move(expected_), std::move(allowed_), std::move(result.variances)};
     return comparison;
   }
 
@@ -91,7 +92,7 @@ class Judgement {
 
   // Which NaN or infinity comes out of an undefined step is up to the kernel.
   void allow_rounding(const Values& variances) {
-    const DType stored = storage_type(part_.result.type());
+    const DType stored = storable_type(part_.result.type()).value_or(DType::f32);
     for (std::size_t i = 0; i < expected_.size(); ++i) {
       const double value = expected_[i];
       if (!is_finite(value)) {
@@ -121,7 +122,7 @@ class Judgement {
   // GPUs may narrow toward zero, and flush the smallest values.
   void allow_conversion() {
     if (part_.result.type() == GGML_TYPE_F64) return;
-    const DType stored = storage_type(part_.result.type());
+    const DType stored = storable_type(part_.result.type()).value_or(DType::f32);
     const double last_place = stored == DType::f16 ? 0x1p-10 : stored == DType::bf16 ? 0x1p-7 : 0;
     const double smallest = stored == DType::f16 ? 0x1p-14 : 0x1p-126;
     for (std::size_t i = 0; i < expected_.size(); ++i) {
@@ -154,7 +155,7 @@ class Judgement {
 
   // On the CPU an element may only fall to the other side of a tie. Other quantizers choose their
   // own scales, and have to be about as good in each block.
-  void allow_quantizing() {
+  void allow_quantizing(const Values& variances) {
     if (precision_.exact && part_.sources[0].type() == part_.result.type()) return;
     const std::size_t block = ggml_blck_size(part_.result.type());
     Values losses = requantized();
@@ -167,6 +168,8 @@ class Judgement {
       for (std::size_t i = start; i < start + block; ++i) {
         allowed_[i] =
             slack + (precision_.on_host && precision_.exact ? std::abs(losses[i]) : widest);
+        if (precision_.inherits && !variances.empty())
+          allowed_[i] += deviations_allowed * std::sqrt(variances[i]);
       }
     }
   }
@@ -174,19 +177,24 @@ class Judgement {
   // Indices are right if they are distinct and pick the right keys. TOP_K's come in any order.
   void allow_ties() {
     const Values keys = part_.sources[0].decode();
+    const Values deviations =
+        precision_.inherits ? part_.sources[0].deviations() : Values(keys.size());
     const std::size_t length = part_.sources[0].size(0);
     const std::size_t count = part_.op == "ARGMAX" ? 1 : part_.result.size(0);
     for (std::size_t row = 0; row * count < actual_.size(); ++row) {
       const std::span<const double> own = std::span(keys).subspan(row * length, length);
       const bool unordered = std::ranges::any_of(own, is_nan);
       const double least = own[static_cast<std::size_t>(expected_[(row + 1) * count - 1])];
+      const double slack = 2 * deviations_allowed *
+                           largest_finite(std::span(deviations).subspan(row * length, length));
       std::vector<bool> taken(length);
       for (std::size_t i = row * count; i < (row + 1) * count; ++i) {
         const bool inside = actual_[i] >= 0 && actual_[i] < static_cast<double>(length);
         const std::size_t pick = inside ? static_cast<std::size_t>(actual_[i]) : 0;
+        const double due = own[static_cast<std::size_t>(expected_[i])];
         const bool fits = part_.op == "TOP_K"
-                              ? own[pick] >= least
-                              : own[pick] == own[static_cast<std::size_t>(expected_[i])];
+                              ? own[pick] >= least - slack
+                              : own[pick] >= due - slack && own[pick] <= due + slack;
         if (unordered || (inside && !taken[pick] && fits)) {
           expected_[i] = actual_[i];
         } else if (expected_[i] == actual_[i]) {
@@ -194,7 +202,8 @@ class Judgement {
         }
         if (inside) taken[pick] = true;
       }
-      if (part_.op == "TOP_K" && !unordered) require_larger_keys(own, least, taken, row * count);
+      if (part_.op == "TOP_K" && !unordered)
+        require_larger_keys(own, least + slack, taken, row * count);
     }
   }
 
@@ -215,6 +224,11 @@ class Judgement {
 }  // namespace
 
 Comparison judge(const Operation& part, const Precision& precision) {
+  Expectation unused;
+  return judge(part, precision, unused);
+}
+
+Comparison judge(const Operation& part, const Precision& precision, Expectation& expectation) {
   const ir::Graph graph = lifted_graph(part);
   for (const ir::Node& node : graph.nodes) {
     if (node.type().elements() > most_elements) {
@@ -222,7 +236,7 @@ Comparison judge(const Operation& part, const Precision& precision) {
           fmt::format("the reference would need a step of more than {} elements", most_elements));
     }
   }
-  return Judgement(part, precision).run(graph);
+  return Judgement(part, precision).run(graph, expectation);
 }
 
 void apply_cap(Comparison& whole, const Precision& precision) {
@@ -233,10 +247,17 @@ void apply_cap(Comparison& whole, const Precision& precision) {
   }
 }
 
-Comparison judge_against(const View& result, const View& trusted, double share) {
-  const Values expected = trusted.decode();
-  return compare(result, result.decode(), expected,
-                 Values(expected.size(), share * largest_finite(expected)));
+double largest_finite(std::span<const double> values) {
+  double largest = 0;
+  for (const double value : values)
+    largest = std::max(largest, is_finite(value) ? std::abs(value) : 0);
+  return largest;
+}
+
+Expectation expect_like(const View& trusted) {
+  Values values = trusted.decode();
+  Values allowed(values.size(), second_opinion_share * largest_finite(values));
+  return {.values = std::move(values), .allowed = std::move(allowed)};
 }
 
 }  // namespace einloom::inspect

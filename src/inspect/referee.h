@@ -10,11 +10,26 @@ namespace einloom::inspect {
 /// reference would need too much memory.
 Comparison judge(const Operation& part, const Precision& precision);
 
+/// What the reference says of each element of a result, in logical order.
+struct Expectation {
+  Values values;
+  /// How far off a right result may be. NaN where any value passes.
+  Values allowed;
+  /// The standard deviation of a right result. Empty if it is exact.
+  Values deviations;
+};
+
+/// The same, and keeps what was expected.
+Comparison judge(const Operation& part, const Precision& precision, Expectation& expectation);
+
 /// Makes the largest excused error a wrong one, if it is past the cap of `precision`. `whole` is
 /// the merged comparison of all parts.
 void apply_cap(Comparison& whole, const Precision& precision);
 
-/// Compares a result with `trusted`, allowing `share` of that one's largest magnitude.
-Comparison judge_against(const View& result, const View& trusted, double share);
+/// The largest magnitude among the finite values, or 0.
+double largest_finite(std::span<const double> values);
+
+/// For an op without a rule, of which `trusted` is the CPU back end's result.
+Expectation expect_like(const View& trusted);
 
 }  // namespace einloom::inspect

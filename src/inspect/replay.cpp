@@ -3,68 +3,90 @@
 #include <fmt/ranges.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
+#include <csignal>
 #include <cstring>
+#include <ranges>
 
 #include "base/error.h"
+#include "capture/codec.h"
 #include "inspect/rebuild.h"
+#include "targets/ggml/backend.h"
 
 namespace einloom::inspect {
+
+/// In the order of their use, each with its argument, its bytes and those of its answer.
+enum class Replayer::Verb : std::uint8_t {
+  build,    // whether memory is reused; the graph; a line with each node's back end
+  write,    // a tensor; its value; none
+  compute,  // whether to fuse; none; the seconds
+  read,     // a tensor; none; its value
+};
+
 namespace {
 
-struct Request {
-  std::int64_t graph = 0;
-  std::int64_t node = 0;
+/// Opening a GPU may take long, whatever the limit for a replay.
+constexpr double least_starting_seconds = 120;
+
+enum class Answer : std::uint8_t { done, unfit, unsupported };
+
+/// A request or its answer. The child's first says that it has started.
+struct Message {
+  /// A `Verb` or an `Answer`.
+  std::int64_t kind = 0;
+  std::int64_t argument = 0;
+  Bytes bytes;
 };
 
-/// Followed by the text and the bytes. The child's first says whether it has started.
-struct Reply {
-  std::int64_t outcome = 0;
-  std::size_t text_size = 0;
-  std::size_t byte_count = 0;
-  double seconds = 0;
-};
-
-bool send_all(int socket, const void* data, std::size_t size) {
-  for (std::size_t done = 0; done < size;) {
-    const ssize_t count =
-        send(socket, static_cast<const char*>(data) + done, size - done, MSG_NOSIGNAL);
-    if (count < 0 && errno != EINTR) return false;
-    done += std::max<ssize_t>(count, 0);
+/// Calls `transfer(start, count)` until all bytes have gone. After a failure, `errno` is EAGAIN
+/// only if time ran out.
+template <class Byte, class Transfer>
+bool transfer_all(std::span<Byte> bytes, Transfer transfer) {
+  while (!bytes.empty()) {
+    errno = 0;
+    const ssize_t count = transfer(bytes.data(), bytes.size());
+    if (count <= 0 && errno != EINTR) return false;
+    bytes = bytes.subspan(std::max<ssize_t>(count, 0));
   }
   return true;
 }
 
-bool receive_all(int socket, void* data, std::size_t size) {
-  for (std::size_t done = 0; done < size;) {
-    const ssize_t count = recv(socket, static_cast<char*>(data) + done, size - done, MSG_WAITALL);
-    if (count == 0 || (count < 0 && errno != EINTR)) return false;
-    done += std::max<ssize_t>(count, 0);
-  }
-  return true;
+template <class Kind>
+bool send_message(int socket, Kind kind, std::int64_t argument, std::span<const std::byte> bytes) {
+  const auto put = [&](const void* data, std::size_t size) {
+    return send(socket, data, size, MSG_NOSIGNAL);
+  };
+  const std::int64_t header[] = {static_cast<std::int64_t>(kind), argument, std::ssize(bytes)};
+  return transfer_all(std::as_bytes(std::span<const std::int64_t>(header)), put) &&
+         transfer_all(bytes, put);
 }
 
-bool send_reply(const Replayed& replayed) {
-  const Reply reply{static_cast<std::int64_t>(replayed.outcome), replayed.text.size(),
-                    replayed.bytes.size(), replayed.seconds};
-  return send_all(STDIN_FILENO, &reply, sizeof reply) &&
-         send_all(STDIN_FILENO, replayed.text.data(), reply.text_size) &&
-         send_all(STDIN_FILENO, replayed.bytes.data(), reply.byte_count);
+std::optional<Message> receive_message(int socket) {
+  const auto get = [&](void* data, std::size_t size) {
+    return recv(socket, data, size, MSG_WAITALL);
+  };
+  std::int64_t header[3];
+  if (!transfer_all(std::as_writable_bytes(std::span<std::int64_t>(header)), get))
+    return std::nullopt;
+  Message message{header[0], header[1], Bytes(header[2])};
+  if (!transfer_all(std::span(message.bytes), get)) return std::nullopt;
+  return message;
 }
 
-std::optional<Replayed> receive_reply(int socket) {
-  Reply reply;
-  if (!receive_all(socket, &reply, sizeof reply)) return std::nullopt;
-  Replayed replayed{static_cast<Replayed::Outcome>(reply.outcome),
-                    std::string(reply.text_size, '\0'), Bytes(reply.byte_count), reply.seconds};
-  const bool whole = receive_all(socket, replayed.text.data(), reply.text_size) &&
-                     receive_all(socket, replayed.bytes.data(), reply.byte_count);
-  return whole ? std::optional(std::move(replayed)) : std::nullopt;
+Bytes to_bytes(std::string_view text) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(text));
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string to_string(const Bytes& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 /// The last line in a file, which for an assertion of ggml's is its text.
@@ -76,29 +98,16 @@ std::string last_line(int file) {
   return text.substr(text.rfind('\n') + 1);
 }
 
-Replayed replay(const Rebuilder& rebuilder, const capture::Reader& reader,
-                const capture::GraphRecord& graph, const capture::NodeRecord& node) {
-  try {
-    const std::string stray = find_stray_index(load_operation(reader, graph, node));
-    if (!stray.empty()) throw Unfit(stray);
-    Rebuilder::Computed computed = rebuilder.compute(reader, graph, node);
-    return {Replayed::Outcome::computed, std::move(computed.device), std::move(computed.bytes),
-            computed.seconds};
-  } catch (const Unfit& unfit) {
-    return {Replayed::Outcome::unfit, unfit.what(), {}};
-  }
-}
-
 }  // namespace
 
-Replayer::Replayer(std::vector<std::string> server, const std::string& capture,
-                   const std::string& device)
-    : command_(std::move(server)) {
+Replayer::Replayer(std::vector<std::string> server, const std::string& device, double time_limit)
+    : command_(std::move(server)), time_limit_(time_limit) {
   const std::vector<std::string> names = replay_device_names();
   if (std::ranges::count(names, device) == 0) {
     fail("ggml has no device {:?}; this machine has ggml:{}", device, fmt::join(names, ", ggml:"));
   }
-  command_.insert(command_.end(), {capture, device});
+  if (!(time_limit > 0)) fail("the time limit must be more than 0 seconds, not {}", time_limit);
+  command_.push_back(device);
 }
 
 Replayer::~Replayer() {
@@ -129,10 +138,14 @@ void Replayer::start() {
     stop();
     fail("could not run {}: {}", command_[0], std::strerror(error));
   }
-  if (!receive_reply(socket_)) fail("could not start ggml:{}: {}", command_.back(), stop());
+  limit_waiting(std::max(time_limit_, least_starting_seconds));
+  if (!receive_message(socket_)) fail("could not start ggml:{}: {}", device(), stop());
+  limit_waiting(time_limit_);
 }
 
+// A child that has closed its socket by ending keeps the status of that ending.
 std::string Replayer::stop() {
+  if (child_ != 0) kill(child_, SIGKILL);
   close(socket_);
   int status = 0;
   while (child_ != 0 && waitpid(child_, &status, 0) < 0 && errno == EINTR) {
@@ -146,26 +159,79 @@ std::string Replayer::stop() {
   return message.empty() ? ending : fmt::format("{} ({})", message, ending);
 }
 
-Replayed Replayer::run(std::int64_t graph, int node) {
-  if (child_ == 0) start();
-  const Request request{graph, node};
-  if (send_all(socket_, &request, sizeof request)) {
-    if (std::optional<Replayed> replayed = receive_reply(socket_)) return std::move(*replayed);
-  }
-  return {Replayed::Outcome::crashed, stop(), {}};
+void Replayer::limit_waiting(double seconds) const {
+  const auto microseconds = static_cast<std::int64_t>(std::ceil(std::min(seconds, 1e9) * 1e6));
+  const timeval limit{microseconds / 1'000'000, microseconds % 1'000'000};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
+    setsockopt(socket_, SOL_SOCKET, option, &limit, sizeof limit);
 }
 
-void serve_replays(const std::string& capture, const std::string& device) {
+Bytes Replayer::ask(Verb verb, std::int64_t argument, std::span<const std::byte> bytes) {
+  std::optional<Message> reply;
+  if (send_message(socket_, verb, argument, bytes)) reply = receive_message(socket_);
+  if (!reply && errno == EAGAIN) {
+    stop();
+    throw Fault(Symptom::hang, fmt::format("it hung: it had not ended after {} s", time_limit_));
+  }
+  if (!reply) throw Fault(Symptom::crash, "it crashed: " + stop());
+  const auto answer = static_cast<Answer>(reply->kind);
+  if (answer == Answer::unfit) throw Unfit(to_string(reply->bytes));
+  if (answer == Answer::unsupported) throw Unsupported(to_string(reply->bytes));
+  return std::move(reply->bytes);
+}
+
+Replayed Replayer::run(const Excerpt& excerpt, Conditions conditions) {
+  if (find_unsafe_node(excerpt) != capture::none)
+    throw Unfit("an index may lie outside its tensor");
+  if (child_ == 0) start();
+  Replayed replayed;
+  const std::string lines =
+      to_string(ask(Verb::build, conditions.reuses_memory ? 1 : 0, encode(excerpt.graph)));
+  for (const auto line : std::views::split(lines, '\n'))
+    replayed.devices.emplace_back(line.begin(), line.end());
+  for (int tensor = 0; tensor < std::ssize(excerpt.inputs); ++tensor) {
+    if (excerpt.inputs[tensor]) ask(Verb::write, tensor, excerpt.inputs[tensor]());
+  }
+  replayed.seconds = std::stod(to_string(ask(Verb::compute, conditions.fused ? 1 : 0)));
+  return replayed;
+}
+
+Bytes Replayer::read(int tensor) { return ask(Verb::read, tensor); }
+
+void serve_replays(const std::string& device) {
   setenv("GGML_NO_BACKTRACE", "1", 1);  // or an assertion attaches a debugger
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
-  const capture::Reader reader(capture);
-  const Rebuilder rebuilder(device);
-  std::optional<capture::GraphRecord> graph;
-  Request request;
-  for (bool open = send_reply({}); open && receive_all(STDIN_FILENO, &request, sizeof request);) {
-    if (!graph || graph->number != request.graph) graph = reader.graph(request.graph);
-    open = send_reply(replay(rebuilder, reader, *graph, graph->nodes.at(request.node)));
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // a kernel that hangs never sees the socket close
+  const std::vector<ggml_backend_ptr> backends = open_backends(device);
+  const ggml_target::QuietLog quiet;
+  std::optional<Rebuilt> rebuilt;
+  const auto serve = [&](const Message& request) -> Bytes {
+    const auto tensor = static_cast<int>(request.argument);
+    switch (static_cast<Replayer::Verb>(request.kind)) {
+      case Replayer::Verb::build: {
+        Excerpt excerpt;
+        decode(request.bytes, excerpt.graph);
+        const Layout layout = request.argument != 0 ? recorded_layout(excerpt, device) : Layout();
+        rebuilt.emplace(backends, std::move(excerpt.graph), layout);
+        return to_bytes(fmt::to_string(fmt::join(rebuilt->devices(), "\n")));
+      }
+      case Replayer::Verb::write: rebuilt->write(tensor, request.bytes); return {};
+      case Replayer::Verb::compute:
+        return to_bytes(fmt::to_string(rebuilt->compute(request.argument != 0)));
+      case Replayer::Verb::read: return rebuilt->read(tensor);
+    }
+    return {};
+  };
+  send_message(STDIN_FILENO, Answer::done, 0, {});
+  while (const std::optional<Message> request = receive_message(STDIN_FILENO)) {
+    try {
+      send_message(STDIN_FILENO, Answer::done, 0, serve(*request));
+    } catch (const Unsupported& obstacle) {
+      send_message(STDIN_FILENO, Answer::unsupported, 0, to_bytes(obstacle.what()));
+    } catch (const Unfit& obstacle) {
+      send_message(STDIN_FILENO, Answer::unfit, 0, to_bytes(obstacle.what()));
+    }
   }
 }
 

@@ -1,47 +1,67 @@
-// Replaying nodes in a child process, which ggml may abort or crash.
+// Replaying nodes in a child process, which ggml may abort, crash or hang.
 #pragma once
 
 #include <sys/types.h>
 
-#include "inspect/view.h"
+#include "inspect/excerpt.h"
+#include "inspect/report.h"
 
 namespace einloom::inspect {
 
-/// What came of one node.
-struct Replayed {
-  enum class Outcome : std::uint8_t { computed, unfit, crashed };
+/// Says what is wrong with nodes that have no result to compare.
+class Fault : public Error {
+ public:
+  Fault(Symptom symptom, const std::string& reason) : Error(reason), symptom(symptom) {}
 
-  Outcome outcome = Outcome::computed;
-  /// The back end that computed it, or else why none did.
-  std::string text;
-  Bytes bytes;
+  Symptom symptom;
+};
+
+struct Replayed {
+  /// The back end that computed each node.
+  std::vector<std::string> devices;
   double seconds = 0;
 };
 
+/// Starts the child where needed, so again after a crash.
 class Replayer {
  public:
-  /// `server` is a command that calls `serve_replays` with the two arguments that are added to it.
-  /// Throws if ggml has no device of that name.
-  Replayer(std::vector<std::string> server, const std::string& capture, const std::string& device);
+  /// `server` is a command that calls `serve_replays` with the argument that is added to it. Throws
+  /// if ggml has no device of that name. A replay that takes longer than `time_limit` seconds
+  /// hangs.
+  Replayer(std::vector<std::string> server, const std::string& device, double time_limit);
   Replayer(const Replayer&) = delete;
   Replayer& operator=(const Replayer&) = delete;
   ~Replayer();
 
-  /// Starts the child where needed, so again after a crash.
-  Replayed run(std::int64_t graph, int node);
+  /// As ggml names it.
+  const std::string& device() const { return command_.back(); }
+
+  /// Throws `Unfit` if the device cannot run it, or it has an unsafe index, and `Fault` if the
+  /// child crashes or hangs.
+  Replayed run(const Excerpt& excerpt, Conditions conditions);
+
+  /// What the memory of a tensor holds after the last run. Throws `Fault`.
+  Bytes read(int tensor);
 
  private:
+  enum class Verb : std::uint8_t;
+  friend void serve_replays(const std::string& device);
+
   void start();
-  /// Waits for the child, and says how it ended.
+  /// Ends the child, and says how it ended.
   std::string stop();
+  void limit_waiting(double seconds) const;
+  /// Sends a request and waits for its answer.
+  Bytes ask(Verb verb, std::int64_t argument, std::span<const std::byte> bytes = {});
 
   std::vector<std::string> command_;
+  double time_limit_;
   pid_t child_ = 0;
   int socket_ = -1;
   int messages_ = -1;  // a file in memory that takes what the child prints
 };
 
 /// The child's side: answers requests on standard input until it closes.
-void serve_replays(const std::string& capture, const std::string& device);
+void serve_replays(const std::string& device);
 
 }  // namespace einloom::inspect

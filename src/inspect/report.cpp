@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "capture/printable.h"
+#include "inspect/operation.h"
 
 namespace einloom::inspect {
 namespace {
@@ -13,12 +14,6 @@ using capture::printable;
 using capture::TensorRecord;
 
 constexpr std::size_t most_lines = 10;
-
-bool overlap(const TensorRecord& a, const TensorRecord& b) {
-  return a.buffer != capture::none && a.buffer == b.buffer &&
-         a.buffer_offset < b.buffer_offset + span_bytes(b) &&
-         b.buffer_offset < a.buffer_offset + span_bytes(a);
-}
 
 std::string title(const Finding& finding) {
   return fmt::format("graph {}, node {}: {} {:?}", finding.graph, finding.node,
@@ -62,6 +57,7 @@ std::string details(const Finding& finding) {
   add_field(text, "result", finding.result);
   add_field(text, "sources", fmt::to_string(fmt::join(finding.sources, ", ")));
   add_field(text, "problem", finding.reason);
+  for (const Cause& cause : finding.causes) add_field(text, "cause", cause.text);
   if (finding.comparison && finding.comparison->wrong > 0)
     add_comparison(text, *finding.comparison);
   for (const std::string& note : finding.notes) add_field(text, "note", note);
@@ -71,29 +67,50 @@ std::string details(const Finding& finding) {
 std::string wrong_text(const Report& report) {
   if (report.findings.empty()) return "";
   const Finding& first = report.findings.front();
-  std::string text = fmt::format("First wrong op: {}\n{}\n", title(first), details(first));
+  std::string text = fmt::format("First wrong op: {}\n", to_text(first));
   if (report.wrong == 1) return text;
   text += "Also wrong, each on its own inputs:\n";
   const std::size_t shown = std::min(report.findings.size(), most_lines);
   for (const Finding& finding : std::span(report.findings).subspan(1, shown - 1)) {
-    text += fmt::format("  {}: {}\n", title(finding), printable(finding.reason));
+    text += fmt::format("  {}: {}", title(finding), printable(finding.reason));
+    for (const Cause& cause : finding.causes) {
+      if (cause.kind != "unwritten") text += "; " + printable(cause.text);
+    }
+    text += '\n';
   }
   if (report.wrong > shown) text += fmt::format("  and {} more\n", report.wrong - shown);
   return text + "\n";
 }
 
 std::string unchecked_text(const Report& report) {
-  if (report.unchecked_kinds.empty()) return "";
-  std::string text = "Unchecked:\n";
+  std::string unsupported;
+  std::string others;
   for (const auto& [first, count] : report.unchecked_kinds) {
-    text += fmt::format("  {}{}: {}\n", title(first),
-                        count > 1 ? fmt::format(" and {} more", count - 1) : "",
-                        printable(first.reason));
+    const std::string more = count > 1 ? fmt::format(" and {} more", count - 1) : "";
+    if (first.symptom == Symptom::unsupported) {
+      unsupported += fmt::format("Unsupported op: {}{}\n{}\n", title(first), more, details(first));
+    } else {
+      others += fmt::format("  {}{}: {}\n", title(first), more, printable(first.reason));
+    }
   }
-  return text + "\n";
+  return others.empty() ? unsupported : fmt::format("{}Unchecked:\n{}\n", unsupported, others);
 }
 
 }  // namespace
+
+std::string_view name_of(Symptom symptom) {
+  constexpr std::string_view names[] = {"none", "values",      "crash",
+                                        "hang", "stray index", "unsupported"};
+  return names[static_cast<std::size_t>(symptom)];
+}
+
+std::string nodes_text(std::span<const int> nodes) {
+  if (nodes.size() == 1) return fmt::format("node {}", nodes[0]);
+  return fmt::format("nodes {} {} {}", nodes.front(), nodes.size() == 2 ? "and" : "to",
+                     nodes.back());
+}
+
+std::string to_text(const Finding& finding) { return title(finding) + "\n" + details(finding); }
 
 Finding describe(const capture::GraphRecord& graph, int node) {
   const capture::NodeRecord& record = graph.nodes[node];
@@ -106,7 +123,8 @@ Finding describe(const capture::GraphRecord& graph, int node) {
                   .group = group_text(tensor),
                   .site = site_text(graph, tensor),
                   .device = record.device,
-                  .result = type_text(tensor)};
+                  .result = type_text(tensor),
+                  .run = {node}};
   if (!record.note.empty()) finding.notes.push_back(record.note);
   for (std::size_t i = 0; i < tensor.sources.size(); ++i) {
     if (tensor.sources[i] == capture::none) continue;
@@ -135,8 +153,11 @@ void Report::add_wrong(Finding finding) {
 
 void Report::add_unchecked(Finding finding) {
   ++unchecked;
+  if (finding.symptom == Symptom::unsupported && ++unsupported <= most_findings)
+    unsupported_ops.push_back(finding);
   const auto known = std::ranges::find_if(unchecked_kinds, [&](const Unchecked& kind) {
-    return kind.first.op == finding.op && kind.first.reason == finding.reason;
+    return kind.first.op == finding.op && kind.first.function == finding.function &&
+           kind.first.reason == finding.reason;
   });
   if (known != unchecked_kinds.end()) {
     ++known->count;
@@ -149,15 +170,17 @@ int Report::exit_status() const { return wrong > 0 ? 1 : unchecked > 0 ? 3 : 0; 
 
 std::string to_text(const Report& report) {
   std::string text = wrong_text(report);
-  if (report.first_nan) {
-    text +=
-        fmt::format("First NaN: {}\n{}\n", title(*report.first_nan), details(*report.first_nan));
-  }
+  if (report.first_nan) text += fmt::format("First NaN: {}\n", to_text(*report.first_nan));
   text += unchecked_text(report);
   for (const std::string& note : report.notes) text += fmt::format("Note: {}\n", printable(note));
   if (report.comparable > 0) {
     text += fmt::format("{} of {} ops recorded on the same back end gave the same bits again.\n",
                         report.identical, report.comparable);
+  }
+  if (report.together > 0) {
+    text +=
+        fmt::format("{} ops also ran together, fused and not, in the recorded memory and apart.\n",
+                    report.together);
   }
   return text + fmt::format("{} nodes in {} graph{}: {} checked, {} unchecked, {} wrong\n",
                             report.nodes, report.graphs, report.graphs == 1 ? "" : "s",

@@ -7,6 +7,38 @@
 
 namespace einloom::inspect {
 
+enum class Symptom : std::uint8_t {
+  none,
+  values,
+  crash,
+  hang,
+  /// An index outside its tensor, for which the op itself is not to blame.
+  stray_index,
+  /// The device has no kernel for it. That is no wrong value.
+  unsupported,
+};
+
+/// As JSON has it.
+std::string_view name_of(Symptom symptom);
+
+/// How a run of nodes is replayed.
+struct Conditions {
+  /// In one call, so that the back end may fuse them, and not one by one.
+  bool fused = false;
+  /// In the recorded layout, where results take over the memory of earlier tensors.
+  bool reuses_memory = false;
+
+  auto operator<=>(const Conditions&) const = default;
+};
+
+/// Something without which a fault goes away, or that describes it.
+struct Cause {
+  /// "fusion", "overlap", "size", "unwritten", "f16 overflow", "own values" or "chance".
+  std::string kind;
+  /// As "only when nodes 41 and 42 are fused".
+  std::string text;
+};
+
 /// One node that the user should hear of.
 struct Finding {
   std::int64_t graph = 0;
@@ -25,6 +57,12 @@ struct Finding {
   std::vector<std::string> notes;
   /// If its values were compared.
   std::optional<Comparison> comparison;
+  Symptom symptom = Symptom::none;
+  /// The shortest run of nodes that fails, and how. It is the node alone unless a whole graph
+  /// showed the fault.
+  std::vector<int> run;
+  Conditions conditions;
+  std::vector<Cause> causes;
 };
 
 /// Names `node` of `graph`, with its note.
@@ -46,8 +84,14 @@ struct Report {
   std::int64_t nodes = 0, checked = 0, unchecked = 0, wrong = 0;
   /// The replayed nodes that were recorded on the same back end, and those with the same bytes.
   std::int64_t comparable = 0, identical = 0;
+  /// Of the unchecked nodes, those that the device does not support.
+  std::int64_t unsupported = 0;
+  /// The computing nodes that were also replayed with their neighbours, fused and in shared memory.
+  std::int64_t together = 0;
   /// The first wrong nodes, in the order in which they ran.
   std::vector<Finding> findings;
+  /// The first nodes that the device does not support.
+  std::vector<Finding> unsupported_ops;
   std::vector<Unchecked> unchecked_kinds;
   /// The first node whose result holds a NaN although no input does. It need not be wrong.
   std::optional<Finding> first_nan;
@@ -61,5 +105,10 @@ struct Report {
 
 /// For a terminal: control characters from the capture are escaped.
 std::string to_text(const Report& report);
+/// A title, and a line for each thing that is known.
+std::string to_text(const Finding& finding);
+
+/// As "node 3", "nodes 41 and 42" or "nodes 7 to 12".
+std::string nodes_text(std::span<const int> nodes);
 
 }  // namespace einloom::inspect

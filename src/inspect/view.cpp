@@ -35,6 +35,17 @@ std::optional<ggml_type> find_type(std::string_view name) {
   return std::nullopt;
 }
 
+std::optional<DType> storable_type(ggml_type type) {
+  switch (type) {
+    case GGML_TYPE_F32: return DType::f32;
+    case GGML_TYPE_F16: return DType::f16;
+    case GGML_TYPE_BF16: return DType::bf16;
+    case GGML_TYPE_I32: return DType::i32;
+    case GGML_TYPE_I64: return DType::i64;
+    default: return std::nullopt;
+  }
+}
+
 View::View(const capture::TensorRecord& tensor, std::shared_ptr<const Bytes> bytes,
            std::int64_t offset)
     : type_(find_type(tensor.type).value()),
@@ -72,11 +83,28 @@ Index View::place(std::int64_t position) const {
   return at;
 }
 
-const std::byte* View::row_start(std::int64_t row) const {
-  const Index at = place(row * sizes_[0]);
+View View::with(std::shared_ptr<const Deviations> deviations) const {
+  View uncertain = *this;
+  uncertain.deviations_ = std::move(deviations);
+  return uncertain;
+}
+
+Values View::deviations() const {
+  Values values(elements());
+  for (std::int64_t i = 0; i < std::ssize(values); ++i)
+    values[i] = (*deviations_)[byte_offset(i) / 2];
+  return values;
+}
+
+std::int64_t View::byte_offset(std::int64_t position) const {
+  const Index at = place(position);
   std::int64_t offset = offset_;
   for (int dimension = 0; dimension < 4; ++dimension) offset += at[dimension] * strides_[dimension];
-  return bytes_->data() + offset;
+  return offset;
+}
+
+const std::byte* View::row_start(std::int64_t row) const {
+  return bytes_->data() + byte_offset(row * sizes_[0]);
 }
 
 bool View::has_same_row(const View& other, std::int64_t row) const {

@@ -16,6 +16,10 @@ using Index = std::array<std::int64_t, 4>;
 using Bytes = std::vector<std::byte>;
 using Values = std::vector<double>;
 
+/// For values that are known only up to rounding: the standard deviation of the element at each
+/// second byte.
+using Deviations = std::vector<float>;
+
 /// The type that this ggml calls `name`, if it has one whose elements it can decode.
 std::optional<ggml_type> find_type(std::string_view name);
 
@@ -42,10 +46,19 @@ class View {
   /// These places of one dimension, other than 0, that was neither sliced nor picked from.
   View pick(int dimension, std::vector<std::int64_t> places) const;
 
+  /// The same elements, as uncertain as `deviations` says of the same bytes. Null if they are
+  /// exact.
+  View with(std::shared_ptr<const Deviations> deviations) const;
+  bool is_uncertain() const { return deviations_ != nullptr; }
+  /// In logical order, for an uncertain view.
+  Values deviations() const;
+
   /// The elements in logical order.
   Values decode() const;
   /// Where element number `position` of `decode` lies in the whole tensor.
   Index place(std::int64_t position) const;
+  /// Where that element, of a type without blocks, lies in the bytes.
+  std::int64_t byte_offset(std::int64_t position) const;
   /// Whether a row has the same bytes in `other`, which has this view's sizes.
   bool has_same_row(const View& other, std::int64_t row) const;
 
@@ -59,6 +72,10 @@ class View {
   std::shared_ptr<const std::vector<std::int64_t>> picks_;
   std::shared_ptr<const Bytes> bytes_;
   std::int64_t offset_ = 0;
+  std::shared_ptr<const Deviations> deviations_;
 };
+
+/// The element type in which `store_element` can write `type`, if there is one.
+std::optional<DType> storable_type(ggml_type type);
 
 }  // namespace einloom::inspect

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <set>
 
-#include "inspect/rebuild.h"
+#include "faults.h"
 #include "inspect/referee.h"
 #include "scene.h"
 #include "support/command.h"
@@ -40,10 +40,6 @@ Report checked(const std::string& path, const std::string& device = "") {
     return ::testing::AssertionSuccess();
   }
   return ::testing::AssertionFailure() << "status " << report.exit_status() << "\n" << text;
-}
-
-bool has_device(const std::string& name) {
-  return std::ranges::count(inspect::replay_device_names(), name) > 0;
 }
 
 std::vector<int> computing_nodes(const capture::GraphRecord& graph) {

@@ -65,6 +65,15 @@ void Scene::add(std::initializer_list<ggml_tensor*> results) {
   for (ggml_tensor* result : results) add(result);
 }
 
+void Scene::reuse_memory() {
+  for (int i = 0; i < ggml_graph_n_nodes(graph_); ++i) {
+    ggml_tensor* node = ggml_graph_node(graph_, i);
+    if (node->view_src == nullptr || node->view_src->op != GGML_OP_NONE) node->data = nullptr;
+  }
+  allocator_.reset(ggml_gallocr_new(ggml_backend_cpu_buffer_type()));
+  ggml_gallocr_alloc_graph(allocator_.get(), graph_);
+}
+
 std::string Scene::capture(const std::string& path, int threads) const {
   capture_graph(path, graph_, threads);
   return path;

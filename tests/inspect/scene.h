@@ -31,12 +31,16 @@ class Scene {
   ggml_tensor* add(ggml_tensor* result);
   void add(std::initializer_list<ggml_tensor*> results);
 
+  /// Lets the results reuse memory, as ggml's allocator does in a program.
+  void reuse_memory();
+
   /// Computes the graph on the CPU and records it. Returns `path`.
   std::string capture(const std::string& path, int threads = 1) const;
 
  private:
   ggml_context_ptr context_;
   ggml_cgraph* graph_;
+  ggml_gallocr_ptr allocator_;
   std::uint64_t drawn_ = 0;
 };
 

@@ -1,0 +1,275 @@
+#include "inspect/reduce/reduce.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <numeric>
+
+#include "base/error.h"
+#include "capture/printable.h"
+#include "capture/writer.h"
+#include "inspect/rebuild.h"
+#include "inspect/reduce/program.h"
+#include "inspect/reduce/shrink.h"
+#include "inspect/reduce/summary.h"
+#include "inspect/runs/diagnosis.h"
+#include "storage/atomic_file.h"
+
+namespace einloom::inspect {
+namespace {
+
+namespace fs = std::filesystem;
+using capture::GraphRecord;
+using capture::none;
+
+/// A case with the values of all its nodes.
+struct Specimen {
+  Case known;
+  std::vector<Step> steps;
+};
+
+void require_folder(const std::string& folder, const std::string& input) {
+  std::error_code error;
+  if (folder.empty()) fail("the folder to write to has no name");
+  fs::path existing = fs::absolute(folder);
+  while (!fs::exists(existing, error) && existing.has_relative_path())
+    existing = existing.parent_path();
+  if (!fs::is_directory(existing, error))
+    fail("{}: cannot be written: {} is no folder", folder, existing.string());
+  capture::require_writable(existing / "repro.einloom");
+  if (fs::equivalent(fs::path(folder) / "repro.einloom", input, error)) {
+    fail("{}: it would be replaced by its own reduction; choose another folder", input);
+  }
+}
+
+Reduction find_fault(const std::string& path, const ReduceOptions& options) {
+  Reduction reduction;
+  CheckOptions checking = options.check;
+  checking.stops_early = !options.node;
+  checking.on_verdict = [&](const Verdict& verdict) {
+    const bool is_chosen = verdict.finding.node == options.node.value_or(verdict.finding.node);
+    if (verdict.kind == Verdict::Kind::wrong && is_chosen && !reduction.finding)
+      reduction.finding = verdict.finding;
+  };
+  reduction.exit_status = check(path, checking).exit_status();
+  if (options.node && !reduction.finding)
+    fail("{}: node {} is not wrong. `einloom check` lists those that are", path, *options.node);
+  return reduction;
+}
+
+void require_kernel_at_fault(const capture::Reader& reader, const GraphRecord& graph,
+                             const Finding& finding) {
+  const capture::NodeRecord& node = graph.nodes[finding.node];
+  try {
+    if (computes_nothing(graph.tensors[node.tensor]))
+      throw Unfit("it is a view, which computes nothing");
+    const std::string stray = find_stray_index(load_operation(reader, graph, node));
+    if (!stray.empty()) throw Unfit(stray + ", which is the fault of whatever made that index");
+    op_number(graph.tensors[node.tensor]);
+  } catch (const Unfit& unfit) {
+    fail("{}: graph {}, node {} is wrong, but cannot be reduced: {}. Choose another with --node",
+         reader.path(), finding.graph, finding.node, capture::printable(unfit.what()));
+  }
+}
+
+Extent extent_of(const Excerpt& excerpt) {
+  Extent extent{.nodes = std::ssize(excerpt.graph.nodes)};
+  for (std::size_t i = 0; i < excerpt.inputs.size(); ++i) {
+    if (excerpt.inputs[i]) extent.input_bytes += span_bytes(excerpt.graph.tensors[i]);
+  }
+  return extent;
+}
+
+class Reducer {
+ public:
+  Reducer(const capture::Reader& reader, const GraphRecord& graph, const CheckOptions& options,
+          Reduction& reduction)
+      : reader_(reader),
+        graph_(graph),
+        options_(options),
+        reduction_(reduction),
+        finding_(*reduction.finding),
+        cpu_(options.replay_server, "CPU", options.time_limit) {}
+
+  Specimen run() {
+    if (finding_.device == "unknown") finding_.device = "CPU";  // moshi.cpp does not say
+    const auto position = std::ranges::find(finding_.run, finding_.node) - finding_.run.begin();
+    const Case recorded{
+        cut(reader_, graph_, finding_.run),
+        finding_.conditions,
+        {static_cast<int>(position), finding_.symptom, finding_.reason, finding_.comparison}};
+    reduction_.before = extent_of(recorded.excerpt);
+    try {
+      return shrunk(recorded);
+    } catch (const Unfit& unfit) {
+      reduction_.obstacle = unfit.what();
+      return as_recorded(recorded);
+    }
+  }
+
+ private:
+  /// Throws `Unfit` if the case does not fail on this machine. A hang is not shrunk, since each try
+  /// would take the whole time limit.
+  Specimen shrunk(Case known) {
+    if (std::ranges::count(replay_device_names(), finding_.device) == 0)
+      throw Unfit(fmt::format("this machine has no ggml:{}", finding_.device));
+    Replayer device(options_.replay_server, finding_.device, options_.time_limit);
+    Examiner examiner(device, cpu_, workers_);
+    if (known.failure.symptom != Symptom::hang) confirm(known, examiner);
+    if (known.failure.symptom == Symptom::hang) return without_results(std::move(known));
+
+    drop_nodes(known, examiner, reader_, graph_);
+    finding_.causes = find_conditions(known, examiner);
+    finding_.conditions = known.conditions;
+    std::ranges::copy(find_triggers(known, examiner), std::back_inserter(finding_.causes));
+    shrink_tensors(known, examiner);
+    if (known.failure.symptom != Symptom::values) return without_results(std::move(known));
+
+    std::vector<Step> steps;
+    const std::vector<Failure> failures = examiner.judge_outputs(
+        known.excerpt, known.conditions, [&](Step step) { steps.push_back(std::move(step)); });
+    if (failures.empty() || failures[0].symptom != Symptom::values)
+      throw Unfit("it fails only in some replays");
+    known.failure = failures[0];
+    return {std::move(known), std::move(steps)};
+  }
+
+  /// Recorded values were computed in the program's memory, which may be what made them wrong.
+  void confirm(Case& known, Examiner& examiner) const {
+    std::vector<Failure> failures = examiner.judge_outputs(known.excerpt, known.conditions);
+    if (failures.empty() && options_.device.empty()) {
+      known.conditions.reuses_memory = true;
+      failures = examiner.judge_outputs(known.excerpt, known.conditions);
+    }
+    if (failures.empty())
+      throw Unfit(fmt::format("it does not fail when it is replayed on ggml:{}", finding_.device));
+    known.failure = failures[0];
+  }
+
+  Specimen without_results(Case known) {
+    return with_results(std::move(known), [](int /*node*/) { return std::nullopt; });
+  }
+
+  Specimen as_recorded(Case known) {
+    known.conditions.reuses_memory |=
+        options_.device.empty() && !find_overlaps(known.excerpt).empty();
+    const std::vector<int> origins = known.excerpt.origins;
+    return with_results(std::move(known), [&](int node) -> std::optional<Bytes> {
+      const capture::NodeRecord& recorded = graph_.nodes[origins[node]];
+      if (recorded.output == capture::no_value) return std::nullopt;
+      return reader_.value(recorded.output, graph_.tensors[recorded.tensor]);
+    });
+  }
+
+  Specimen with_results(Case known, const std::function<std::optional<Bytes>(int)>& result) {
+    Specimen specimen{.known = std::move(known)};
+    const Excerpt& excerpt = specimen.known.excerpt;
+    const auto ask_cpu = [&](int node) {
+      return is_host(finding_.device) ? std::nullopt : second_opinion(cpu_, excerpt, node);
+    };
+    audit(excerpt,
+          {.result = result,
+           .second_opinion = ask_cpu,
+           .devices = std::vector(excerpt.origins.size(), finding_.device),
+           .builds_on_results = false},
+          workers_, [&](Step step) { specimen.steps.push_back(std::move(step)); });
+    return specimen;
+  }
+
+  const capture::Reader& reader_;
+  const GraphRecord& graph_;
+  const CheckOptions& options_;
+  Reduction& reduction_;
+  Finding& finding_;
+  Replayer cpu_;
+  Workers workers_;
+};
+
+/// What any right device gives. Off the CPU, one that narrows a value may truncate it.
+Expectation expectation_of(const Specimen& specimen, const std::string& device) {
+  const int node = specimen.known.failure.node;
+  Expectation expected = std::ranges::find(specimen.steps, node, &Step::node)->expectation;
+  const std::string& type = specimen.known.excerpt.result(node).type;
+  const double last_place = is_host(device)  ? 0
+                            : type == "f16"  ? 0x1p-10
+                            : type == "bf16" ? 0x1p-7
+                                             : 0;
+  for (std::size_t i = 0; last_place > 0 && i < expected.values.size(); ++i) {
+    if (expected.allowed[i] != 0 || !std::isfinite(expected.values[i])) continue;
+    expected.allowed[i] =
+        std::max(last_place * std::abs(expected.values[i]), type == "f16" ? 0x1p-14 : 0x1p-126);
+  }
+  return expected;
+}
+
+/// Returns the graph that it wrote.
+GraphRecord write_capture(const std::string& path, const Specimen& specimen,
+                          const std::string& device) {
+  const auto& [excerpt, conditions, failure] = specimen.known;
+  GraphRecord graph = excerpt.graph;
+  graph.number = 0;
+  capture::Writer writer(path);
+  for (std::size_t i = 0; i < graph.tensors.size(); ++i) {
+    capture::TensorRecord& tensor = graph.tensors[i];
+    if (excerpt.inputs[i]) tensor.initial = writer.add_value(excerpt.inputs[i]());
+    if (!conditions.reuses_memory && tensor.buffer != none &&
+        !graph.buffers[tensor.buffer].repacked)
+      tensor.buffer = none;
+  }
+  for (capture::NodeRecord& node : graph.nodes) node.device = device;
+  for (const Step& step : specimen.steps) {
+    capture::NodeRecord& node = graph.nodes[step.node];
+    for (std::size_t i = 0; i < step.inputs.size(); ++i)
+      node.inputs[i] = writer.add_value(step.inputs[i]);
+    node.before = writer.add_value(step.before);
+    const bool ended_here = step.node == failure.node && failure.symptom != Symptom::values;
+    node.output = ended_here ? capture::no_value : writer.add_value(step.output);
+    if (ended_here) node.state = capture::NodeState::started;
+  }
+  capture::RunRecord run{.writer = capture::writer_name(), .graphs_seen = 1};
+  if (failure.symptom != Symptom::values) graph.outcome = capture::Outcome::crashed;
+  if (specimen.steps.size() > 1)
+    run.notes = {"this capture was reduced. The values between its nodes are the reference's."};
+  writer.save(graph);
+  writer.save(run);
+  writer.shrink();
+  return graph;
+}
+
+void write_text(const std::string& path, std::string_view text) {
+  AtomicFile file(path);
+  file.write_at(0, std::as_bytes(std::span(text)));
+  file.commit();
+}
+
+}  // namespace
+
+Reduction reduce(const std::string& path, const ReduceOptions& options) {
+  require_folder(options.folder, path);
+  Reduction reduction = find_fault(path, options);
+  if (!reduction.finding) return reduction;
+  const capture::Reader reader(path);
+  const GraphRecord graph = reader.graph(reduction.finding->graph);
+  require_kernel_at_fault(reader, graph, *reduction.finding);
+  const Specimen specimen = Reducer(reader, graph, options.check, reduction).run();
+  reduction.after = extent_of(specimen.known.excerpt);
+  const std::string& device = reduction.finding->device;
+  const std::string program = to_program(specimen.known, expectation_of(specimen, device), device,
+                                         options.check.time_limit);
+
+  std::error_code error;
+  fs::create_directories(options.folder, error);
+  if (error) fail("{}: cannot be written: {}", options.folder, error.message());
+  const auto add_file = [&](const char* name) {
+    return reduction.files.emplace_back(fs::path(options.folder) / name);
+  };
+  write_text(add_file("repro.cpp"), program);
+  const GraphRecord small = write_capture(add_file("repro.einloom"), specimen, device);
+  reduction.reduced = describe(small, specimen.known.failure.node);
+  describe_failure(specimen.known, reduction.reduced);
+  std::iota(reduction.reduced.run.begin(), reduction.reduced.run.end(), 0);
+  write_text(add_file("summary.md"), to_summary(reduction, graph));
+  return reduction;
+}
+
+}  // namespace einloom::inspect

@@ -1,0 +1,121 @@
+#include "inspect/reduce/summary.h"
+
+#include <fmt/ranges.h>
+#include <ggml-backend.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "capture/printable.h"
+#include "capture/writer.h"
+
+namespace einloom::inspect {
+namespace {
+
+using capture::printable;
+
+constexpr std::string_view summary_format = R"(# `{op}` {fails} on {device}
+
+{finding}
+## Smallest case
+
+{outcome}
+`repro.cpp` needs only ggml, and exits with a status other than 0 while the fault exists:
+
+```sh
+c++ -std=c++17 repro.cpp -lggml -lggml-base -o repro && ./repro
+```
+
+`repro.einloom` is the same case as a capture:
+
+```sh
+einloom check repro.einloom --device ggml:{device}
+```
+
+Both hold parts of the recorded tensors, which may be weights.
+
+## Versions and device
+
+{setting})";
+
+std::string extent_text(const Extent& extent) {
+  return fmt::format("{} node{} and {} bytes of input", extent.nodes, extent.nodes == 1 ? "" : "s",
+                     extent.input_bytes);
+}
+
+std::string outcome_text(const Reduction& reduction) {
+  if (!reduction.obstacle.empty())
+    return fmt::format("Not shrunk, and not confirmed: {}.\n", printable(reduction.obstacle));
+  return fmt::format("Reduced from {} to {}.\nIn repro.einloom: {}", extent_text(reduction.before),
+                     extent_text(reduction.after), to_text(reduction.reduced));
+}
+
+std::string version_text(std::string_view version, std::string_view commit) {
+  if (version.empty()) return "of unknown version";
+  return commit.empty() ? std::string(version) : fmt::format("{} (commit {})", version, commit);
+}
+
+/// The variables with which ggml's back ends are switched.
+std::string ggml_variables() {
+  std::vector<std::string_view> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (std::string_view(*variable).starts_with("GGML_")) variables.emplace_back(*variable);
+  }
+  std::ranges::sort(variables);
+  return variables.empty() ? "none" : fmt::to_string(fmt::join(variables, " "));
+}
+
+std::string setting_text(const std::string& device, const capture::GraphRecord& graph) {
+  ggml_backend_dev_t found = ggml_backend_dev_by_name(device.c_str());
+  utsname system{};
+  uname(&system);
+  const std::pair<std::string_view, std::string> fields[] = {
+      {"device",
+       fmt::format("{} ({})", device,
+                   found != nullptr ? ggml_backend_dev_description(found) : "not on this machine")},
+      {"threads", fmt::to_string(std::max(graph.threads, 1))},
+      {"recorded on", "ggml " + version_text(graph.ggml_version, graph.ggml_commit)},
+      {"reduced on", "ggml " + version_text(ggml_version(), ggml_commit())},
+      {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
+      {"variables", ggml_variables()},
+      {"tool", capture::writer_name()}};
+  std::string text;
+  for (const auto& [label, value] : fields)
+    text += fmt::format("{:<12} {}\n", label, printable(value));
+  return text;
+}
+
+/// Each line of `text` begins with a word of einloom's, so none closes the fence.
+std::string code_block(const std::string& text) { return fmt::format("```text\n{}```\n", text); }
+
+}  // namespace
+
+std::string to_text(const Reduction& reduction) {
+  if (!reduction.finding) {
+    return fmt::format(
+        "No node is wrong, so there is nothing to reduce.{}\n",
+        reduction.exit_status == 0 ? "" : " Some were not judged: `einloom check` says why.");
+  }
+  return fmt::format("Wrong op: {}\n{}\nWrote {}\n", to_text(*reduction.finding),
+                     outcome_text(reduction),
+                     printable(fmt::to_string(fmt::join(reduction.files, ", "))));
+}
+
+std::string to_summary(const Reduction& reduction, const capture::GraphRecord& graph) {
+  const Finding& finding = *reduction.finding;
+  const bool is_plain =
+      std::ranges::all_of(finding.device, [](unsigned char c) { return std::isalnum(c) != 0; });
+  const std::string_view fails = finding.symptom == Symptom::crash  ? "crashes"
+                                 : finding.symptom == Symptom::hang ? "hangs"
+                                                                    : "gives wrong values";
+  return fmt::format(
+      summary_format, fmt::arg("op", finding.function.empty() ? finding.op : finding.function),
+      fmt::arg("fails", fails), fmt::arg("device", is_plain ? finding.device : "DEVICE"),
+      fmt::arg("finding", code_block(to_text(finding))),
+      fmt::arg("outcome", code_block(outcome_text(reduction))),
+      fmt::arg("setting", code_block(setting_text(finding.device, graph))));
+}
+
+}  // namespace einloom::inspect

@@ -1,0 +1,70 @@
+// einloom reduce FILE -o DIR [--device D] [--graphs RANGE] [--node N] [--json]
+#include "inspect/reduce/reduce.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "checking.h"
+
+namespace einloom::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Arguments {
+  std::string path;
+  inspect::ReduceOptions options;
+  bool json = false;
+};
+
+Json extent_json(const inspect::Extent& extent) {
+  return {{"nodes", extent.nodes}, {"input_bytes", extent.input_bytes}};
+}
+
+Json reduction_json(const inspect::Reduction& reduction) {
+  const bool found = reduction.finding.has_value();
+  return {{"finding", found ? finding_json(*reduction.finding) : Json()},
+          {"reduced", found ? finding_json(reduction.reduced) : Json()},
+          {"confirmed", found && reduction.obstacle.empty()},
+          {"obstacle", reduction.obstacle},
+          {"before", extent_json(reduction.before)},
+          {"after", extent_json(reduction.after)},
+          {"files", reduction.files}};
+}
+
+inspect::Reduction reduced(const Arguments& arguments) {
+  ProgressLine line;
+  inspect::ReduceOptions options = arguments.options;
+  options.check.on_progress = [&](const inspect::Progress& at) { line.show(at); };
+  return inspect::reduce(arguments.path, options);
+}
+
+void run(const Arguments& arguments) {
+  const inspect::Reduction reduction = reduced(arguments);
+  if (arguments.json) {
+    print_json(reduction_json(reduction));
+  } else {
+    fmt::print("{}", to_text(reduction));
+  }
+  if (reduction.exit_status != 0) throw CLI::RuntimeError(reduction.exit_status);
+}
+
+}  // namespace
+
+void add_reduce(CLI::App& app) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App* verb =
+      app.add_subcommand("reduce", "Shrink a wrong op to a reproducer that needs only ggml");
+  verb->add_option("FILE", arguments->path, "The capture")->required();
+  verb->add_option("-o,--output", arguments->options.folder,
+                   "The folder for repro.cpp, repro.einloom and summary.md")
+      ->required();
+  add_check_options(*verb, arguments->options.check);
+  verb->add_option("--node", arguments->options.node, "This wrong node, and not the first")
+      ->check(CLI::NonNegativeNumber);
+  verb->add_flag("--json", arguments->json, "Print one JSON object");
+  verb->callback([arguments] { run(*arguments); });
+}
+
+}  // namespace einloom::tools

@@ -140,8 +140,7 @@ class Lowering {
       case Op::pad: return {pad(node)};
       case Op::concat: return {concat(node)};
       case Op::reduce: return {reduce(node)};
-      case Op::matmul:
-        return is_degenerate(node) ? std::vector{degenerate_matmul(node)} : call(node);
+      case Op::matmul: return {is_degenerate(node) ? degenerate_matmul(node) : matmul(node)};
       default: return call(node);
     }
   }
@@ -237,6 +236,33 @@ class Lowering {
     }
     loop.store(total, result);
     return loop.finish();
+  }
+
+  /// Whether `value` shows a quantized or half-precision input of the graph.
+  bool is_decoded_input(ir::Value value, bool decoded = false) const {
+    const ir::Node& node = graph_.producer(value);
+    switch (node.op) {
+      case Op::input: return decoded;
+      case Op::cast:
+      case Op::dequantize: return is_decoded_input(node.inputs[0], true);
+      case Op::barrier:
+      case Op::reshape:
+      case Op::expand:
+      case Op::permute:
+      case Op::slice: return is_decoded_input(node.inputs[0], decoded);
+      default: return false;
+    }
+  }
+
+  /// Only the second operand can stay encoded, so a first one that is changes places with it.
+  View matmul(ir::Node node) {
+    if (!is_decoded_input(node.inputs[0]) || is_decoded_input(node.inputs[1])) return call(node)[0];
+    Shape& shape = node.results[0].shape;
+    Order axes = row_major_order(shape.size());
+    std::swap(node.inputs[0], node.inputs[1]);
+    std::swap(shape.end()[-2], shape.back());
+    std::swap(axes.end()[-2], axes.back());
+    return permuted(call(node)[0], axes);
   }
 
   /// Outer products and products of two vectors reuse nothing, so a loop does them best.

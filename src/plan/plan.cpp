@@ -54,8 +54,9 @@ void Usage::remove(const Step& step, int position) {
   for (BufferId buffer : step.writes()) writers_[buffer].erase(position);
 }
 
-Plan make_plan(const ir::Graph& graph) {
+Plan make_plan(const ir::Graph& graph, const PlanOptions& options) {
   Plan plan = lower(graph);
+  decode_where_needed(plan, options);
   fuse(plan);
   schedule(plan);
   work_in_place(plan);

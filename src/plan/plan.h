@@ -73,6 +73,10 @@ struct Call {
   ir::Op op = ir::Op::matmul;
   ir::Attributes attributes;
   std::vector<View> inputs, results;
+  /// Only with `PlanOptions::encoded_operands`: ggml's name ("q4_K", "f16") for the format of the
+  /// second operand of a `matmul` or the table of a `gather`, which the kernel must decode. That
+  /// view counts values, not bytes, and its contiguous runs are whole blocks. Empty for none.
+  std::string encoding;
 };
 
 struct Step {
@@ -91,8 +95,14 @@ struct Plan {
   std::size_t arena_bytes = 0;
 };
 
+struct PlanOptions {
+  /// Whether products and gathers can read a quantized or half-precision input as it is. If not,
+  /// it is decoded anew before each of them, so that only one is held decoded at a time.
+  bool encoded_operands = false;
+};
+
 /// The plan for a simplified graph. Each composite in it becomes a `Call`.
-Plan make_plan(const ir::Graph& graph);
+Plan make_plan(const ir::Graph& graph, const PlanOptions& options = {});
 
 /// A line for each step, then the arena's size.
 std::string to_text(const Plan& plan);

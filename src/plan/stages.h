@@ -10,6 +10,10 @@ namespace einloom::plan {
 /// A step for each node that computes. Each result gets a buffer, laid out like its operands.
 Plan lower(const ir::Graph& graph);
 
+/// Has each product and gather of a quantized or half-precision input read it as it is, or else a
+/// decoded copy of its own. One copy for all would last from the forward to the backward pass.
+void decode_where_needed(Plan& plan, const PlanOptions& options);
+
 /// Merges loops that hand values to each other or are neighbours over one operand, and drops the
 /// stores that nobody needs any more.
 void fuse(Plan& plan);

@@ -25,7 +25,7 @@ std::string describe(const Loop& loop) {
 std::string describe(const Call& call) {
   std::string text(name_of(call.op));
   for (const View& input : call.inputs) text += " " + to_text(input.shape);
-  return text;
+  return call.encoding.empty() ? text : text + " from " + call.encoding;
 }
 
 }  // namespace

@@ -14,14 +14,16 @@ std::size_t host_memory_size() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PA
 
 std::size_t available_host_memory() { return free_host_memory().value_or(host_memory_size()); }
 
+void fail_out_of_host_memory(std::size_t bytes, std::string_view purpose) {
+  fail("out of memory: {} needs {} MiB, and the machine has {} MiB", purpose, bytes >> 20,
+       host_memory_size() >> 20);
+}
+
 HostMemory::HostMemory(std::size_t bytes, std::string_view purpose) {
   // calloc leaves the pages of a large block untouched until they are used.
   std::size_t space = bytes + alignment;
   if (bytes < host_memory_size()) block_.reset(std::calloc(space, 1));
-  if (!block_) {
-    fail("out of memory: {} needs {} MiB, and the machine has {} MiB", purpose, bytes >> 20,
-         host_memory_size() >> 20);
-  }
+  if (!block_) fail_out_of_host_memory(bytes, purpose);
   void* start = block_.get();
   data_ = static_cast<std::byte*>(std::align(alignment, bytes, start, space));
 }

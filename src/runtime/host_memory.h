@@ -12,6 +12,8 @@ std::size_t host_memory_size();
 /// How much more of it this process may use now.
 std::size_t available_host_memory();
 
+[[noreturn]] void fail_out_of_host_memory(std::size_t bytes, std::string_view purpose);
+
 /// Zeroed bytes that start on a cache line.
 class HostMemory {
  public:

@@ -84,6 +84,8 @@ using KernelPtr = std::unique_ptr<Kernel>;
 KernelPtr make_loop(const plan::Loop& loop, const Environment& environment);
 
 KernelPtr make_matmul(const plan::Call& call, const Environment& environment);
+/// For a product or a gather that has a `Call::encoding`.
+KernelPtr make_encoded(const plan::Call& call, const Environment& environment);
 KernelPtr make_convolution(const plan::Call& call, const Environment& environment);
 KernelPtr make_pooling(const plan::Call& call, const Environment& environment);
 KernelPtr make_attention(const plan::Call& call, const Environment& environment);

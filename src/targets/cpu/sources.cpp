@@ -1,6 +1,6 @@
 // The kernels that fill a tensor: from a random key, or from quantized blocks.
-#include "base/quantized.h"
 #include "base/random.h"
+#include "targets/cpu/decoder.h"
 #include "targets/cpu/kernel.h"
 
 namespace einloom::cpu {
@@ -32,7 +32,7 @@ class RandomKernel final : public Kernel {
 class DequantizeKernel final : public Kernel {
  public:
   DequantizeKernel(const plan::Call& call, const Environment& environment)
-      : format_(quantized_format(std::get<ir::Quantized>(call.attributes).format)),
+      : format_(fast_format(std::get<ir::Quantized>(call.attributes).format)),
         blocks_(environment.address(call.inputs[0])),
         values_(environment.address<float>(call.results[0])),
         count_(element_count(call.results[0].shape) / format_.block_values) {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "runtime/host_memory.h"
+#include "runtime/workspace.h"
 #include "targets/cpu/kernel.h"
 #include "targets/cpu/onednn.h"
 #include "targets/cpu/threads.h"
@@ -42,6 +43,7 @@ Factory factory_for(Op op) {
 KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
   if (const plan::Loop* loop = step.loop()) return make_loop(*loop, environment);
   const auto& call = std::get<plan::Call>(step.work);
+  if (!call.encoding.empty()) return make_encoded(call, environment);
   ensure(factory_for(call.op) != nullptr, "the plan calls an op that has no kernel");
   try {
     return factory_for(call.op)(call, environment);
@@ -51,12 +53,22 @@ KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
   }
 }
 
+plan::Plan plan_for(const ir::Graph& graph) {
+  return plan::make_plan(graph, {.encoded_operands = true});
+}
+
+/// What the executables of one device share.
+struct Shared {
+  int threads;
+  Workspace arena, scratch;
+};
+
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(const ir::Graph& graph, const Bindings& bindings, int threads)
-      : plan_(plan::make_plan(graph)),
-        arena_(plan_.arena_bytes, "the values that a step holds at once"),
-        threads_(threads) {
+  CpuExecutable(const ir::Graph& graph, const Bindings& bindings, Shared& shared)
+      : plan_(plan_for(graph)),
+        arena_(shared.arena, plan_.arena_bytes, "the values that a step holds at once"),
+        threads_(shared.threads) {
     std::vector<std::byte*> addresses;
     addresses.reserve(plan_.buffers.size());
     for (const plan::Buffer& buffer : plan_.buffers)
@@ -69,14 +81,17 @@ class CpuExecutable final : public Executable {
           *kernels_.emplace_back(make_kernel(step, {plan_.buffers, addresses, threads_}));
       scratch_bytes = std::max(scratch_bytes, kernel.shares() * kernel.scratch_bytes());
     }
-    scratch_ = HostMemory(scratch_bytes, "the kernels' working memory");
+    scratch_.emplace(shared.scratch, scratch_bytes, "the kernels' working memory");
   }
 
   void run() override {
+    const auto arena_held = arena_.lock();
+    const auto scratch_held = scratch_->lock();
     const ThreadLimit limit(threads_);
+    std::byte* scratch = scratch_->data();
     for (const KernelPtr& kernel : kernels_) {
-      kernel->shares() == 1 ? kernel->run({0, 1, scratch_.data()}) : run_in_parallel(*kernel);
-      kernel->finish(scratch_.data());
+      kernel->shares() == 1 ? kernel->run({0, 1, scratch}) : run_in_parallel(*kernel, scratch);
+      kernel->finish(scratch);
     }
   }
 
@@ -98,36 +113,39 @@ class CpuExecutable final : public Executable {
   }
 
   // The whole team takes part even for fewer shares: resizing it costs more than idle threads do.
-  void run_in_parallel(Kernel& kernel) const {
+  static void run_in_parallel(Kernel& kernel, std::byte* scratch) {
     const int shares = kernel.shares();
 #pragma omp parallel
     for (int share = omp_get_thread_num(); share < shares; share += omp_get_num_threads()) {
-      kernel.run({share, shares, scratch_.data() + share * kernel.scratch_bytes()});
+      kernel.run({share, shares, scratch + share * kernel.scratch_bytes()});
     }
   }
 
   plan::Plan plan_;
-  HostMemory arena_, scratch_;
+  Workspace::Lease arena_;
+  std::optional<Workspace::Lease> scratch_;
   int threads_;
   std::vector<KernelPtr> kernels_;
 };
 
 class CpuTarget final : public Target {
  public:
-  explicit CpuTarget(int threads) : threads_(threads > 0 ? threads : omp_get_max_threads()) {}
+  explicit CpuTarget(int threads) : shared_{threads > 0 ? threads : omp_get_max_threads()} {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
     const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
     const std::int64_t best = usable & -usable;  // Highway gives better targets lower bits
     return fmt::format("oneDNN and fused {} loops, {} thread{}",
-                       best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best), threads_,
-                       threads_ == 1 ? "" : "s");
+                       best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best), shared_.threads,
+                       shared_.threads == 1 ? "" : "s");
   }
   std::size_t memory() const override { return host_memory_size(); }
-  std::size_t available_memory() const override { return available_host_memory(); }
+  std::size_t available_memory() const override {
+    return available_host_memory() + shared_.arena.size();
+  }
   std::size_t working_memory(const ir::Graph& graph) const override {
-    return plan::make_plan(graph).arena_bytes;
+    return plan_for(graph).arena_bytes;
   }
 
   std::unique_ptr<Buffer> allocate(const Stored& stored) override {
@@ -142,11 +160,11 @@ class CpuTarget final : public Target {
   }
 
   std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) override {
-    return std::make_unique<CpuExecutable>(graph, bindings, threads_);
+    return std::make_unique<CpuExecutable>(graph, bindings, shared_);
   }
 
  private:
-  int threads_;
+  Shared shared_;
 };
 
 }  // namespace

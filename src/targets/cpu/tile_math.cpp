@@ -200,16 +200,6 @@ HWY_INLINE Ints encode_f16(Floats x) {
   return hn::Or(bits, hn::And(hn::ShiftRight<16>(hn::BitCast(ints, x)), constant(0x8000)));
 }
 
-HWY_INLINE Floats decode_f16(Ints bits) {
-  const Ints size = hn::And(bits, constant(0x7FFF));
-  const Ints bias = hn::IfThenElse(size < constant(0x7C00), constant((127 - 15) << 23),
-                                   constant((255 - 31) << 23));
-  const Floats value = hn::IfThenElse(hn::RebindMask(floats, size < constant(0x400)),
-                                      hn::ConvertTo(floats, size) * splat(0x1p-24F),
-                                      hn::BitCast(floats, hn::ShiftLeft<13>(size) + bias));
-  return hn::CopySignToAbs(value, hn::BitCast(floats, hn::ShiftLeft<16>(bits)));
-}
-
 TileFunction choose_conversion(Conversion conversion) {
   switch (conversion) {
     case Conversion::int_to_float: return UNARY(std::int32_t, hn::ConvertTo(floats, x));

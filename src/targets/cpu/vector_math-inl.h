@@ -48,6 +48,17 @@ HWY_INLINE Floats smaller(Floats a, Floats b) {
 HWY_INLINE Ints larger(Ints a, Ints b) { return hn::Max(a, b); }
 HWY_INLINE Ints smaller(Ints a, Ints b) { return hn::Min(a, b); }
 
+/// In integers, because the baseline has no instruction for f16 and Highway's stand-in no infinity.
+HWY_INLINE Floats decode_f16(Ints bits) {
+  const Ints size = hn::And(bits, hn::Set(ints, 0x7FFF));
+  const Ints bias = hn::IfThenElse(size < hn::Set(ints, 0x7C00), hn::Set(ints, (127 - 15) << 23),
+                                   hn::Set(ints, (255 - 31) << 23));
+  const Floats value = hn::IfThenElse(hn::RebindMask(floats, size < hn::Set(ints, 0x400)),
+                                      hn::ConvertTo(floats, size) * splat(0x1p-24F),
+                                      hn::BitCast(floats, hn::ShiftLeft<13>(size) + bias));
+  return hn::CopySignToAbs(value, hn::BitCast(floats, hn::ShiftLeft<16>(bits)));
+}
+
 /// With the constant term first.
 template <class... Rest>
 HWY_INLINE Floats polynomial(Floats x, float constant, Rest... rest) {

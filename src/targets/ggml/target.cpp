@@ -3,6 +3,7 @@
 #include "capture/writer.h"
 #include "runtime/ggml_borrower.h"
 #include "runtime/host_memory.h"
+#include "runtime/residence.h"
 #include "targets/ggml/buffer.h"
 #include "targets/ggml/executable.h"
 #include "targets/ggml/layers.h"
@@ -14,10 +15,19 @@ std::string name_of(ggml_backend_dev_t device) {
   return std::string(name_prefix) + ggml_backend_dev_name(device);
 }
 
+std::size_t free_memory(ggml_backend_dev_t device) {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  ggml_backend_dev_memory(device, &free, &total);
+  return total == 0 || Dialect(device).is_cpu() ? available_host_memory() : free;
+}
+
 class GgmlTarget final : public Target, public GgmlBorrower {
  public:
   GgmlTarget(ggml_backend_dev_t device, const DeviceOptions& options)
-      : backends_(std::make_shared<Backends>(device, options.threads)), strict_(options.strict) {}
+      : backends_(std::make_shared<Backends>(device, options.threads)),
+        residence_(std::make_shared<Residence>(std::bind_front(free_memory, device))),
+        strict_(options.strict) {}
 
   std::string name() const override { return name_of(backends_->device()); }
 
@@ -34,11 +44,7 @@ class GgmlTarget final : public Target, public GgmlBorrower {
   }
 
   std::size_t available_memory() const override {
-    if (Dialect(backends_->device()).is_cpu()) return available_host_memory();
-    std::size_t free = 0;
-    std::size_t total = 0;
-    ggml_backend_dev_memory(backends_->device(), &free, &total);
-    return total > 0 ? free : available_host_memory();
+    return free_memory(backends_->device()) + residence_->held();
   }
 
   std::unique_ptr<Buffer> borrow(const Stored& stored, std::span<std::byte> memory) override {
@@ -58,7 +64,12 @@ class GgmlTarget final : public Target, public GgmlBorrower {
   }
 
   std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) override {
-    return make_executable(graph, bindings, backends_, strict_);
+    // Each scheduler has memory of its own, which counts once there is much of it.
+    constexpr std::size_t much = 64 << 20;
+    const std::size_t bytes = working_memory(graph);
+    if (bytes < much) return make_executable(graph, bindings, backends_, strict_);
+    return residence_->admit(bytes,
+                             std::bind_front(make_executable, graph, bindings, backends_, strict_));
   }
 
   void record_next(const std::string& path) override {
@@ -69,6 +80,7 @@ class GgmlTarget final : public Target, public GgmlBorrower {
 
  private:
   std::shared_ptr<Backends> backends_;
+  std::shared_ptr<Residence> residence_;
   bool strict_;
 };
 

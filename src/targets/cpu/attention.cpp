@@ -1,6 +1,7 @@
 // Attention, a block of queries at a time, so that only that block's scores ever exist. The
 // gradient computes them again. Keys that causality hides from a whole block are skipped.
 #include <optional>
+#include <utility>
 
 #include "targets/cpu/attention_rows.h"
 #include "targets/cpu/kernel.h"
@@ -57,7 +58,13 @@ class AttentionKernel : public Kernel {
         attention_(std::get<ir::Attention>(call.attributes)),
         offset_(environment.address<std::int32_t>(inputs[3])) {
     if (inputs.size() > 4) bias_.emplace(inputs[4], environment, 1, 2);
+    const std::int64_t heads = examples * key_heads;
+    if (heads < 4 * environment.threads && heads % environment.threads != 0) {
+      parts = std::min<std::int64_t>(environment.threads, blocks_per_key_head);
+    }
   }
+
+  std::int64_t tasks() const { return examples * key_heads * parts; }
 
   struct Panel {
     std::size_t offset;
@@ -103,6 +110,8 @@ class AttentionKernel : public Kernel {
   std::int64_t examples, queries, keys, key_heads, group_size, key_width, value_width,
       blocks_per_key_head;
   Panel keys_transposed, scores;
+  /// With few key heads, the blocks of each are dealt out in turn to this many tasks.
+  std::int64_t parts = 1;
 
  private:
   ir::Attention attention_;
@@ -117,25 +126,20 @@ class Forward final : public AttentionKernel {
         out_(call.results[0], environment),
         logsumexp_(call.results[1], environment, 1, 2),
         values_(reserve_panel(keys, value_width)) {
-    // With few key heads, each is dealt out block by block.
-    const std::int64_t heads = examples * key_heads;
-    if (heads < 4 * environment.threads && heads % environment.threads != 0) {
-      parts_ = std::min<std::int64_t>(environment.threads, blocks_per_key_head);
-    }
-    divide(heads * parts_, cost(), environment.threads);
+    divide(tasks(), cost(), environment.threads);
   }
 
   void run(Share share) override {
-    const Range mine = share.of(examples * key_heads * parts_);
+    const Range mine = share.of(tasks());
     const std::int64_t seen = visible_to(queries - 1);
     for (std::int64_t task = mine.begin; task < mine.end; ++task) {
-      const std::int64_t example = task / parts_ / key_heads;
-      const std::int64_t key_head = task / parts_ % key_heads;
-      if (task == mine.begin || task % parts_ == 0) {
+      const std::int64_t example = task / parts / key_heads;
+      const std::int64_t key_head = task / parts % key_heads;
+      if (task == mine.begin || task % parts == 0) {
         pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
         pack(v(example, key_head), seen, value_width, values_.in(share));
       }
-      for (std::int64_t index = task % parts_; index < blocks_per_key_head; index += parts_) {
+      for (std::int64_t index = task % parts; index < blocks_per_key_head; index += parts) {
         attend(block_at(example, key_head, index), share);
       }
     }
@@ -153,10 +157,10 @@ class Forward final : public AttentionKernel {
 
   Heads out_, logsumexp_;
   Panel values_;
-  std::int64_t parts_ = 1;
 };
 
-/// A key head belongs to one share, since all of its queries add to its gradients.
+/// All queries of a key head add to its gradients. A share that starts in the middle of one keeps
+/// its sums for that head in its scratch area, and they are added at the end.
 class Backward final : public AttentionKernel {
  public:
   Backward(const plan::Call& call, const Environment& environment)
@@ -168,34 +172,61 @@ class Backward final : public AttentionKernel {
         keys_(reserve_panel(keys, key_width)),
         values_transposed_(reserve_panel(value_width, keys)),
         d_scores_(reserve_panel(block_queries, keys)),
-        block_(reserve_panel(block_queries, std::max(key_width, value_width))) {
-    divide(examples * key_heads, 2.5 * cost(), environment.threads);
+        block_(reserve_panel(block_queries, std::max(key_width, value_width))),
+        own_d_k_(reserve_panel(parts > 1 ? keys : 0, key_width)),
+        own_d_v_(reserve_panel(parts > 1 ? keys : 0, value_width)) {
+    divide(tasks(), 2.5 * cost(), environment.threads);
   }
 
   void run(Share share) override {
-    const Range mine = share.of(examples * key_heads);
-    const std::int64_t seen = visible_to(queries - 1);
-    for (std::int64_t task = mine.begin; task < mine.end; ++task) {
-      const std::int64_t example = task / key_heads;
-      const std::int64_t key_head = task % key_heads;
-      pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
-      pack(k(example, key_head), seen, key_width, keys_.in(share));
-      pack(v(example, key_head).transposed(), value_width, seen, values_transposed_.in(share));
-      const Matrix d_k = d_k_(example, key_head);
-      const Matrix d_v = d_v_(example, key_head);
-      for (std::int64_t key = seen; key < keys; ++key) {
-        std::fill_n(d_k.row(key), key_width, 0.0F);
-        std::fill_n(d_v.row(key), value_width, 0.0F);
-      }
-      // The last block sees the most keys, so it goes first and the others add to it.
-      for (std::int64_t index = blocks_per_key_head - 1; index >= 0; --index) {
-        differentiate(block_at(example, key_head, index), d_k, d_v, index + 1 < blocks_per_key_head,
-                      share);
-      }
+    const Range mine = share.of(tasks());
+    for (std::int64_t head = mine.begin / parts; head * parts < mine.end; ++head) {
+      differentiate_head(head / key_heads, head % key_heads,
+                         {mine.begin - head * parts, mine.end - head * parts}, share);
+    }
+  }
+
+  void finish(std::byte* scratch) override {
+    for (int index = 1; index < shares(); ++index) {
+      const Share share{index, shares(), scratch + index * scratch_bytes()};
+      const std::int64_t first = share.of(tasks()).begin;
+      if (first % parts == 0) continue;
+      const std::int64_t head = first / parts;
+      add_rows(own_d_k_.in(share), d_k_(head / key_heads, head % key_heads), key_width);
+      add_rows(own_d_v_.in(share), d_v_(head / key_heads, head % key_heads), value_width);
     }
   }
 
  private:
+  void add_rows(ConstMatrix from, Matrix to, std::int64_t width) const {
+    for (std::int64_t key = 0; key < keys; ++key) {
+#pragma omp simd
+      for (std::int64_t i = 0; i < width; ++i) to.row(key)[i] += from.row(key)[i];
+    }
+  }
+
+  /// `own` are the parts of this head that the share has, and may reach beyond them.
+  void differentiate_head(std::int64_t example, std::int64_t key_head, Range own,
+                          Share share) const {
+    const std::int64_t seen = visible_to(queries - 1);
+    pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
+    pack(k(example, key_head), seen, key_width, keys_.in(share));
+    pack(v(example, key_head).transposed(), value_width, seen, values_transposed_.in(share));
+    const Matrix d_k = own.begin > 0 ? own_d_k_.in(share) : d_k_(example, key_head);
+    const Matrix d_v = own.begin > 0 ? own_d_v_.in(share) : d_v_(example, key_head);
+    // The last block sees the most keys, so it goes first and the others add to it.
+    bool accumulate = false;
+    for (std::int64_t index = blocks_per_key_head - 1; index >= 0; --index) {
+      if (index % parts < own.begin || index % parts >= own.end) continue;
+      const Block block = block_at(example, key_head, index);
+      for (std::int64_t key = block.keys; key < keys && !accumulate; ++key) {
+        std::fill_n(d_k.row(key), key_width, 0.0F);
+        std::fill_n(d_v.row(key), value_width, 0.0F);
+      }
+      differentiate(block, d_k, d_v, std::exchange(accumulate, true), share);
+    }
+  }
+
   void differentiate(const Block& block, Matrix d_k, Matrix d_v, bool accumulate,
                      Share share) const {
     const Matrix d_scores = d_scores_.in(share);
@@ -216,7 +247,7 @@ class Backward final : public AttentionKernel {
   }
 
   Heads d_out_, d_q_, d_k_, d_v_;
-  Panel keys_, values_transposed_, d_scores_, block_;
+  Panel keys_, values_transposed_, d_scores_, block_, own_d_k_, own_d_v_;
 };
 
 }  // namespace

@@ -12,11 +12,6 @@ namespace {
 
 using namespace ir;
 
-bool is_view(Op op) {
-  return op == Op::reshape || op == Op::expand || op == Op::permute || op == Op::flip ||
-         op == Op::slice;
-}
-
 /// Attributes are left to the comparison, except a literal's, since there are many of those.
 std::uint64_t hash_of(const Node& node) {
   auto hash = static_cast<std::uint64_t>(node.op);
@@ -79,7 +74,7 @@ class Simplifier {
       return without_empty_inputs(node);
     if (node.op == Op::detach) return node.inputs[0];
     if (node.op == Op::scalar || node.op == Op::cast) return rewrite_elementwise(node);
-    return is_view(node.op) ? rewrite_view(node) : std::nullopt;
+    return only_rearranges(node.op) ? rewrite_view(node) : std::nullopt;
   }
 
   Value without_empty_inputs(const Node& node) {
@@ -171,6 +166,11 @@ void copy_needed(const Graph& graph, Graph& copy, const std::function<Value(Node
 }
 
 }  // namespace
+
+bool only_rearranges(Op op) {
+  return op == Op::reshape || op == Op::expand || op == Op::permute || op == Op::flip ||
+         op == Op::slice;
+}
 
 Graph simplify(const Graph& graph) {
   Simplifier simplifier;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ir/text.h"
 #include "passes/decompose.h"
+#include "passes/rematerialize.h"
 #include "passes/simplify.h"
 
 namespace einloom {
@@ -39,7 +40,8 @@ ir::Graph lower_for(const Target& target, const ir::Graph& traced) {
   ir::Graph graph = checked("simplify", simplify(traced));
   graph =
       checked("decompose", decompose(std::move(graph), std::bind_front(&Target::accepts, &target)));
-  return checked("simplify", simplify(graph));
+  graph = checked("simplify", simplify(graph));
+  return checked("rematerialize", rematerialize(std::move(graph)));
 }
 
 Compiled::Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, const Locate& locate)

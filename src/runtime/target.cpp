@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
+#include "passes/simplify.h"
+
 namespace einloom::detail {
 namespace {
 
 /// Whether the result of `op` needs no memory of its own, on most devices.
 bool is_free(ir::Op op) {
   using enum ir::Op;
-  return op == input || op == literal || op == barrier || op == dequantize || op == reshape ||
-         op == expand || op == permute || op == slice;
+  return op == input || op == literal || op == barrier || op == dequantize || only_rearranges(op);
 }
 
 }  // namespace

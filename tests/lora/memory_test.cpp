@@ -1,8 +1,15 @@
 // What bounds the memory of a step, and what tells it beforehand.
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
 
 #include "comparisons.h"
+#include "passes/rematerialize.h"
+#include "runtime/compiled.h"
 #include "runtime/free_memory.h"
+#include "runtime/residence.h"
+#include "runtime/store.h"
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -25,6 +32,12 @@ Tensor blocks(Trace& t, Tensor x) {
     x = x + linear(up, t.weight("down", {4, 32}, init::normal(0.05)));
   }
   return mean(x * x);
+}
+
+std::int64_t resident_bytes() {
+  std::int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
 }
 
 TEST_P(Memory, RecomputingChangesNoGradientDespiteDropout) {
@@ -80,12 +93,88 @@ TEST_P(Memory, IsKnownBeforeAnythingIsAllocated) {
   EXPECT_EQ(adapted.optimizer, 2 * sizeof(float) * ((1 << 20) + (1 << 18)));
 }
 
+TEST_P(Memory, CheapResultsAreComputedAgainWithTheSameValues) {
+  const auto builder = std::make_shared<Builder>(TraceOptions{.training = true});
+  Trace trace(builder);
+  const Array input = noise({4, 8, 2, 4}, 1);
+  const Tensor x = builder->argument({input.dtype(), input.shape()});
+  const Tensor loss = blocks(trace, x);
+  std::vector<Tensor> all = {x};
+  for (const Declared& weight : builder->declared()) all.push_back(weight.tensor);
+  Weights weights(device());
+  Store& store = Access::store(weights);
+  const ir::Graph kept = lower_for(*store.target(), builder->finish(gradients(loss, all)));
+  const ir::Graph repeated = rematerialize(kept, 1);
+  EXPECT_EQ(rematerialize(kept).nodes.size(), kept.nodes.size());
+  EXPECT_LT(store.target()->working_memory(repeated), store.target()->working_memory(kept) * 0.8);
+
+  const auto results = [&](const ir::Graph& graph) {
+    Compiled compiled(graph, store.target(), std::bind_front(&Store::buffer_for, &store));
+    compiled.upload(std::array{&input});
+    compiled.set_random_key(1);
+    compiled.run();
+    std::vector<Array> arrays;
+    for (std::size_t i = 0; i < compiled.output_count(); ++i)
+      arrays.push_back(compiled.output(i).to_array());
+    return arrays;
+  };
+  EXPECT_TRUE(testing::all_agree(results(repeated), results(kept), GetParam()));
+}
+
+TEST_P(Memory, ProgramsOfManyShapesTakeTurnsWithOneWorkingMemory) {
+  const auto spread = [](Trace& t, Tensor x) {
+    const Tensor wide = linear(x, t.full({1 << 15, 2}, 0.5));
+    return linear(wide, t.full({2, 1 << 15}, 0x1p-15));
+  };
+  Program program(spread, device());
+  const auto run = [&](std::int64_t rows) {
+    const Array ones({rows, 2}, std::vector<float>(2 * rows, 1));
+    EXPECT_EQ(program(ones)[0], ones);
+  };
+  if (GetParam() != "cpu" && GetParam() != "ggml:CPU") GTEST_SKIP() << "too large for this device";
+  constexpr std::int64_t rows = 640, bytes = rows * sizeof(float) << 15;
+  run(rows);
+  const std::int64_t before = resident_bytes();
+  for (const std::int64_t more : {1, 2, 3, 4, 0, 2}) run(rows + more);
+  if (GetParam() == "cpu") {
+    EXPECT_LT(resident_bytes() - before, bytes);
+  }
+}
+
 ON_EVERY_DEVICE(Memory);
 
 TEST(Recomputing, APatternMustMatchAGroup) {
   Trainer trainer(blocks, Weights(Device::open("reference")), SGD{}, {.recompute = {"layer.*"}});
   EXPECT_TRUE(fails_with([&] { trainer.step(noise({1, 1, 2, 4}, 1)); },
                          {"\"layer.*\" to recompute matches no group", "\"block.0.mlp\""}));
+}
+
+TEST(Residence, DropsIdleExecutablesOnceTheyHoldMuchAndBuildsThemAgain) {
+  struct Nothing final : Executable {
+    void run() override {}
+    std::string describe() const override { return "nothing"; }
+  };
+  int builds = 0;
+  const auto residence = std::make_shared<Residence>([] { return 1000; });
+  const auto admit = [&](std::size_t bytes) {
+    return residence->admit(bytes, [&] {
+      ++builds;
+      return std::make_unique<Nothing>();
+    });
+  };
+  const auto first = admit(100);
+  const auto second = admit(101);
+  first->run();
+  EXPECT_EQ(builds, 2);
+  auto third = admit(102);
+  EXPECT_EQ(residence->held(), 102);
+  EXPECT_EQ(first->describe(), "nothing");
+  first->run();
+  EXPECT_EQ(builds, 4);
+  third.reset();
+  EXPECT_EQ(residence->held(), 100);
+  const auto large = admit(600);
+  EXPECT_EQ(residence->held(), 600);
 }
 
 /// A folder with the files that Linux would have.

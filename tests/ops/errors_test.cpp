@@ -94,6 +94,8 @@ TEST_F(OpErrors, OfLayers) {
   EXPECT_REFUSED(rms_norm(x({3}), {}, {.epsilon = -1}), "rms_norm: epsilon is -1");
   EXPECT_REFUSED(group_norm(x({2, 6, 3}), 4), "with channels that split into 4 groups");
   EXPECT_REFUSED(rope(x({2, 4})), "rope: x must be [batch time heads channels], not f32[2 4]");
+  EXPECT_REFUSED(rope(x({1, 2, 1, 8}), {.divisors = {1, 2}}), "one for each pair");
+  EXPECT_REFUSED(rope(x({1, 2, 1, 8}), {.divisors = {0}}), "a divisor is 0");
   EXPECT_REFUSED(rope(x({1, 2, 1, 5})), "rope: the rotated channels must be even in number");
   EXPECT_REFUSED(rope(x({1, 2, 1, 4}), {.positions = ints({3})}), "must be i32 [t] or [b t]");
   EXPECT_REFUSED(dropout(x({2}), 1.5), "dropout: the rate is 1.5; it must be between 0 and 1");

@@ -138,6 +138,9 @@ Cases layer_cases() {
       {"rope interleaved",
        {reals({2, 9, 3, 34})},
        [](In x) { return rope(x[0], {.base = 500, .interleaved = true}); }},
+      {"rope with divisors",
+       {reals({2, 9, 3, 6})},
+       [](In x) { return rope(x[0], {.interleaved = true, .divisors = {1, 2.5, 8}}); }},
       {"rope of some channels",
        {reals({1, 5, 2, 11})},
        [](In x) {

@@ -12,6 +12,9 @@ target_include_directories(einloom PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE 
 target_link_directories(einloom PUBLIC ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(einloom PRIVATE fmt::fmt ZLIB::ZLIB ${EINLOOM_GGML})
 
+# g++ vectorizes loops of unknown length only from -O3 on.
+set_property(SOURCE inspect/headroom/peaks.cpp PROPERTY COMPILE_OPTIONS -O3)
+
 if(EINLOOM_HAS_CPU)
   target_link_libraries(einloom PRIVATE DNNL::dnnl hwy::hwy)
   # The flag, not the imported target, which would name the compiler's runtime where the prefix

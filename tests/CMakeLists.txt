@@ -38,6 +38,7 @@ foreach(subdirectory IN LISTS subdirectories)
   add_subdirectory(${subdirectory})
 endforeach()
 
+add_dependencies(headroom-tests einloom-command)
 add_dependencies(inspect-tests einloom-command)
 add_dependencies(notation-tests notation-cases)
 add_dependencies(programs-tests programs)

@@ -15,5 +15,6 @@ int main(int argc, char** argv) {
   add_export(app);
   add_check(app);
   add_reduce(app);
+  add_headroom(app);
   return run_verb(app, arguments);
 }

@@ -15,6 +15,7 @@ void add_devices(CLI::App& app);
 void add_explain(CLI::App& app);
 void add_export(CLI::App& app);
 void add_finetune(CLI::App& app);
+void add_headroom(CLI::App& app);
 void add_info(CLI::App& app);
 /// Takes the recorded program's words, those from "--" on, out of `arguments`.
 void add_record(CLI::App& app, std::vector<const char*>& arguments);

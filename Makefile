@@ -3,7 +3,7 @@
 #   make           the library, the command, the examples and the benchmarks
 #   make demo      trains a small language model and checks it on ggml; TEXT=FILE is your own text
 #   make test      builds and runs the tests
-#   make lint      checks the format, and runs clang-tidy, ruff and mypy
+#   make lint      checks the format, and runs clang-tidy, biome, ruff and mypy
 #   make format    rewrites the sources in the project's format
 #   make bench     times a training step against PyTorch, which it installs in .deps-bench/
 
@@ -26,6 +26,7 @@ demo: configure
 	@build/bin/byte-transformer --device "$$DEVICE" --output build/demo.gguf \
 	  --record build/demo.einloom -- "$$TEXT"
 	@build/bin/einloom check build/demo.einloom
+	@build/bin/einloom view build/demo.einloom -o build/demo.html
 
 test: .deps/.environment-dev configure
 	@$(BIN)/cmake --build --preset release
@@ -33,6 +34,7 @@ test: .deps/.environment-dev configure
 
 lint: .deps/.environment-dev configure
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES)
+	@$(BIN)/biome ci --colors=off
 	@$(BIN)/ruff format --check
 	@$(BIN)/ruff check
 	@$(BIN)/mypy bench scripts
@@ -42,6 +44,7 @@ lint: .deps/.environment-dev configure
 format: .deps/.environment-dev
 	@$(BIN)/clang-format -i $(SOURCES)
 	@$(BIN)/ruff format
+	@$(BIN)/biome format --write
 
 bench: .deps-bench/.environment-bench configure
 	@$(BIN)/cmake --build --preset release --target einloom-bench

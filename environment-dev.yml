@@ -3,6 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - biome=2.4
   - clang-22=22.1.0  # the built-in headers that clang-tidy parses with
   - clang-tools=22.1.0
   - gtest=1.17

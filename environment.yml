@@ -9,6 +9,7 @@ dependencies:
   - elfutils=0.194
   - fmt=12.2
   - jinja2=3.1.6  # renders chat templates
+  - graphviz=14.1  # lays out the page of `einloom view`
   - libhwy=1.4
   - libsqlite=3.54
   - llama.cpp=9222=cpu*  # ggml 0.12.0, with its CPU, BLAS and Vulkan back ends

@@ -59,3 +59,10 @@ add_dependencies(ggml-tests einloom-command ggml-splice notation-cases)
 set_property(SOURCE ggml/explain_test.cpp PROPERTY COMPILE_DEFINITIONS
   EINLOOM_C_COMPILER="${CMAKE_C_COMPILER}" EINLOOM_GGML_HEADERS="${EINLOOM_GGML_HEADERS}")
 target_link_libraries(ggml-tests PRIVATE ${CMAKE_DL_LIBS})
+
+add_dependencies(page-tests einloom-command)
+set_property(SOURCE page/command_test.cpp PROPERTY COMPILE_DEFINITIONS EINLOOM_DOT="${EINLOOM_DOT}")
+# Its browser tests are listed apart, so that ctest shows when they were skipped.
+set_property(TEST page APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Browser.*)
+add_test(NAME page-browser COMMAND page-tests --gtest_filter=Browser.*)
+set_tests_properties(page-browser PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")

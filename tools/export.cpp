@@ -2,6 +2,8 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
+#include <filesystem>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/dtype.h"
@@ -11,6 +13,11 @@
 #include "capture/printable.h"
 #include "capture/ranges.h"
 #include "capture/reader.h"
+#include "checking.h"
+#include "inspect/page/dot_file.h"
+#include "inspect/page/trace_file.h"
+#include "replay_server.h"
+#include "storage/atomic_file.h"
 #include "storage/interchange.h"
 #include "verbs.h"
 
@@ -18,6 +25,7 @@ namespace einloom::tools {
 namespace {
 
 using capture::TensorRecord;
+using Json = nlohmann::ordered_json;
 
 struct ExportOptions {
   std::string path;
@@ -25,8 +33,16 @@ struct ExportOptions {
   std::string graphs;
   std::string nodes;
   std::vector<std::string> names;
+  std::string device;
+  bool json = false;
 
   bool is_npy() const { return output.ends_with(".npy"); }
+  bool holds_tensors() const { return is_npy() || output.ends_with(".safetensors"); }
+  bool is_dot() const { return output.ends_with(".dot") || output.ends_with(".gv"); }
+  bool is_trace() const { return output.ends_with(".json"); }
+  capture::Range node_range() const {
+    return nodes.empty() ? capture::Range() : capture::parse_range("--nodes", nodes);
+  }
 };
 
 std::vector<std::byte> as_f32(const TensorRecord& tensor, const std::vector<std::byte>& dense) {
@@ -45,8 +61,7 @@ std::vector<std::byte> as_f32(const TensorRecord& tensor, const std::vector<std:
 class Selection {
  public:
   Selection(const capture::Reader& reader, const ExportOptions& options)
-      : reader_(reader), options_(options) {
-    if (!options.nodes.empty()) nodes_ = capture::parse_range("--nodes", options.nodes);
+      : reader_(reader), options_(options), nodes_(options.node_range()) {
     for (const std::int64_t number : choose_graphs(reader, "--graphs", options.graphs))
       add_graph(reader.graph(number));
     for (const std::string& name : options.names) {
@@ -105,10 +120,7 @@ class Selection {
   std::set<std::string> matched_;
 };
 
-void export_tensors(const ExportOptions& options) {
-  if (!options.is_npy() && !options.output.ends_with(".safetensors"))
-    fail("{}: the name must end in .npy or .safetensors, which chooses the format", options.output);
-  const capture::Reader reader(options.path);
+void export_tensors(const capture::Reader& reader, const ExportOptions& options) {
   const std::vector<ExportedTensor> tensors = Selection(reader, options).tensors;
   if (!options.is_npy()) {
     write_safetensors(options.output, tensors);
@@ -121,22 +133,104 @@ void export_tensors(const ExportOptions& options) {
         options.output, tensors.size(), tensors[0].name, tensors[1].name,
         tensors.size() > 2 ? ", ..." : "");
   }
-  for (const ExportedTensor& tensor : tensors)
-    fmt::println("{}  {}{}", tensor.name, tensor.type, to_text(tensor.shape));
+  Json list = Json::array();
+  for (const ExportedTensor& tensor : tensors) {
+    list.push_back({{"name", tensor.name}, {"type", tensor.type}, {"shape", tensor.shape}});
+    if (!options.json) fmt::println("{}  {}{}", tensor.name, tensor.type, to_text(tensor.shape));
+  }
+  if (options.json) print_json({{"output", options.output}, {"tensors", list}});
+}
+
+/// The text of a file about graphs, and how many nodes it has.
+struct GraphsFile {
+  std::string text;
+  std::int64_t nodes = 0;
+};
+
+GraphsFile dot_file(const capture::Reader& reader, const std::vector<std::int64_t>& numbers,
+                    capture::Range nodes) {
+  GraphsFile file;
+  for (const std::int64_t number : numbers) {
+    const capture::GraphRecord graph = reader.graph(number);
+    file.text += inspect::page::to_dot(graph, nodes);
+    for (int node = 0; node < std::ssize(graph.nodes); ++node) file.nodes += nodes.contains(node);
+  }
+  return file;
+}
+
+GraphsFile trace_file(const capture::Reader& reader, const std::vector<std::int64_t>& numbers,
+                      capture::Range nodes, const std::string& device) {
+  inspect::page::Stopwatch stopwatch(reader, {.device = device, .replay_server = replay_server()});
+  inspect::page::TraceFile trace(stopwatch.device());
+  std::int64_t timed = 0;
+  for (const std::int64_t number : numbers) {
+    const capture::GraphRecord graph = reader.graph(number);
+    const inspect::page::Times times = stopwatch.time(graph, nodes);
+    trace.add(graph, times);
+    for (const std::optional<double>& seconds : times) timed += seconds.has_value();
+  }
+  return {trace.text(), timed};
+}
+
+void export_graphs(const capture::Reader& reader, const ExportOptions& options) {
+  const std::vector<std::int64_t> numbers = choose_graphs(reader, "--graphs", options.graphs);
+  AtomicFile file(options.output);
+  const auto [text, nodes] =
+      options.is_dot() ? dot_file(reader, numbers, options.node_range())
+                       : trace_file(reader, numbers, options.node_range(), options.device);
+  if (nodes == 0)
+    fail("{}: no node {}", options.path,
+         options.is_dot() ? "is chosen" : "that is chosen can be replayed");
+  file.write_at(0, std::as_bytes(std::span(text)));
+  file.commit();
+  if (options.json)
+    return print_json({{"output", options.output}, {"graphs", numbers.size()}, {"nodes", nodes}});
+  fmt::println("Wrote {}: {} nodes", options.output, nodes);
+}
+
+/// A capture of moshi.cpp is a .json file too, and may be named without that ending.
+void require_other_file(const ExportOptions& options) {
+  const std::string stem = options.output.substr(0, options.output.rfind('.'));
+  std::error_code missing;
+  if (std::filesystem::equivalent(options.output, options.path, missing) ||
+      (options.is_trace() && std::filesystem::exists(stem + ".tensors", missing))) {
+    fail("{}: that is a capture, which would be lost. Choose another name", options.output);
+  }
+}
+
+void run(const ExportOptions& options) {
+  if (!options.holds_tensors() && !options.is_dot() && !options.is_trace()) {
+    fail(
+        "{}: the name must end in .npy or .safetensors for tensors, .dot for the graph or .json "
+        "for a trace of times",
+        options.output);
+  }
+  if (!options.names.empty() && !options.holds_tensors())
+    fail("--name chooses tensors. For {}, choose with --graphs and --nodes", options.output);
+  if (!options.device.empty() && !options.is_trace())
+    fail("--device times the nodes for a .json trace, and {} has no times", options.output);
+  require_other_file(options);
+  const capture::Reader reader(options.path);
+  options.holds_tensors() ? export_tensors(reader, options) : export_graphs(reader, options);
 }
 
 }  // namespace
 
 void add_export(CLI::App& app) {
   const auto options = std::make_shared<ExportOptions>();
-  CLI::App* verb = app.add_subcommand("export", "Write a capture's tensors for NumPy or PyTorch");
+  CLI::App* verb = app.add_subcommand(
+      "export", "Write a capture's tensors, its graphs, or a trace of its ops' times");
   verb->add_option("FILE", options->path, "The capture")->required();
-  verb->add_option("-o,--output", options->output, "A .npy or .safetensors file")->required();
+  verb->add_option("-o,--output", options->output,
+                   "A .npy, .safetensors, .dot (Graphviz) or .json (Perfetto) file")
+      ->required();
   verb->add_option("--graphs", options->graphs, "Only from these graphs: 3, 3-5 or 3-");
   verb->add_option("--nodes", options->nodes, "Only these nodes: 3, 3-5 or 3-");
   verb->add_option("--name", options->names, "Only nodes and leaves so named; * and ? are wild")
       ->allow_extra_args(false);
-  verb->callback([options] { export_tensors(*options); });
+  verb->add_option("--device", options->device, "Where a trace is timed; ggml:CPU if not given");
+  verb->add_flag("--json", options->json, "Print one JSON object");
+  verb->callback([options] { run(*options); });
 }
 
 }  // namespace einloom::tools

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "verbs.h"
+#include "checking.h"
 
 namespace einloom::tools {
 namespace {
@@ -67,7 +67,7 @@ Json report_json(const HeadroomReport& report) {
 void run(const Arguments& arguments) {
   const HeadroomReport report = measure_headroom(arguments.path, arguments.options);
   if (arguments.json) {
-    fmt::println("{}", report_json(report).dump(-1, ' ', false, Json::error_handler_t::replace));
+    print_json(report_json(report));
   } else {
     fmt::print("{}", to_text(report, arguments.top));
   }

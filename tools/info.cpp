@@ -7,7 +7,7 @@
 #include "capture/printable.h"
 #include "capture/ranges.h"
 #include "capture/reader.h"
-#include "verbs.h"
+#include "checking.h"
 
 namespace einloom::tools {
 namespace {
@@ -177,8 +177,7 @@ void add_info(CLI::App& app) {
   verb->add_flag("--json", options->json, "Print one JSON object");
   verb->callback([options] {
     const Json info = describe(*options);
-    if (options->json)
-      return fmt::println("{}", info.dump(-1, ' ', false, Json::error_handler_t::replace));
+    if (options->json) return print_json(info);
     print_summary(info);
     if (!info["graphs"].empty()) print_graphs(info["graphs"]);
   });

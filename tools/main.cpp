@@ -16,5 +16,6 @@ int main(int argc, char** argv) {
   add_check(app);
   add_reduce(app);
   add_headroom(app);
+  add_view(app);
   return run_verb(app, arguments);
 }

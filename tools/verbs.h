@@ -20,5 +20,6 @@ void add_info(CLI::App& app);
 /// Takes the recorded program's words, those from "--" on, out of `arguments`.
 void add_record(CLI::App& app, std::vector<const char*>& arguments);
 void add_reduce(CLI::App& app);
+void add_view(CLI::App& app);
 
 }  // namespace einloom::tools

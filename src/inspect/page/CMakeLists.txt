@@ -1,0 +1,35 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+target_sources(einloom PRIVATE ${sources})
+
+# Only `einloom view` needs Graphviz, and only when it runs.
+find_program(EINLOOM_DOT dot)
+set(dot dot)
+if(EINLOOM_DOT)
+  set(dot ${EINLOOM_DOT})
+endif()
+set_property(SOURCE layout.cpp TARGET_DIRECTORY einloom
+  APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_DOT="${dot}")
+
+# The page is one file, so its modules are joined, each after those that it imports.
+set(modules text.js model.js state.js geometry.js diagram.js charts.js rows.js inspector.js
+  finder.js plot.js keys.js main.js)
+foreach(asset IN LISTS modules ITEMS page.html page.css)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS assets/${asset})
+endforeach()
+set(script "")
+foreach(module IN LISTS modules)
+  file(READ assets/${module} text)
+  string(REGEX REPLACE "import {[^}]*} from \"[^\"]*\";\n" "" text "${text}")
+  string(APPEND script "${text}\n")
+endforeach()
+file(READ assets/page.css style)
+file(READ assets/page.html page)
+string(REPLACE [[<link rel="stylesheet" href="page.css">]] "<style>\n${style}</style>"
+  page "${page}")
+string(REPLACE [[ src="main.js">]] ">\n${script}" page "${page}")
+
+string(HEX "${page}" bytes)
+string(REGEX REPLACE "(..)" "'\\\\x\\1',\n" bytes "${bytes}")
+file(CONFIGURE OUTPUT page_template.inc CONTENT "${bytes}")
+set_property(SOURCE page.cpp TARGET_DIRECTORY einloom
+  APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

@@ -1,0 +1,12 @@
+// A graph in Graphviz's language.
+#pragma once
+
+#include "capture/ranges.h"
+#include "capture/records.h"
+
+namespace einloom::inspect::page {
+
+/// The nodes in the range with their sources, and a cluster for each group.
+std::string to_dot(const capture::GraphRecord& graph, capture::Range nodes);
+
+}  // namespace einloom::inspect::page

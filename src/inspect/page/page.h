@@ -1,0 +1,20 @@
+// A capture as one HTML page that needs nothing else.
+#pragma once
+
+#include "inspect/check.h"
+
+namespace einloom::inspect::page {
+
+/// The most nodes, over all graphs, that one page takes.
+inline constexpr std::size_t most_page_nodes = 100'000;
+
+struct Page {
+  std::string html;
+  Report report;
+};
+
+/// Checks the capture as `check` does. The nodes are timed on `options.device`, or else on ggml's
+/// CPU back end. Throws as `check` does, past the limit of nodes, and without Graphviz.
+Page make_page(const std::string& path, CheckOptions options);
+
+}  // namespace einloom::inspect::page

@@ -1,0 +1,159 @@
+// What a user does with the page, and must then see. browser_test.cpp adds this to the page.
+// biome-ignore-all lint/correctness/noUnusedVariables: browser_test.cpp names the functions
+
+const one = (selector) => document.querySelector(selector);
+const all = (selector) => [...document.querySelectorAll(selector)];
+const selectedNode = () => one(".node:has(.halo)")?.dataset.node;
+const scopeCalled = (label) => all(".scope").find((scope) => scope.textContent.includes(label));
+
+function expectEqual(actual, expected) {
+  if (actual !== expected) throw new Error(`got ${actual}, not ${expected}`);
+}
+
+function expectText(selector, ...parts) {
+  const { textContent } = one(selector);
+  for (const part of parts) {
+    if (!textContent.includes(part)) throw new Error(`no "${part}" in "${textContent}"`);
+  }
+}
+
+function expectSelected(node) {
+  expectEqual(selectedNode(), String(node));
+  const box = one(".halo").getBoundingClientRect();
+  const pane = one("#diagram").getBoundingClientRect();
+  expectEqual(box.top >= pane.top && box.bottom <= pane.bottom, true);
+  expectEqual(box.left >= pane.left && box.right <= pane.right, true);
+}
+
+function expectNoOverlap() {
+  const boxes = all(".box > rect:first-of-type").map((box) => box.getBoundingClientRect());
+  const meet = (a, b) =>
+    a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  expectEqual(
+    boxes.some((a) => boxes.some((b) => a !== b && meet(a, b))),
+    false,
+  );
+}
+
+function press(...keys) {
+  for (const key of keys) {
+    document.activeElement.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+  }
+}
+
+function click(element, place = {}) {
+  element.dispatchEvent(new MouseEvent("click", { bubbles: true, ...place }));
+}
+
+function search(query) {
+  press("/");
+  document.activeElement.value = query;
+  document.activeElement.dispatchEvent(new Event("input"));
+}
+
+function wrongOps() {
+  expectSelected(8);
+  expectText("#status", "2 of 18 nodes wrong");
+  expectText("#inspector", "ADD", "out-2", "first wrong op", "model.cpp:41", "f32[8 4]", "layer 2");
+  expectText("#inspector", "1 of 32 elements is wrong", "[3 2] is 100, not 19", "s on ggml:CPU");
+  expectEqual(all(".histogram div").length, 40);
+  const heat = one(".heat-map canvas").getContext("2d");
+  expectEqual(heat.getImageData(3, 2, 1, 1).data[3], 255);
+  expectEqual(one(".fault").style.left, "37.5%");
+
+  press("w");
+  expectSelected(15);
+  expectText("#inspector", "NaN");
+  press("[", "[");
+  expectSelected(9);
+  press("ArrowLeft");
+  expectSelected(8);
+  press("j", "j");
+  expectSelected(10);
+  expectEqual(location.hash, "#0/10");
+
+  const plot = one("#plot").getBoundingClientRect();
+  click(one("#plot"), { clientX: plot.left + 58 + ((plot.width - 72) * 8.5) / 18 });
+  expectSelected(8);
+
+  search('neg "layer 4"');
+  expectText("#results", "1 found");
+  press("Enter");
+  expectSelected(12);
+  search("bias-1");
+  press("Enter");
+  expectText("#inspector", "Leaf", "15.5");
+
+  const background = () => getComputedStyle(one("main")).backgroundColor;
+  const before = background();
+  press("t");
+  expectEqual(background() === before, false);
+  press("p", "p", "p", "?");
+  expectEqual(one("#help").open, true);
+}
+
+function healthy() {
+  expectText("#status", "All 18 nodes right");
+  expectText("#scene", "layer 0–5", "×6");
+  expectEqual(all(".box").length, 1);
+  click(scopeCalled("layer 0–5"));
+  expectEqual(all(".scope").length, 7);
+  click(scopeCalled("layer 1"));
+  expectEqual(all(".node").length, 3);
+  expectNoOverlap();
+  click(one("[data-node='4']"));
+  expectText("#inspector", "node 4", "right", "bias-1", "out-1");
+  press("c");
+  expectEqual(all(".node").length, 0);
+  press("e", "f");
+  expectEqual(all(".node").length, 18);
+  press("E");
+  expectEqual(all(".box").length, 1);
+}
+
+function hostileNames() {
+  const name = String.raw`<img src=x onerror=document.title='run'><!${"--"}"];a->b\N&amp;@CONTENT@\n\xff`;
+  expectSelected(0);
+  for (const place of ["#inspector h2", "#inspector .name", "#command", "#results", "#scene"]) {
+    expectText(place, name);
+  }
+  press("i");
+  expectText("#inspector dl", name);
+  expectEqual(all("img").length, 0);
+  expectEqual(document.title, "run.einloom · einloom");
+}
+
+function large() {
+  expectSelected(2500);
+  press("e");
+  expectSelected(2500);
+  expectEqual(all(".node").length < 100, true);
+  search("#17");
+  press("Enter");
+  expectSelected(17);
+}
+
+function everyNode() {
+  const count = Number(one("#status").textContent.match(/(\d+) nodes/)[1]);
+  for (let node = 0; node < count; node += 1) {
+    press("j");
+    expectSelected(node);
+  }
+  press("f");
+  expectNoOverlap();
+}
+
+function play(scenario) {
+  const problems = [];
+  addEventListener("error", (event) => problems.push(event.error.stack));
+  addEventListener("load", () => {
+    try {
+      scenario();
+      expectEqual(performance.getEntriesByType("resource").length, 0);
+    } catch (error) {
+      problems.push(error.stack);
+    }
+    const output = document.body.appendChild(document.createElement("output"));
+    output.textContent = problems.join("\n") || "passed";
+  });
+}

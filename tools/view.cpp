@@ -1,0 +1,60 @@
+// einloom view FILE -o PAGE [--device D] [--graphs RANGE] [--json]
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "checking.h"
+#include "inspect/page/page.h"
+#include "storage/atomic_file.h"
+#include "verbs.h"
+
+namespace einloom::tools {
+namespace {
+
+struct Arguments {
+  std::string path;
+  std::string output;
+  inspect::CheckOptions options;
+  bool json = false;
+};
+
+inspect::page::Page made_page(const Arguments& arguments) {
+  ProgressLine line;
+  inspect::CheckOptions options = arguments.options;
+  options.on_progress = [&](const inspect::Progress& at) { line.show(at); };
+  return inspect::page::make_page(arguments.path, options);
+}
+
+void run(const Arguments& arguments) {
+  if (!arguments.output.ends_with(".html") && !arguments.output.ends_with(".htm"))
+    fail("{}: the name must end in .html, or a browser will not open it", arguments.output);
+  AtomicFile file(arguments.output);  // before the work, in case it cannot be written
+  const auto [html, report] = made_page(arguments);
+  file.write_at(0, std::as_bytes(std::span(html)));
+  file.commit();
+  if (!arguments.json) {
+    return fmt::println("Wrote {} ({:.1f} MB): {} nodes, {} unchecked, {} wrong", arguments.output,
+                        html.size() / 1e6, report.nodes, report.unchecked, report.wrong);
+  }
+  print_json({{"output", arguments.output},
+              {"bytes", html.size()},
+              {"graphs", report.graphs},
+              {"nodes", report.nodes},
+              {"unchecked", report.unchecked},
+              {"wrong", report.wrong}});
+}
+
+}  // namespace
+
+void add_view(CLI::App& app) {
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App* verb = app.add_subcommand("view", "Write a capture as one self-contained HTML page");
+  verb->add_option("FILE", arguments->path, "The capture")->required();
+  verb->add_option("-o,--output", arguments->output, "The page, a .html file")->required();
+  add_check_options(*verb, arguments->options);
+  verb->add_flag("--json", arguments->json, "Print one JSON object");
+  verb->callback([arguments] { run(*arguments); });
+}
+
+}  // namespace einloom::tools

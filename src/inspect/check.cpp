@@ -5,15 +5,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <set>
 
 #include "base/error.h"
 #include "capture/ranges.h"
 #include "inspect/parts.h"
 #include "inspect/referee.h"
 #include "inspect/replay.h"
-#include "inspect/runs/diagnosis.h"
-#include "inspect/runs/search.h"
+#include "inspect/runs/investigation.h"
 
 namespace einloom::inspect {
 namespace {
@@ -26,9 +24,6 @@ using capture::TensorRecord;
 /// How far reading may run ahead of judging.
 constexpr std::size_t most_pending_nodes = 64;
 constexpr std::int64_t most_pending_bytes = 32 << 20;
-
-/// Finding what triggers a fault takes dozens of replays, so it is done once for each op.
-constexpr std::size_t most_diagnosed_ops = 5;
 
 /// A node on its way to a verdict.
 struct Trial {
@@ -272,50 +267,19 @@ class Checker {
     verdicts_.push_back(decide(std::move(trial)));
   }
 
-  /// Diagnoses the nodes that are wrong alone, and looks for those that are wrong only in company.
   void investigate(const GraphRecord& graph, Progress progress) {
     Examiner examiner(*device_, cpu(), workers_);
-    std::vector<Verdict*> by_node(graph.nodes.size());
-    std::vector<bool> right(graph.nodes.size());
-    for (Verdict& verdict : verdicts_) {
-      Finding& finding = verdict.finding;
-      by_node[finding.node] = &verdict;
-      right[finding.node] = verdict.kind == Verdict::Kind::right;
-      const bool is_device_at_fault =
-          finding.symptom == Symptom::values || finding.symptom == Symptom::crash;
-      if (!is_device_at_fault || computes_nothing(graph.tensors[graph.nodes[finding.node].tensor]))
-        continue;
-      const Failure failure{0, finding.symptom, finding.reason, finding.comparison};
-      add_triggers(finding, {cut(reader_, graph, finding.run), {}, failure}, examiner);
-    }
+    investigation_.diagnose(graph, verdicts_, examiner);
     if (options_.alone) return;
-
     const auto show = [&](int node) {
       progress.node = node;
       progress.is_whole = true;
       if (options_.on_progress) options_.on_progress(progress);
     };
-    Searched searched =
-        search_whole_graph(reader_, graph, right, examiner, {options_.most_mebibytes << 20, show});
-    report_.together += searched.nodes;
-    for (const std::string& obstacle : searched.obstacles) add_note(obstacle + ".");
-    for (Case& found : searched.cases) {
-      std::vector<Cause> causes = find_conditions(found, examiner);
-      Verdict& verdict = *by_node[found.excerpt.origins[found.failure.node]];
-      verdict.kind = Verdict::Kind::wrong;
-      describe_failure(found, verdict.finding);
-      verdict.finding.causes = std::move(causes);
-      if (verdict.finding.causes[0].kind != "chance")
-        add_triggers(verdict.finding, found, examiner);
-    }
-  }
-
-  void add_triggers(Finding& finding, const Case& known, Examiner& examiner) {
-    if (diagnosed_.size() == most_diagnosed_ops ||
-        !diagnosed_.emplace(finding.op + finding.function, known.conditions).second)
-      return;
-    const std::vector<Cause> causes = find_triggers(known, examiner);
-    finding.causes.insert(finding.causes.end(), causes.begin(), causes.end());
+    const Coverage coverage =
+        investigation_.search(graph, verdicts_, examiner, {options_.most_mebibytes << 20, show});
+    report_.together += coverage.nodes;
+    for (const std::string& obstacle : coverage.obstacles) add_note(obstacle + ".");
   }
 
   void add_note(const std::string& note) {
@@ -339,7 +303,7 @@ class Checker {
   std::deque<Trial> pending_;
   std::int64_t pending_bytes_ = 0;
   std::vector<Verdict> verdicts_;  // of the current graph
-  std::set<std::pair<std::string, Conditions>> diagnosed_;
+  Investigation investigation_{reader_};
   Workers workers_;
 };
 
@@ -360,7 +324,11 @@ Report check(const std::string& path, const CheckOptions& options) {
   Checker checker(reader, options);
   for (std::size_t i = 0; i < numbers.size() && !(options.stops_early && checker.has_found_fault());
        ++i) {
-    checker.check(reader.graph(numbers[i]), {.graph = i, .graphs = numbers.size()});
+    try {
+      checker.check(reader.graph(numbers[i]), {.graph = i, .graphs = numbers.size()});
+    } catch (const std::bad_alloc&) {
+      fail("{}: graph {} needs more memory than there is", path, numbers[i]);
+    }
   }
   return std::move(checker).finish();
 }

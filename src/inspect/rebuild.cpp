@@ -134,6 +134,7 @@ void Rebuilt::create_tensors() {
     const TensorRecord& record = graph_.tensors[index];
     tensors_[index] = ggml_new_tensor(context_.get(), *find_type(record.type), 4, record.ne.data());
     std::ranges::copy(record.nb, tensors_[index]->nb);
+    ggml_set_name(tensors_[index], record.name.c_str());
   };
   tensors_.resize(graph_.tensors.size());
   for (std::size_t i = 0; i < tensors_.size(); ++i) {

@@ -182,9 +182,10 @@ std::string to_text(const Report& report) {
         fmt::format("{} ops also ran together, fused and not, in the recorded memory and apart.\n",
                     report.together);
   }
-  return text + fmt::format("{} nodes in {} graph{}: {} checked, {} unchecked, {} wrong\n",
-                            report.nodes, report.graphs, report.graphs == 1 ? "" : "s",
-                            report.checked, report.unchecked, report.wrong);
+  return text + fmt::format("{} node{} in {} graph{}: {} checked, {} unchecked, {} wrong\n",
+                            report.nodes, report.nodes == 1 ? "" : "s", report.graphs,
+                            report.graphs == 1 ? "" : "s", report.checked, report.unchecked,
+                            report.wrong);
 }
 
 }  // namespace einloom::inspect

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "faults.h"
+#include "inspect/parts.h"
 #include "inspect/referee.h"
 #include "scene.h"
 #include "support/command.h"
@@ -265,7 +266,7 @@ TEST_F(Check, KeepsEmptyNodesAndLeavesOutSkippedOnes) {
   forgery.graph.nodes[1] = {.tensor = forgery.graph.nodes[1].tensor,
                             .state = NodeState::skipped,
                             .inputs = {capture::no_value}};
-  EXPECT_TRUE(says(checked(forgery.save(), "ggml:CPU"), 0, "1 nodes in 1 graph: 1 checked"));
+  EXPECT_TRUE(says(checked(forgery.save(), "ggml:CPU"), 0, "1 node in 1 graph: 1 checked"));
 }
 
 TEST_F(Check, NamesTheOpInWhichTheProgramCrashed) {
@@ -348,30 +349,66 @@ TEST_F(Check, KeepsMalformedNodesFromGgml) {
   }
 }
 
-TEST_F(Check, SurvivesAnyParameters) {
-  int refused = 0;
+/// Calls `visit(reader, graph, node)` for each op of the families, in the plain types.
+template <class Visit>
+void for_each_op(const std::string& path, Visit visit) {
   for (const OpFamily& family : op_families()) {
     if (std::string_view(family.name) == "quantized types") continue;
     Scene scene;
     family.build(scene);
-    const capture::Reader reader(scene.capture(folder / "run.einloom"));
-    capture::GraphRecord graph = reader.graph(0);
-    for (const int index : computing_nodes(graph)) {
-      inspect::Operation operation = inspect::load_operation(reader, graph, graph.nodes[index]);
-      for (std::int32_t& word : operation.parameters) {
-        const std::int32_t kept = word;
-        for (const std::int32_t odd : {0, -1, INT32_MAX, INT32_MIN}) {
-          word = odd;
-          try {
-            EXPECT_EQ(lifted_graph(operation).outputs.size(), 1);
-          } catch (const inspect::Unfit&) {
-            ++refused;
-          }
-        }
-        word = kept;
-      }
-    }
+    const capture::Reader reader(scene.capture(path));
+    const capture::GraphRecord graph = reader.graph(0);
+    for (const int index : computing_nodes(graph)) visit(reader, graph, index);
   }
+}
+
+TEST_F(Check, SurvivesAnyParameters) {
+  int refused = 0;
+  for_each_op(folder / "run.einloom", [&](const auto& reader, const auto& graph, int index) {
+    inspect::Operation operation = inspect::load_operation(reader, graph, graph.nodes[index]);
+    for (std::int32_t& word : operation.parameters) {
+      const std::int32_t kept = word;
+      for (const std::int32_t odd : {0, -1, INT32_MAX, INT32_MIN}) {
+        word = odd;
+        try {
+          EXPECT_EQ(lifted_graph(operation).outputs.size(), 1);
+        } catch (const inspect::Unfit&) {
+          ++refused;
+        }
+      }
+      word = kept;
+    }
+  });
+  EXPECT_GT(refused, 0);
+}
+
+/// Whether a node is refused with one dimension of one source set to 0. If not, it is judged.
+bool refuses_empty(const capture::Reader& reader, capture::GraphRecord graph, int index, int source,
+                   int dimension) {
+  const capture::NodeRecord& node = graph.nodes[index];
+  const capture::TensorRecord& tensor = graph.tensors[node.tensor];
+  const auto result = std::make_shared<const inspect::Bytes>(reader.value(node.output, tensor));
+  if (source == capture::none || source == node.tensor) return false;
+  graph.tensors[source].ne[dimension] = 0;
+  try {
+    inspect::Operation whole = inspect::load_operation(reader, graph, node);
+    if (!find_stray_index(whole).empty()) return true;
+    whole.result = {tensor, result};
+    for (const inspect::Operation& part : split_into_parts(whole))
+      judge(part, precision_of(whole, "CPU"));
+    return false;
+  } catch (const inspect::Unfit&) {
+    return true;
+  }
+}
+
+TEST_F(Check, SurvivesEmptySources) {
+  int refused = 0;
+  for_each_op(folder / "run.einloom", [&](const auto& reader, const auto& graph, int index) {
+    for (const int source : graph.tensors[graph.nodes[index].tensor].sources) {
+      for (int i = 0; i < 4; ++i) refused += refuses_empty(reader, graph, index, source, i) ? 1 : 0;
+    }
+  });
   EXPECT_GT(refused, 0);
 }
 

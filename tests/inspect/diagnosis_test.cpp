@@ -225,6 +225,18 @@ TEST_F(Diagnosis, DividesAGraphThatTakesTooMuchMemory) {
   EXPECT_NE(report.notes.at(0).find("in several runs"), std::string::npos);
 }
 
+TEST_F(Diagnosis, LoadsOnlyTheViewedPartOfAHugeLeaf) {
+  s.add(ggml_neg(s, ggml_sqr(s, ggml_view_1d(s, s.reals({8}), 4, 0))));
+  Forgery forgery(s.capture(folder / "sound.einloom"), path);
+  capture::TensorRecord& leaf = forgery.source(0, 0);
+  leaf.ne[1] = std::int64_t{1} << 30;
+  leaf.buffer = capture::none;
+  forgery.save();
+  const Report report = checked("");
+  EXPECT_EQ(report.exit_status(), 0);
+  EXPECT_EQ(report.together, 2);
+}
+
 TEST_F(Diagnosis, NeverGivesGgmlAnIndexThatItHasNotSeen) {
   ggml_tensor* places = ggml_cast(s, s.listed({2}, f32, {1, 2}), i32);
   s.add(ggml_get_rows(s, s.reals({8, 5}), places));

@@ -13,12 +13,7 @@ namespace einloom::testing {
 namespace {
 
 void store(std::byte* element, ggml_type type, double value) {
-  const DType dtype = type == GGML_TYPE_F16    ? DType::f16
-                      : type == GGML_TYPE_BF16 ? DType::bf16
-                      : type == GGML_TYPE_I32  ? DType::i32
-                      : type == GGML_TYPE_I64  ? DType::i64
-                                               : DType::f32;
-  store_element(element, 0, dtype, value);
+  store_element(element, 0, inspect::storable_type(type).value(), value);
 }
 
 }  // namespace

@@ -28,10 +28,12 @@ class Search {
 
   // Each pass leaves out the nodes that an earlier one has blamed.
   Searched run() && {
-    for_each_run([&](Run run) { compare_layouts(run, false); });
+    bool layout_matters = false;
+    for_each_run([&](Run run) { layout_matters |= try_overlaps_alone(run); });
+    if (layout_matters) for_each_run([&](Run run) { compare_layouts(run, false); });
     for_each_run([&](Run run) { judge_fused(run); });
     for_each_run([&](Run run) { compare_layouts(run, true); });
-    result_.nodes = std::ssize(replayed_);
+    result_.coverage.nodes = std::ssize(replayed_);
     return std::move(result_);
   }
 
@@ -41,7 +43,8 @@ class Search {
   }
 
   void note(const std::string& obstacle) {
-    if (std::ranges::count(result_.obstacles, obstacle) == 0) result_.obstacles.push_back(obstacle);
+    if (std::ranges::count(result_.coverage.obstacles, obstacle) == 0)
+      result_.coverage.obstacles.push_back(obstacle);
   }
 
   template <class Visit>
@@ -60,8 +63,15 @@ class Search {
     }
   }
 
-  /// Leaves out what does nothing and has no place in a fusion.
+  /// Leaves out what does nothing and has no place in a fusion, such as a view of a huge leaf.
   bool is_idle(int node) const {
+    const auto is_huge_leaf = [&](int source) {
+      return source != none && graph_.tensors[source].op == "NONE" &&
+             span_bytes(graph_.tensors[source]) > options_.most_bytes;
+    };
+    if (computes_nothing(result_of(node)) &&
+        std::ranges::any_of(result_of(node).sources, is_huge_leaf))
+      return true;
     return graph_.nodes[node].state == capture::NodeState::skipped ||
            result_of(node).op == "NONE" || element_count(result_of(node)) == 0;
   }
@@ -171,6 +181,18 @@ class Search {
     if (find_overlaps(excerpt).empty()) return false;
     const auto reusing = examiner_.fingerprint(excerpt, {.fused = fused, .reuses_memory = true});
     return !reusing || reusing != examiner_.fingerprint(excerpt, {.fused = fused});
+  }
+
+  /// Returns whether the layout changes the unfused run. Most often that is the fault of one node
+  /// whose result lies on its own source, and trying each such node costs less than bisecting.
+  bool try_overlaps_alone(Run run) {
+    if (!layouts_differ(run, false)) return false;
+    for (std::size_t i = 0; i < run.size() && !has_hung_; ++i) {
+      if (!layouts_differ(run.subspan(i, 1), false)) continue;
+      if (std::optional<Case> found = failing(run.subspan(i, 1), {.reuses_memory = true}))
+        keep(std::move(*found));
+    }
+    return true;
   }
 
   void compare_layouts(Run run, bool fused) {

@@ -12,13 +12,17 @@ struct SearchOptions {
   std::function<void(int node)> on_replay;
 };
 
-struct Searched {
-  /// Each is a shortest run of nodes that fails.
-  std::vector<Case> cases;
+struct Coverage {
   /// How many computing nodes ran together.
   std::int64_t nodes = 0;
   /// Why others did not, or a graph was divided.
   std::vector<std::string> obstacles;
+};
+
+struct Searched {
+  /// Each is a shortest run of nodes that fails.
+  std::vector<Case> cases;
+  Coverage coverage;
 };
 
 /// Replays each stretch of `graph` whose nodes are `right` alone, fused and not, in the recorded

@@ -47,7 +47,7 @@ class Weights {
   /// Writes every tensor to a GGUF file, which is replaced whole or not at all. Of processes that
   /// train these weights together, only process 0 writes.
   void save(const std::string& path) const;
-  /// Sets every tensor that a GGUF file has: one from `save`, a checkpoint, or another program's.
+  /// Sets every tensor in a file from `save`, a checkpoint, or any GGUF or safetensors file.
   /// New tensors keep the file's type, quantized ones too. If it throws, nothing has changed.
   /// Unless `partial`, a weight that the file lacks is an error, now or when a program asks for it.
   void load(const std::string& path, const LoadOptions& options = {});

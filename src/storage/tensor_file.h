@@ -49,7 +49,7 @@ struct FileTensor {
   bool mapped = false;  // whether those are the file's own
 };
 
-/// Any GGUF file. One of einloom's own has had its version and its checksum checked.
+/// Any GGUF or safetensors file. One of einloom's own has had its version and its checksum checked.
 class TensorFile {
  public:
   explicit TensorFile(std::string path, MappedFile::Mode mode = MappedFile::Mode::read_only);
@@ -78,6 +78,7 @@ class TensorFile {
   void check_integrity(const GgufHeader& header) const;
   FileTensor adopt(const GgufTensor& tensor);
   void restore_names_and_shapes();
+  void adopt_safetensors();
 
   std::string path_;
   std::shared_ptr<const MappedFile> file_;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "storage/checksum.h"
 #include "storage/gguf_header.h"
+#include "storage/safetensors.h"
 #include "storage/tensor_file.h"
 
 namespace einloom {
@@ -30,12 +31,11 @@ void unescape_strings(Metadata& metadata) {
   }
 }
 
-template <class Element>
-Array converted(const GgufTensor& tensor, DType dtype, const std::string& path) {
+template <class Source, class Load>
+Array converted(const Source& tensor, DType dtype, const std::string& path, Load load) {
   Array array(dtype, tensor.shape);
   for (std::int64_t i = 0, count = array.size(); i < count; ++i) {
-    Element element;
-    std::memcpy(&element, &tensor.bytes[i * sizeof(Element)], sizeof(Element));
+    const auto element = load(i);
     const auto value = static_cast<double>(element);
     if (dtype == DType::i32 && convert(value, dtype) != value) {
       fail("{}: element {} of the tensor {:?} is {}, which does not fit i32", path, i, tensor.name,
@@ -46,10 +46,30 @@ Array converted(const GgufTensor& tensor, DType dtype, const std::string& path) 
   return array;
 }
 
+template <class Element>
+Array converted(const GgufTensor& tensor, DType dtype, const std::string& path) {
+  return converted(tensor, dtype, path, [&](std::int64_t i) {
+    Element element;
+    std::memcpy(&element, &tensor.bytes[i * sizeof(Element)], sizeof(Element));
+    return element;
+  });
+}
+
+DType nearest_dtype(const SafetensorsType& type) {
+  if (type.name == "f16") return DType::f16;
+  if (type.name == "bf16") return DType::bf16;
+  if (type.name == "bool") return DType::boolean;
+  return type.name.starts_with('f') ? DType::f32 : DType::i32;
+}
+
 }  // namespace
 
 TensorFile::TensorFile(std::string path, MappedFile::Mode mode)
     : path_(std::move(path)), file_(std::make_shared<MappedFile>(path_, mode)) {
+  if (is_safetensors(file_->bytes(), path_)) {
+    adopt_safetensors();
+    return;
+  }
   GgufHeader header = read_gguf_header(file_->bytes(), path_);
   metadata_ = std::move(header.metadata);
   // Any of our keys will do, so that damage to one cannot turn off the checksum.
@@ -120,6 +140,20 @@ FileTensor TensorFile::adopt(const GgufTensor& tensor) {
          traits.type_name, ggml_version());
   }
   return direct(DType::f32, traits.type_name);
+}
+
+void TensorFile::adopt_safetensors() {
+  for (const SafetensorsEntry& entry : read_safetensors(file_->bytes(), path_)) {
+    const DType dtype = nearest_dtype(*entry.type);
+    const bool is_direct = dtype != DType::boolean && name_of(dtype) == entry.type->name;
+    FileTensor tensor{{entry.name, {dtype, entry.shape}}, entry.bytes, is_direct};
+    if (!is_direct) {
+      const auto load = [&](std::int64_t i) { return entry.element(i); };
+      tensor.bytes = converted_.emplace_back(converted(entry, dtype, path_, load)).bytes();
+    }
+    tensors_.push_back(std::move(tensor));
+  }
+  weight_count_ = tensors_.size();
 }
 
 void TensorFile::restore_names_and_shapes() {

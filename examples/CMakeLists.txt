@@ -4,6 +4,9 @@ einloom_program(byte-transformer)
 add_executable(fashion-mnist fashion_mnist.cpp)
 einloom_program(fashion-mnist)
 
+add_executable(gpt2 gpt2.cpp)
+einloom_program(gpt2)
+
 add_executable(ggml-splice ggml_splice.cpp)
 target_link_libraries(ggml-splice PRIVATE ${EINLOOM_GGML})
 einloom_program(ggml-splice)

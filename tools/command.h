@@ -15,6 +15,11 @@ inline std::string installed_path(std::string_view name) {
   return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / name;
 }
 
+inline int failure_status(const CLI::App& app) {
+  const CLI::App* diff = app.get_subcommand_no_throw("diff");
+  return diff != nullptr && diff->count("--bisect") > 0 ? skip_commit : bad_input;
+}
+
 /// Runs the verb that `arguments` name, and returns the exit status.
 inline int run_verb(CLI::App& app, const std::vector<const char*>& arguments) {
   app.failure_message(CLI::FailureMessage::help);
@@ -24,10 +29,10 @@ inline int run_verb(CLI::App& app, const std::vector<const char*>& arguments) {
   } catch (const CLI::RuntimeError& status) {  // a verb's way to end with another status than 0
     return status.get_exit_code();
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : bad_input;
+    return app.exit(error) == 0 ? 0 : failure_status(app);
   } catch (const Error& error) {
     fmt::println(stderr, "einloom: {}", error.what());
-    return bad_input;
+    return failure_status(app);
   }
 }
 

@@ -17,5 +17,6 @@ int main(int argc, char** argv) {
   add_reduce(app);
   add_headroom(app);
   add_view(app);
+  add_diff(app);
   return run_verb(app, arguments);
 }

@@ -7,11 +7,14 @@ namespace einloom::tools {
 
 /// The exit status for bad usage or input.
 inline constexpr int bad_input = 2;
+/// With `--bisect`, tells `git bisect run` that a commit cannot be judged.
+inline constexpr int skip_commit = 125;
 
 // Each adds a subcommand, whose callback does the work and throws an `Error` for bad input.
 
 void add_check(CLI::App& app);
 void add_devices(CLI::App& app);
+void add_diff(CLI::App& app);
 void add_explain(CLI::App& app);
 void add_export(CLI::App& app);
 void add_finetune(CLI::App& app);

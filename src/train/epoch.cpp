@@ -24,8 +24,26 @@ Batch Feeder::fetch(const Dataset& data, std::int64_t start, std::int64_t stop) 
   const std::int64_t count = std::min(at_once(), stop - start);
   std::vector<Array>& arrays = arrays_[count];
   if (arrays.empty()) arrays = examples.empty_batch(count);
-  examples.gather(start, arrays);
+  if (ahead_.data && &Examples::of(*ahead_.data) == &examples && ahead_.start == start &&
+      ahead_.count == count) {
+    arrays.swap(ahead_.arrays);
+  } else {
+    examples.gather(start, arrays);
+  }
+  ahead_.data.reset();
   return stepper_.borrow(arrays);
+}
+
+void Feeder::send_ahead(Compiled& running, const Dataset& data, std::int64_t start,
+                        std::int64_t count) {
+  if (!stepper_.weights().target()->is_asynchronous() || start + count > data.size()) return;
+  if (ahead_.count != count) ahead_.arrays = Examples::of(data).empty_batch(count);
+  Examples::of(data).gather(start, ahead_.arrays);
+  ahead_.data = data;
+  ahead_.start = start;
+  ahead_.count = count;
+  for (std::size_t i = 0; i < ahead_.arrays.size(); ++i)
+    running.argument(i).expect(ahead_.arrays[i].bytes());
 }
 
 void Feeder::prepare(const Dataset& data) {
@@ -42,7 +60,13 @@ Results Feeder::step(const Dataset& data, std::int64_t start) {
   Results results;
   try {
     while (results.count() < count) {
-      results += stepper_.train(count, fetch(data, start + results.count(), start + count));
+      const std::int64_t first = start + results.count();
+      const std::int64_t size = std::min(at_once(), start + count - first);
+      // A short batch has a program of its own, and is not worth sending ahead.
+      const auto meanwhile = [&](Compiled& running) {
+        if (size == at_once()) send_ahead(running, data, first + size, size);
+      };
+      results += stepper_.train(count, fetch(data, first, first + size), std::cref(meanwhile));
     }
   } catch (...) {
     stepper_.discard_accumulated();

@@ -27,10 +27,19 @@ class Feeder {
   /// The examples that all processes together run at once.
   std::int64_t at_once() const;
   Batch fetch(const Dataset& data, std::int64_t start, std::int64_t stop);
+  /// Gathers the `count` examples from `start`, and lets the device fetch them while it computes.
+  void send_ahead(Compiled& running, const Dataset& data, std::int64_t start, std::int64_t count);
+
+  struct Ahead {
+    std::optional<Dataset> data;  // none once it has been fetched
+    std::int64_t start = 0, count = 0;
+    std::vector<Array> arrays;
+  };
 
   Stepper& stepper_;
   std::int64_t logical_, physical_;
   std::map<std::int64_t, std::vector<Array>> arrays_;
+  Ahead ahead_;
 };
 
 /// Throws if `accumulate` has left a logical batch unfinished.

@@ -59,13 +59,13 @@ Stepper::Stepper(Recipe recipe, Cluster& cluster)
   if (!cluster.leads()) weights().leave_saving_to_leader();
 }
 
-Results Stepper::train(std::int64_t logical_batch, Batch batch) {
+Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile& meanwhile) {
   const bool alone = cluster_.size() == 1;
   const bool whole = counters_.accumulated.examples == 0 && examples_in(batch) >= logical_batch;
   const Task task = whole && alone ? Task::step : Task::accumulate;
   const std::uint64_t key = random_bits(counters_.seed ^ training_stream, counters_.batches);
   const Tally tally =
-      alone ? run(variant_for(task, batch), batch, key) : run_shard(task, batch, key);
+      alone ? run(variant_for(task, batch), batch, key, meanwhile) : run_shard(task, batch, key);
   ++counters_.batches;
   evaluations_ = 0;
   if (task == Task::step) {
@@ -168,12 +168,13 @@ void Stepper::upload_coefficients(Buffer& buffer) {
   buffer.write(std::as_bytes(std::span(coefficients_)));
 }
 
-Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key) {
+Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key, const Meanwhile& meanwhile) {
   Compiled& compiled = variant.compiled;
   if (variant.task == Task::step) upload_coefficients(compiled.argument(batch.size()));
   compiled.upload(batch);
   compiled.set_random_key(key);
   compiled.run();
+  if (meanwhile) meanwhile(compiled);
 
   const OutputPositions& outputs = variant.outputs;
   const double loss = read_scalar(compiled, outputs.loss, 0);

@@ -39,6 +39,9 @@ struct ModelNames {
 /// How two models differ, in words.
 std::string difference(const ModelNames& ours, const ModelNames& theirs, std::string_view other);
 
+/// Work for the host while a device runs this program.
+using Meanwhile = std::function<void(Compiled&)>;
+
 namespace detail {
 
 /// Once a program is compiled, nothing here allocates, except to keep predictions.
@@ -48,7 +51,8 @@ class Stepper {
   explicit Stepper(Recipe recipe, Cluster& cluster = Cluster::alone());
 
   /// Steps if the accumulated examples and these make up `logical_batch`; else accumulates.
-  Results train(std::int64_t logical_batch, Batch batch);
+  /// `meanwhile` is called once the program has started, unless there are several processes.
+  Results train(std::int64_t logical_batch, Batch batch, const Meanwhile& meanwhile = {});
   /// `index` tells apart the random numbers of evaluations between two steps.
   Results evaluate(Batch batch, std::int64_t index, bool keep_predictions);
   /// The program for such a batch. Compiling it creates its weights.
@@ -102,7 +106,7 @@ class Stepper {
   Variant compile(const StepGraph& traced, Task task, std::vector<Type> types);
 
   void upload_coefficients(Buffer& buffer);
-  Tally run(Variant& variant, Batch batch, std::uint64_t key);
+  Tally run(Variant& variant, Batch batch, std::uint64_t key, const Meanwhile& meanwhile = {});
   [[noreturn]] void fail_not_finite(const Variant& variant, Batch batch, std::uint64_t key);
   std::span<Buffer* const> accumulators();
   void clear_accumulators();

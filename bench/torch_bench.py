@@ -2,6 +2,7 @@
 
 Weights and data come from the same integer hash as in workloads.cpp, so the two programs' losses
 can be compared. A step is: zero_grad, forward, backward, fused AdamW, and reading the loss.
+The batches are on the device already.
 """
 
 import argparse
@@ -32,11 +33,11 @@ def hashed(shape: tuple[int, ...], seed: int) -> NDArray[np.uint32]:
 
 
 def uniform(shape: tuple[int, ...], seed: int) -> Tensor:
-    return torch.from_numpy((hashed(shape, seed) >> 8).astype(np.float32)) / 2**23 - 1
+    return torch.as_tensor((hashed(shape, seed) >> 8).astype(np.float32)) / 2**23 - 1
 
 
 def integers(shape: tuple[int, ...], seed: int, limit: int) -> Tensor:
-    return torch.from_numpy((hashed(shape, seed) % limit).astype(np.int64))
+    return torch.as_tensor((hashed(shape, seed) % limit).astype(np.int64))
 
 
 class Parameters(list[Tensor]):
@@ -74,11 +75,14 @@ def mlp(parameters: Parameters, batch: int, widths: list[int]) -> Workload:
     return Workload(logits, ten_classes(batch, widths[0]))
 
 
-def cnn(parameters: Parameters) -> Workload:
+def cnn(parameters: Parameters, channels_last: bool) -> Workload:
     stages = [parameters.layer(16, 1, 3, 3), parameters.layer(32, 16, 3, 3)]
     dense = parameters.layer(10, 32 * 7 * 7)
 
     def logits(x: Tensor) -> Tensor:
+        if channels_last:
+            # With one channel the memory is the same, and only the strides tell the layouts apart.
+            x = x.as_strided(x.shape, (28 * 28, 1, 28, 1))
         for stage in stages:
             x = functional.max_pool2d(functional.relu(functional.conv2d(x, *stage, padding=1)), 2)
         return functional.linear(x.flatten(1), *dense)
@@ -86,8 +90,10 @@ def cnn(parameters: Parameters) -> Workload:
     return Workload(logits, ten_classes(128, 1, 28, 28))
 
 
-def gpt(parameters: Parameters) -> Workload:
-    layers, width, heads, length, hidden, batch, vocabulary = 4, 256, 4, 128, 704, 8, 256
+def gpt(
+    parameters: Parameters, layers: int, width: int, heads: int, length: int, hidden: int
+) -> Workload:
+    batch, vocabulary = 8, 256
     head_width = width // heads
     embedding = parameters.random(vocabulary, width, fan_in=1)
     blocks = [
@@ -107,7 +113,7 @@ def gpt(parameters: Parameters) -> Workload:
 
     def rope(x: Tensor) -> Tensor:
         first, second = x.chunk(2, -1)
-        return torch.cat((first * cos - second * sin, first * sin + second * cos), -1)
+        return torch.cat((first * cos - second * sin, first * sin + second * cos), -1).to(x.dtype)
 
     def logits(tokens: Tensor) -> Tensor:
         linear = functional.linear
@@ -129,11 +135,12 @@ def gpt(parameters: Parameters) -> Workload:
     return Workload(logits, [(tokens(1000 + i), tokens(2000 + i).ravel()) for i in range(BATCHES)])
 
 
-WORKLOADS: dict[str, Callable[[Parameters], Workload]] = {
-    "mlp-tiny": lambda parameters: mlp(parameters, 32, [64, 64, 10]),
-    "mlp": lambda parameters: mlp(parameters, 128, [784, 512, 512, 10]),
-    "cnn": cnn,
-    "gpt": gpt,
+WORKLOADS: dict[str, Callable[[Parameters, argparse.Namespace], Workload]] = {
+    "mlp-tiny": lambda parameters, _: mlp(parameters, 32, [64, 64, 10]),
+    "mlp": lambda parameters, _: mlp(parameters, 128, [784, 512, 512, 10]),
+    "cnn": lambda parameters, options: cnn(parameters, options.channels_last),
+    "gpt": lambda parameters, _: gpt(parameters, 4, 256, 4, 128, 704),
+    "gpt-85m": lambda parameters, _: gpt(parameters, 12, 768, 12, 512, 2048),
 }
 
 
@@ -142,10 +149,31 @@ def peak_memory_mb() -> float:
     return int(words[words.index("VmHWM:") + 1]) / 1024
 
 
-def measure(name: str, threads: int, seconds: float) -> dict[str, object]:
-    torch.set_num_threads(threads)
+def loss_of(workload: Workload, options: argparse.Namespace) -> Callable[[Tensor, Tensor], Tensor]:
+    device, in_bf16 = options.device, options.precision == "bf16"
+
+    def loss(inputs: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(workload.logits(inputs), labels)
+
+    def mixed_loss(inputs: Tensor, labels: Tensor) -> Tensor:
+        with torch.autocast(device, torch.bfloat16):
+            return loss(inputs, labels)
+
+    chosen: Callable[[Tensor, Tensor], Tensor] = mixed_loss if in_bf16 else loss
+    if options.compile:
+        mode = "reduce-overhead" if device == "cuda" else None  # which means CUDA graphs
+        chosen = torch.compile(chosen, fullgraph=True, dynamic=False, mode=mode)
+    return chosen
+
+
+def measure(options: argparse.Namespace) -> dict[str, object]:
+    torch.set_num_threads(options.threads)
+    torch.backends.cuda.matmul.allow_tf32 = options.precision != "f32"
+    torch.backends.cudnn.allow_tf32 = options.precision != "f32"
     parameters = Parameters()
-    workload = WORKLOADS[name](parameters)
+    with torch.device(options.device):
+        workload = WORKLOADS[options.workload](parameters, options)
+    compute_loss = loss_of(workload, options)
     optimizer = torch.optim.AdamW(parameters, lr=1e-3, weight_decay=0.01, fused=True)
     times: list[float] = []
     losses: list[float] = []
@@ -154,7 +182,7 @@ def measure(name: str, threads: int, seconds: float) -> dict[str, object]:
         inputs, labels = workload.batches[len(times) % BATCHES]
         start = time.perf_counter()
         optimizer.zero_grad(set_to_none=True)
-        loss = functional.cross_entropy(workload.logits(inputs), labels)
+        loss = compute_loss(inputs, labels)
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
@@ -162,18 +190,18 @@ def measure(name: str, threads: int, seconds: float) -> dict[str, object]:
 
     for _ in range(WARM_UP_STEPS):
         step()
-    end = time.perf_counter() + seconds
+    end = time.perf_counter() + options.seconds
     while len(times) < 15 or time.perf_counter() < end:
         step()
 
     measured = sorted(times[WARM_UP_STEPS:])
-    return {
-        "workload": name,
-        "impl": "torch-eager",
+    line: dict[str, object] = {
+        "workload": options.workload,
+        "impl": "torch-compile" if options.compile else "torch-eager",
         "version": torch.__version__,
-        "device": "cpu",
-        "precision": "f32",
-        "threads": threads,
+        "device": options.device,
+        "precision": options.precision,
+        "threads": options.threads,
         "params": sum(parameter.numel() for parameter in parameters),
         "steps": len(measured),
         "median_ms": round(measured[len(measured) // 2], 4),
@@ -183,12 +211,21 @@ def measure(name: str, threads: int, seconds: float) -> dict[str, object]:
         "peak_rss_mb": round(peak_memory_mb(), 1),
         "loss": [round(loss, 6) for loss in losses[:10]],
     }
+    if options.channels_last:
+        line["channels_last"] = True
+    if options.device == "cuda":
+        line["gpu"] = torch.cuda.get_device_name()
+        line["peak_gpu_mb"] = round(torch.cuda.max_memory_allocated() / 2**20, 1)
+    return line
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--precision", choices=["f32", "tf32", "bf16"], default="f32")
+    parser.add_argument("--compile", action="store_true", help="the forward and backward pass")
+    parser.add_argument("--channels-last", action="store_true", help="the images of cnn")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3)
-    arguments = parser.parse_args()
-    print(json.dumps(measure(arguments.workload, arguments.threads, arguments.seconds)))
+    print(json.dumps(measure(parser.parse_args())))

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <fstream>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "workloads.h"
@@ -13,6 +14,11 @@
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+const std::map<std::string, einloom::ComputePrecision> precisions = {
+    {"f32", einloom::ComputePrecision::f32},
+    {"tf32", einloom::ComputePrecision::tf32},
+    {"bf16", einloom::ComputePrecision::bf16}};
 
 struct Options {
   std::string workload;
@@ -40,8 +46,9 @@ double peak_memory_mb() {
 }
 
 void run(const Options& options) {
-  bench::Workload workload = bench::make_workload(
-      options.workload, einloom::Device::open(options.device, {.threads = options.threads}));
+  const einloom::Device device = einloom::Device::open(
+      options.device, {.threads = options.threads, .precision = precisions.at(options.precision)});
+  bench::Workload workload = bench::make_workload(options.workload, device);
   if (options.explain) {
     fmt::print("{}",
                workload.trainer.explain({workload.batches[0].inputs, workload.batches[0].labels}));
@@ -66,20 +73,24 @@ void run(const Options& options) {
   const auto tenth = [&](std::size_t tenths) {
     return rounded(times[times.size() * tenths / 10], 1e-4);
   };
-  const nlohmann::ordered_json line = {{"workload", options.workload},
-                                       {"impl", "einloom"},
-                                       {"version", EINLOOM_VERSION},
-                                       {"device", options.device},
-                                       {"precision", options.precision},
-                                       {"threads", options.threads},
-                                       {"params", workload.parameters},
-                                       {"steps", times.size()},
-                                       {"median_ms", tenth(5)},
-                                       {"p10_ms", tenth(1)},
-                                       {"p90_ms", tenth(9)},
-                                       {"first_step_ms", rounded(first_step, 0.1)},
-                                       {"peak_rss_mb", rounded(peak_memory_mb(), 0.1)},
-                                       {"loss", losses}};
+  nlohmann::ordered_json line = {{"workload", options.workload},
+                                 {"impl", "einloom"},
+                                 {"version", EINLOOM_VERSION},
+                                 {"device", options.device},
+                                 {"precision", options.precision},
+                                 {"threads", options.threads},
+                                 {"params", workload.parameters},
+                                 {"steps", times.size()},
+                                 {"median_ms", tenth(5)},
+                                 {"p10_ms", tenth(1)},
+                                 {"p90_ms", tenth(9)},
+                                 {"first_step_ms", rounded(first_step, 0.1)},
+                                 {"peak_rss_mb", rounded(peak_memory_mb(), 0.1)},
+                                 {"loss", losses}};
+  if (device.peak_memory() > 0) {
+    line["gpu"] = device.description();
+    line["peak_gpu_mb"] = rounded(static_cast<double>(device.peak_memory()) / (1 << 20), 0.1);
+  }
   fmt::println("{}", line.dump());
 }
 
@@ -97,7 +108,8 @@ int main(int argc, char** argv) {
   app.add_option("--threads", options.threads, "With 0, one for each core");
   app.add_option("--seconds", options.seconds, "How long to measure")
       ->check(CLI::Range(0.0, 3600.0));
-  app.add_option("--precision", options.precision)->check(CLI::IsMember({"f32"}));
+  app.add_option("--precision", options.precision, "Of products; only cuda has a choice")
+      ->check(CLI::IsMember(precisions));
   app.add_flag("--explain", options.explain,
                "Print the step's graph and plan instead of timing it");
   try {

@@ -185,7 +185,7 @@ double Workload::step() {
 }
 
 const std::vector<std::string>& workload_names() {
-  static const std::vector<std::string> names = {"mlp-tiny", "mlp", "cnn", "gpt"};
+  static const std::vector<std::string> names = {"mlp-tiny", "mlp", "cnn", "gpt", "gpt-85m"};
   return names;
 }
 
@@ -193,6 +193,8 @@ Workload make_workload(const std::string& name, const Device& device) {
   if (name == "mlp-tiny") return mlp(device, 32, {64, 64, 10});
   if (name == "mlp") return mlp(device, 128, {784, 512, 512, 10});
   if (name == "cnn") return cnn(device);
+  if (name == "gpt-85m")
+    return gpt(device, {.layers = 12, .width = 768, .heads = 12, .length = 512, .hidden = 2048});
   return gpt(device, {.layers = 4, .width = 256, .heads = 4, .length = 128, .hidden = 704});
 }
 

@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(einloom VERSION 0.1.0 LANGUAGES C CXX)
 
 option(EINLOOM_CPU "Build the cpu device, where oneDNN and Highway are found" ON)
+option(EINLOOM_CUDA "Build the cuda device, where NVIDIA's libraries are found" ON)
 option(EINLOOM_MPI "Build training on several machines, where MPI is found" ON)
 option(EINLOOM_PROGRAMS "Build the command, the examples and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(EINLOOM_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

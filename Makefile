@@ -6,6 +6,8 @@
 #   make lint      checks the format, and runs clang-tidy, biome, ruff and mypy
 #   make format    rewrites the sources in the project's format
 #   make bench     times a training step against PyTorch, which it installs in .deps-bench/
+#   make cuda      like `make`, with the cuda device; it needs the CUDA 13 toolkit, cuDNN and NCCL
+#   make gpu-check runs the tests, compute-sanitizer and the benchmark on an NVIDIA GPU
 
 TEXT ?= examples/sample.txt
 DEVICE ?= cpu
@@ -14,8 +16,10 @@ export TEXT DEVICE
 BIN := .deps/bin
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 SOURCES = $(shell find bench examples include src tests tools -name '*.cpp' -o -name '*.h')
+# Where there is a CUDA toolkit, the tests and the linters cover the cuda device.
+FOR_CUDA := $(if $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2> /dev/null),.deps/.cudnn-frontend)
 
-.PHONY: all demo test lint format bench clean configure
+.PHONY: cuda gpu-check all demo test lint format bench clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -28,11 +32,11 @@ demo: configure
 	@build/bin/einloom check build/demo.einloom
 	@build/bin/einloom view build/demo.einloom -o build/demo.html
 
-test: .deps/.environment-dev configure
+test: .deps/.environment-dev $(FOR_CUDA) configure
 	@$(BIN)/cmake --build --preset release
 	@$(BIN)/ctest --preset release
 
-lint: .deps/.environment-dev configure
+lint: .deps/.environment-dev $(FOR_CUDA) configure
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	@$(BIN)/biome ci --colors=off
 	@$(BIN)/ruff format --check
@@ -49,6 +53,18 @@ format: .deps/.environment-dev
 bench: .deps-bench/.environment-bench configure
 	@$(BIN)/cmake --build --preset release --target einloom-bench
 	@.deps-bench/bin/python bench/compare.py
+
+cuda: .deps/.cudnn-frontend all
+	@$(BIN)/cmake --build --preset release --target einloom-cuda
+
+SANITIZE = compute-sanitizer --error-exitcode 1
+gpu-check: cuda
+	build/bin/einloom-bench mlp-tiny --device cuda --seconds 0
+	@$(MAKE) --no-print-directory test .deps-gpu/.pytorch
+	$(SANITIZE) --tool memcheck build/tests/cuda-tests --gtest_filter='Training.Follows*/cuda'
+	$(SANITIZE) --tool racecheck --kernel-name kns=loop_ --kernel-name kns=attention_ \
+	  build/tests/cuda-tests --gtest_filter='Training.Follows*/cuda'
+	.deps-gpu/bin/python bench/compare_gpu.py
 
 clean:
 	rm -rf build
@@ -77,3 +93,14 @@ endef
 
 .deps-bench/.environment-bench: bench/environment.yml
 	$(install)
+
+# conda-forge does not have these headers. The development environment brings pip.
+.deps/.cudnn-frontend: | .deps/.environment-dev
+	@$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --upgrade \
+	  --target .deps/cudnn-frontend nvidia-cudnn-frontend==1.18.0
+	@touch $@
+
+.deps-gpu/.pytorch: | .deps/.environment-dev
+	@$(BIN)/python -m venv $(@D)
+	@$(@D)/bin/pip install --quiet torch==2.13.0 'numpy==2.*'
+	@touch $@

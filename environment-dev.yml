@@ -10,4 +10,5 @@ dependencies:
   - mesa-lavapipe=26  # a Vulkan device without a GPU
   - mypy=2.3
   - numpy=2
+  - pip=26  # installs the headers of cudnn-frontend
   - ruff=0.16

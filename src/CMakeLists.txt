@@ -27,6 +27,10 @@ if(EINLOOM_HAS_CPU)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()
 
+if(EINLOOM_HAS_CUDA)
+  set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CUDA)
+endif()
+
 # For this project's tools and tests, which reach past the public headers.
 add_library(einloom-internal INTERFACE)
 target_include_directories(einloom-internal INTERFACE .)

@@ -25,3 +25,7 @@ target_link_libraries(einloom-front PRIVATE
 add_executable(notation-cases notation_cases.cpp)
 target_link_libraries(notation-cases PRIVATE einloom-internal)
 einloom_program(notation-cases)
+
+if(EINLOOM_HAS_CUDA)
+  add_dependencies(programs einloom-cuda)
+endif()

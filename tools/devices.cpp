@@ -21,7 +21,16 @@ void list_devices(bool as_json) {
                    static_cast<double>(device.memory()) / (1 << 30), device.description());
     }
   }
-  if (as_json) fmt::println("{}", nlohmann::ordered_json{{"devices", devices}}.dump());
+  nlohmann::ordered_json missing = nlohmann::ordered_json::array();
+  for (const char* name : {"cpu", "cuda"}) {
+    const std::string reason = Device::why_missing(name);
+    if (reason.empty()) continue;
+    missing.push_back({{"name", name}, {"reason", reason}});
+    if (!as_json) fmt::println("{:<14} {:>10}  {}", name, "missing", reason);
+  }
+  if (as_json) {
+    fmt::println("{}", nlohmann::ordered_json{{"devices", devices}, {"missing", missing}}.dump());
+  }
 }
 
 }  // namespace

@@ -31,6 +31,18 @@ Case::Case(const char* name, std::initializer_list<Sample> inputs, Tensor (*func
 Case::Case(const char* name, std::initializer_list<Sample> inputs, Outputs (*function)(In))
     : name(name), inputs(inputs), several_(function) {}
 
+const Cases& all_cases() {
+  static const Cases all = [] {
+    Cases joined;
+    for (auto family : {elementwise_cases, movement_cases, indexing_cases, reduction_cases,
+                        layer_cases, attention_cases, window_cases, second_derivative_cases}) {
+      for (Case& c : family()) joined.push_back(std::move(c));
+    }
+    return joined;
+  }();
+  return all;
+}
+
 std::vector<Array> inputs_of(const Case& c) {
   std::vector<Array> arrays;
   arrays.reserve(c.inputs.size());

@@ -46,5 +46,7 @@ Cases layer_cases();
 Cases attention_cases();
 Cases window_cases();
 Cases second_derivative_cases();
+/// Those of all the families above.
+const Cases& all_cases();
 
 }  // namespace einloom::testing

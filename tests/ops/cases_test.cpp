@@ -19,18 +19,6 @@ namespace einloom::testing {
 
 namespace {
 
-const Cases& all_cases() {
-  static const Cases all = [] {
-    Cases joined;
-    for (auto family : {elementwise_cases, movement_cases, indexing_cases, reduction_cases,
-                        layer_cases, attention_cases, window_cases, second_derivative_cases}) {
-      for (Case& c : family()) joined.push_back(std::move(c));
-    }
-    return joined;
-  }();
-  return all;
-}
-
 const std::vector<Array>& reference_results(const Case& c) {
   static std::map<const Case*, std::vector<Array>> known;
   if (!known.contains(&c)) {

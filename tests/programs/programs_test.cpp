@@ -31,7 +31,7 @@ TEST(Command, ListsTheDevices) {
   }
   EXPECT_EQ(names, Device::names());
   EXPECT_EQ(std::ranges::count(run_command({built_program("einloom"), "devices"}).out, '\n'),
-            names.size());
+            names.size() + reply["missing"].size());
 }
 
 TEST(Command, BadUsageExitsWith2) {

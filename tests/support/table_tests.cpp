@@ -1,10 +1,11 @@
 #include "support/table_tests.h"
 
-#include <einloom/device.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cctype>
+
+#include "support/devices.h"
 
 namespace einloom::testing {
 namespace {
@@ -28,10 +29,12 @@ void add_test(const char* suite, std::string name, const std::function<void()>& 
 
 void add_device_tests(const char* suite, const std::string& name,
                       const std::function<void(const std::string&)>& check) {
-  static const std::vector<std::string> devices = Device::names();
   const std::string prefix = name + "/";
-  for (const std::string& device : devices) {
-    add_test(suite, prefix + device, [check, device] { check(device); });
+  for (const std::string& device : tested_devices()) {
+    add_test(suite, prefix + device, [check, device] {
+      skip_unless_present(device);
+      if (!::testing::Test::IsSkipped()) check(device);
+    });
   }
 }
 

@@ -18,6 +18,9 @@ constexpr Tolerance tolerances[] = {
     {"ggml:CPU with narrow weights", 2e-2, 0x1p-5, 0x1p-5, 4},
     {"ggml:Vulkan0", 1e-5, 0x1p-9, 0x1p-6, 64, false},
     {"ggml:Vulkan0 with tiles", 1e-3, 0x1p-9, 0x1p-6, 64, false},
+    {"cuda", 1e-5, 0x1p-9, 0x1p-6, 4},
+    {"cuda in tf32", 4e-3, 0x1p-7, 0x1p-6, 4},
+    {"cuda in bf16", 3e-2, 0x1p-5, 0x1p-5, 4},
 };
 
 }  // namespace

@@ -1,0 +1,39 @@
+# All but nvidia/ needs no toolkit, so the tests of planning and of the kernels run anywhere.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(einloom-cuda-planning STATIC EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(einloom-cuda-planning PUBLIC einloom-internal)
+set_target_properties(einloom-cuda-planning PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+if(NOT EINLOOM_HAS_CUDA)
+  add_custom_target(einloom-cuda
+    COMMAND ${CMAKE_COMMAND} -E echo "CMake did not find all of CUDA 13, cuDNN 9, its front end and NCCL"
+    COMMAND ${CMAKE_COMMAND} -E false VERBATIM)
+  return()
+endif()
+
+file(GLOB headers CONFIGURE_DEPENDS kernels/*.cuh)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+set(entries "")
+foreach(header IN LISTS headers)
+  cmake_path(GET header FILENAME name)
+  file(READ ${header} text)
+  string(APPEND entries "{\"${name}\", R\"cuda(${text})cuda\"},\n")
+endforeach()
+configure_file(kernel_headers.cpp.in kernel_headers.cpp @ONLY)
+
+add_library(einloom-cuda-compiler STATIC
+  nvidia/compiler.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernel_headers.cpp)
+target_link_libraries(einloom-cuda-compiler PUBLIC einloom-internal PRIVATE CUDA::nvrtc)
+set_target_properties(einloom-cuda-compiler PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+# Loaded only when the device is asked for, so that no program needs CUDA to start.
+add_library(einloom-cuda MODULE
+  nvidia/blas.cpp nvidia/card.cpp nvidia/dnn.cpp nvidia/graph.cpp nvidia/kernels.cpp)
+target_include_directories(einloom-cuda SYSTEM PRIVATE
+  ${EINLOOM_CUDNN_FRONTEND_HEADERS} ${EINLOOM_CUDNN_HEADERS} ${EINLOOM_NCCL_HEADERS})
+target_link_libraries(einloom-cuda PRIVATE einloom-cuda-planning einloom-cuda-compiler
+  CUDA::cudart CUDA::cublasLt ${EINLOOM_CUDNN} ${EINLOOM_NCCL})
+target_link_options(einloom-cuda PRIVATE LINKER:--no-undefined)
+# cuDNN's front end runs only while a program is built, and is slow to optimize.
+set_source_files_properties(nvidia/dnn.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)

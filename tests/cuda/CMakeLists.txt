@@ -1,0 +1,39 @@
+# These run the op cases and build the benchmark's workloads, so they take those sources too.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB cases CONFIGURE_DEPENDS ../ops/*cases.cpp)
+list(FILTER sources EXCLUDE REGEX "/host/module.cpp$")
+if(NOT EINLOOM_HAS_CUDA)
+  list(FILTER sources EXCLUDE REGEX "/nvrtc_test.cpp$")
+endif()
+
+add_executable(cuda-tests
+  ${sources} ${cases} ../lora/comparisons.cpp ${PROJECT_SOURCE_DIR}/bench/workloads.cpp)
+target_link_libraries(cuda-tests PRIVATE einloom-cuda-planning test-support ${CMAKE_DL_LIBS})
+if(EINLOOM_HAS_CUDA)
+  target_link_libraries(cuda-tests PRIVATE einloom-cuda-compiler)
+  add_dependencies(cuda-tests einloom-cuda)
+endif()
+set_property(SOURCE ${sources} PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/bench)
+set_property(SOURCE host/kernels.cpp PROPERTY COMPILE_DEFINITIONS
+  EINLOOM_CXX_COMPILER="${CMAKE_CXX_COMPILER}")
+# Unlike other tests, these spend their time in their own code.
+set_property(SOURCE host/grid.cpp host/libraries.cpp PROPERTY COMPILE_OPTIONS -O2)
+
+add_test(NAME cuda COMMAND cuda-tests --gtest_brief=1)
+
+# A device's library is loaded from beside libeinloom.so. So a program that is started with the link
+# in this folder preloaded gets the stand-in as its cuda device.
+if(EINLOOM_HAS_CUDA)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/stand-in)
+  file(MAKE_DIRECTORY ${folder})
+  file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/libeinloom.so ${folder}/libeinloom.so SYMBOLIC)
+  file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp)
+  add_library(cuda-stand-in MODULE ${host_sources} ../support/command.cpp ../support/files.cpp)
+  target_link_libraries(cuda-stand-in PRIVATE einloom-cuda-planning test-support)
+  set_target_properties(cuda-stand-in PROPERTIES
+    OUTPUT_NAME einloom-cuda LIBRARY_OUTPUT_DIRECTORY ${folder})
+  add_test(NAME cuda-contract
+    COMMAND train-tests --gtest_brief=1 --gtest_filter=TrainingContract.*/cuda)
+  set_tests_properties(cuda-contract PROPERTIES
+    ENVIRONMENT LD_PRELOAD=${folder}/libeinloom.so FAIL_REGULAR_EXPRESSION SKIPPED)
+endif()

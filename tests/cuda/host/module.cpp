@@ -1,0 +1,14 @@
+// The stand-in as a libeinloom-cuda.so, for the tests of other folders.
+#include "targets/cuda/module.h"
+
+#include <cstdlib>
+
+#include "cuda/host/gpu.h"
+#include "targets/cuda/target.h"
+
+void einloom_open_cuda(einloom::ComputePrecision precision,
+                       std::shared_ptr<einloom::Target>& target) {
+  static auto* const gpu = new einloom::testing::HostGpu();  // outlives every static that uses it
+  unsetenv("LD_PRELOAD");                                    // the compiler has no use for einloom
+  target = einloom::cuda::make_target(*gpu, precision);
+}

@@ -132,7 +132,7 @@ TEST_F(Captures, AChangedParameterIsAJumpInItsLayer) {
   EXPECT_EQ(report["first_different"]["other"]["name"], "norm-2");
   EXPECT_TRUE(mentions(report["first_different"]["notes"][0], "1e-05 in A and 0.01 in B"));
   for (const json& row : report["layers"]) {
-    if (row["layer"] == "") continue;
+    if (row["layer"].get<std::string>().empty()) continue;
     EXPECT_EQ(row["largest"] > 1e-4, row["layer"] >= "layer 2") << row;
   }
   EXPECT_TRUE(mentions(run_diff({a, b}).out, "<- first difference"));

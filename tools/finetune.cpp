@@ -65,8 +65,10 @@ void print_text(const FinetuneOptions& options, const FinetuneReport& report) {
                    ? fmt::format(", at {:.0f} tokens/s", *report.tokens_per_second)
                    : "");
   if (report.validation_loss) {
-    fmt::println("perplexity  {:.4g} before, {:.4g} after",
-                 std::exp(*report.validation_loss_before), std::exp(*report.validation_loss));
+    const bool worse = report.validation_loss > report.validation_loss_before;
+    fmt::println("perplexity  {:.4g} before, {:.4g} after{}",
+                 std::exp(*report.validation_loss_before), std::exp(*report.validation_loss),
+                 worse ? ", which is worse: try a lower --rate or fewer steps" : "");
   }
   fmt::println("loss curve  {}", report.curve);
   fmt::println("{:<12}{}", options.full ? "model" : "adapter", options.output);
@@ -169,8 +171,7 @@ void add_training_options(CLI::App& verb, FinetuneOptions& options) {
 }  // namespace
 
 void add_finetune(CLI::App& app) {
-  CLI::App* verb =
-      app.add_subcommand("finetune", "Train a LoRA adapter for a GGUF language model");
+  CLI::App* verb = app.add_subcommand("finetune", "Train a LoRA adapter for a GGUF language model");
   const auto options = std::make_shared<FinetuneOptions>();
   verb->add_option("-m,--model", options->model, "The base model, as GGUF")->required();
   verb->add_option("--data", options->data, "Plain text, or JSON Lines")->required();

@@ -77,9 +77,9 @@ class CorpusTest : public ::testing::Test {
     const std::time_t now = std::time(nullptr);
     options.date = fmt::format("{:%F}", *std::localtime(&now));
     const Corpus corpus = read(chats, options);
-    Texts command = {EINLOOM_PYTHON, EINLOOM_SOURCE_DIR "/tests/models/ask_server.py",
-                     llama_cpp_program("llama-server"), path_, folder_ / "data.jsonl"};
-    const Finished server = run_command(command);
+    const std::string script = EINLOOM_SOURCE_DIR "/tests/models/ask_server.py";
+    const Finished server = run_command(
+        {EINLOOM_PYTHON, script, llama_cpp_program("llama-server"), path_, folder_ / "data.jsonl"});
     ASSERT_EQ(server.status, 0) << server.err;
     const auto theirs = nlohmann::json::parse(server.out).get<std::vector<Tokens>>();
     const std::vector<Tokens> ours = prompts_of(corpus);
@@ -98,6 +98,7 @@ class CorpusTest : public ::testing::Test {
 };
 
 TEST_F(CorpusTest, EveryTurnHasThePromptThatLlamaServerMakes) {
+  const std::string chats = two_turns + with_system + spelling_controls;
   for (const TinyModel& model : std::vector<TinyModel>{
            {.adds_bos = false, .chat_template = chatml_template},
            {.adds_space = true, .chat_template = chatml_template},
@@ -108,7 +109,7 @@ TEST_F(CorpusTest, EveryTurnHasThePromptThatLlamaServerMakes) {
        }) {
     SCOPED_TRACE(model.chat_template);
     model_ = model;
-    expect_prompts_of_server(two_turns + with_system + spelling_controls, {.parse_special = true});
+    expect_prompts_of_server(chats, {.parse_special = true});
   }
 }
 

@@ -149,7 +149,7 @@ class CorpusReader {
     Example example;
     for (const Turn& turn : turns) {
       // Once a turn is too long, only the length of the last matters.
-      const bool full = !example.empty() && std::ssize(example.back().tokens) > options_.length;
+      const bool full = !example.empty() && std::ssize(example.back().tokens) > options_.length + 1;
       if (full && &turn != &turns.back()) continue;
       Sequence next = encode_turn(record, turn);
       if (!example.empty() && starts_with(next.tokens, example.back().tokens)) {

@@ -51,6 +51,7 @@ class Run {
     in_every_process([&] { read_inputs(); });
     make_trainer();
     tell(data_->account);
+    if (options_.full) in_every_process([&] { load_as_f32(*weights_, options_.model); });
     begin();
     train();
     cluster_.on_leader([&] { write_results(); });
@@ -116,7 +117,7 @@ class Run {
                .curve = files_.curve};
     if (cluster_.leads()) note_settings();
     if (options_.full) {
-      load_for_full_training(*weights_, options_.model);
+      check_float_model(options_.model);  // it is copied once it is known to fit
     } else {
       weights_->load(options_.model);
     }
@@ -158,11 +159,11 @@ class Run {
     const Schedule schedule =
         cosine_decay(rate(), {.steps = steps, .warm_up = steps / 20, .floor = rate() / 10});
 
-    TrainerOptions training{.groups = {{.names = "*norm.weight", .weight_decay = 0}},
-                            .clip_norm = 1};
+    TrainerOptions training{.clip_norm = 1};
     if (recompute) training.recompute = {"blk.*"};
-    if (!options_.full) {
-      training.groups.clear();
+    if (options_.full) {
+      training.groups = {{.names = "*norm.weight", .weight_decay = 0}};
+    } else {
       training.lora = {
           .targets = {}, .rank = options_.rank, .alpha = alpha(), .dropout = options_.dropout};
       for (const std::string& target : options_.targets) {

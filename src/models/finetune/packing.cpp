@@ -15,23 +15,22 @@ std::int64_t length_of(const Sequence* sequence) { return std::ssize(sequence->t
 
 /// Best fit, the longest first.
 std::vector<Row> assign_rows(std::span<const Example> examples, std::int64_t length) {
-  std::vector<const Sequence*> sequences;
+  std::multimap<std::int64_t, const Sequence*, std::greater<>> by_length;
   for (const Example& example : examples) {
-    for (const Sequence& sequence : example) sequences.push_back(&sequence);
+    for (const Sequence& sequence : example) by_length.emplace(length_of(&sequence), &sequence);
   }
-  std::ranges::stable_sort(sequences, std::greater(), length_of);
 
   std::vector<Row> rows;
   std::multimap<std::int64_t, std::size_t> row_by_room;
-  for (const Sequence* sequence : sequences) {
-    auto tightest = row_by_room.lower_bound(length_of(sequence));
+  for (const auto& [needed, sequence] : by_length) {
+    auto tightest = row_by_room.lower_bound(needed);
     if (tightest == row_by_room.end()) {
       tightest = row_by_room.emplace(length, rows.size());
       rows.emplace_back();
     }
     const auto [room, row] = *tightest;
     row_by_room.erase(tightest);
-    row_by_room.emplace(room - length_of(sequence), row);
+    row_by_room.emplace(room - needed, row);
     rows[row].push_back(sequence);
   }
   return rows;

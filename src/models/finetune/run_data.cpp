@@ -18,8 +18,10 @@ std::int64_t choose_length(const FinetuneOptions& options, const Architecture& m
     fail("--length is {}, but {} has a context of {} tokens", length, options.model, model.context);
   }
   if (length > window) {
-    fail("--length is {}, but {} has a sliding window of {} tokens, and training past it is not "
-         "supported", length, options.model, window);
+    fail(
+        "--length is {}, but {} has a sliding window of {} tokens, and training past it is not "
+        "supported",
+        length, options.model, window);
   }
   return length;
 }
@@ -67,11 +69,16 @@ std::string warnings(const std::string& path, const Corpus& corpus, const Corpus
   return text;
 }
 
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string summary(std::string_view title, const Packed& packed, const Corpus& corpus,
                     std::int64_t length) {
-  return fmt::format("{:<12}{}, {} tokens ({} with a loss) in {} rows of {}\n", title,
-                     corpus.is_plain_text ? "plain text" : fmt::format("{} examples", packed.examples),
-                     packed.tokens, packed.learned, packed.rows.size(), length);
+  return fmt::format("{:<12}{}, {} ({} with a loss) in {} of {}\n", title,
+                     corpus.is_plain_text ? "plain text" : counted(packed.examples, "example"),
+                     counted(packed.tokens, "token"), packed.learned,
+                     counted(packed.rows.size(), "row"), length);
 }
 
 }  // namespace
@@ -95,8 +102,8 @@ RunData read_run_data(const FinetuneOptions& options, const Architecture& model,
     held = read_corpus(options.validation, options.model, tokenizer, reading);
   }
 
-  RunData data{length, pack(corpus.examples, length), {}, corpus.truncated_lines,
-               corpus.dropped_lines};
+  RunData data{
+      length, pack(corpus.examples, length), {}, corpus.truncated_lines, corpus.dropped_lines};
   data.account = warnings(options.data, corpus, reading) +
                  warnings(options.validation, held, reading) +
                  summary("training", data.training, corpus, length);

@@ -64,8 +64,8 @@ Tokenizer::Tokenizer(const std::string& path)
     controls_[static_cast<unsigned char>(spelling.front())].push_back({spelling, token});
   }
   for (std::vector<Control>& controls : controls_) {
-    std::ranges::stable_sort(controls, std::greater(),
-                             [](const Control& control) { return control.spelling.size(); });
+    std::ranges::sort(controls, std::greater(),
+                      [](const Control& control) { return control.spelling.size(); });
   }
 }
 

@@ -66,16 +66,21 @@ void write_adapter(const std::string& path, const Weights& weights, const Archit
   file.commit();
 }
 
-void load_for_full_training(Weights& weights, const std::string& base) {
+void check_float_model(const std::string& base) {
   const MappedFile file(base);
-  const GgufHeader header = read_gguf_header(file.bytes(), base);
-  for (const GgufTensor& tensor : header.tensors) {
+  for (const GgufTensor& tensor : read_gguf_header(file.bytes(), base).tensors) {
     if (float_type_of(tensor)) continue;
-    fail("{}: --full needs an f32, f16 or bf16 model, but {} is {}. Leave it out to train an adapter",
-         base, tensor.name, ggml_type_name(tensor.type));
+    fail(
+        "{}: --full needs an f32, f16 or bf16 model, but {} is {}. Leave it out to train an "
+        "adapter",
+        base, tensor.name, ggml_type_name(tensor.type));
   }
-  for (const GgufTensor& tensor : header.tensors) {
-    Array values(*float_type_of(tensor), tensor.shape);
+}
+
+void load_as_f32(Weights& weights, const std::string& base) {
+  const MappedFile file(base);
+  for (const GgufTensor& tensor : read_gguf_header(file.bytes(), base).tensors) {
+    Array values(float_type_of(tensor).value(), tensor.shape);
     std::ranges::copy(tensor.bytes, values.bytes().begin());
     weights.set(tensor.name, values.as(DType::f32));
   }

@@ -11,9 +11,11 @@ namespace einloom::models {
 void write_adapter(const std::string& path, const Weights& weights, const Architecture& model,
                    double alpha);
 
-/// Sets every trainable tensor of the file as f32, in which small steps are not lost. Throws if
-/// any is quantized.
-void load_for_full_training(Weights& weights, const std::string& base);
+/// Throws if the file has a tensor that cannot be trained, such as a quantized one.
+void check_float_model(const std::string& base);
+
+/// Sets every tensor of such a file as f32, in which small steps are not lost.
+void load_as_f32(Weights& weights, const std::string& base);
 
 /// Writes a copy of `base`, with its keys and types, that has the values of `weights`.
 void write_full_model(const std::string& path, const Weights& weights, const std::string& base);

@@ -89,7 +89,7 @@ function tensorPane(tensor) {
       strides: tensor.nb?.join(" "),
       site: siteOf(tensor),
       group: tensor.group,
-      device: tensor.device,
+      [content.judgedDevice ? "recorded" : "device"]: tensor.device,
       error: errorText(tensor),
       replay: time && `${time} on ${content.timedDevice}`,
     }),

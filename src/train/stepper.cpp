@@ -99,6 +99,11 @@ const Compiled& Stepper::prepare(Task task, Batch batch) {
   return variant_for(task, shards_.own(batch)).compiled;
 }
 
+MemoryNeed Stepper::memory(Task task, Batch batch) {
+  if (cluster_.size() > 1) task = Task::accumulate;
+  return memory_need(recipe_, task, argument_types(shards_.own(batch)), slots_);
+}
+
 Stepper::Variant& Stepper::variant_for(Task task, Batch batch) {
   for (Variant& variant : variants_) {
     if (variant.task == task && have_types(batch, variant.types)) return variant;

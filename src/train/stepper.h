@@ -57,6 +57,8 @@ class Stepper {
   Results evaluate(Batch batch, std::int64_t index, bool keep_predictions);
   /// The program for such a batch. Compiling it creates its weights.
   const Compiled& prepare(Task task, Batch batch);
+  /// What that program would need in this process.
+  MemoryNeed memory(Task task, Batch batch);
 
   Array accumulator(std::string_view name) const;
   /// Steps the optimizer now, with whatever has been accumulated.

@@ -6,7 +6,6 @@
 #include "ops/adapters.h"
 #include "train/epoch.h"
 #include "train/fit.h"
-#include "train/memory.h"
 #include "train/shared_checkpoint.h"
 
 namespace einloom {
@@ -99,8 +98,7 @@ void Trainer::load(const std::string& path) { load_together(path, *stepper_, nul
 
 MemoryNeed Trainer::memory(const std::vector<Array>& batch, std::int64_t logical_batch) const {
   const bool whole = (batch.empty() ? 1 : rows_in(batch[0].shape())) >= logical_batch;
-  return memory_need(stepper_->recipe(), whole ? Task::step : Task::accumulate,
-                     argument_types(stepper_->borrow(batch)), stepper_->slots());
+  return stepper_->memory(whole ? Task::step : Task::accumulate, stepper_->borrow(batch));
 }
 
 std::string Trainer::explain(const std::vector<Array>& batch) {

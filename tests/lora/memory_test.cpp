@@ -114,6 +114,7 @@ TEST_P(Memory, CheapResultsAreComputedAgainWithTheSameValues) {
     compiled.set_random_key(1);
     compiled.run();
     std::vector<Array> arrays;
+    arrays.reserve(compiled.output_count());
     for (std::size_t i = 0; i < compiled.output_count(); ++i)
       arrays.push_back(compiled.output(i).to_array());
     return arrays;

@@ -22,3 +22,7 @@ add_executable(page-bench page_bench.cpp)
 target_link_libraries(page-bench PRIVATE einloom-internal ${EINLOOM_GGML})
 add_dependencies(page-bench einloom-command)
 add_dependencies(programs page-bench)
+
+add_executable(lora-bench lora_bench.cpp)
+einloom_program(lora-bench)
+target_link_libraries(lora-bench PRIVATE einloom-internal)

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <fstream>
 #include <nlohmann/json.hpp>
+
+#include "peak_memory.h"
 
 namespace bench {
 namespace {
@@ -16,16 +17,6 @@ double milliseconds_since(Clock::time_point start) {
 }
 
 double rounded(double value, double unit) { return std::round(value / unit) / (1 / unit); }
-
-// Not getrusage, whose peak includes that of the process that started this one.
-double peak_memory_mb() {
-  std::ifstream status("/proc/self/status");
-  double kilobytes = NAN;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kilobytes;
-  }
-  return kilobytes / 1024;
-}
 
 }  // namespace
 

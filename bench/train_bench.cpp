@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "peak_memory.h"
 #include "workloads.h"
 
 namespace {
@@ -34,16 +34,6 @@ double milliseconds_since(Clock::time_point start) {
 }
 
 double rounded(double value, double unit) { return std::round(value / unit) / (1 / unit); }
-
-// Not getrusage, whose peak includes that of the process that started this one.
-double peak_memory_mb() {
-  std::ifstream status("/proc/self/status");
-  double kilobytes = NAN;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kilobytes;
-  }
-  return kilobytes / 1024;
-}
 
 void run(const Options& options) {
   const einloom::Device device = einloom::Device::open(
@@ -85,7 +75,7 @@ void run(const Options& options) {
                                  {"p10_ms", tenth(1)},
                                  {"p90_ms", tenth(9)},
                                  {"first_step_ms", rounded(first_step, 0.1)},
-                                 {"peak_rss_mb", rounded(peak_memory_mb(), 0.1)},
+                                 {"peak_rss_mb", rounded(bench::peak_memory_mb(), 0.1)},
                                  {"loss", losses}};
   if (device.peak_memory() > 0) {
     line["gpu"] = device.description();

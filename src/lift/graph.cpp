@@ -227,10 +227,17 @@ class Lifting {
     }
   }
 
+  /// Whether it is a CONT of a quantized tensor, whose values stay as they are.
+  bool moves_blocks(const Record& record) const {
+    return record.op == GGML_OP_CONT && graph_.records_[record.sources[0]].type == record.type;
+  }
+
   Tensor result_of(const Record& record, const Step& step) {
     if (is_custom(record.op)) fail("a custom op is the program's own code");
     if (!has_rule(step.node.op)) fail("einloom has no rule for this op");
-    if (ggml_is_quantized(record.type)) fail("einloom reads quantized tensors, but writes none");
+    if (ggml_is_quantized(record.type) && !moves_blocks(record)) {
+      fail("einloom reads quantized tensors, but does not quantize");
+    }
     if (!value_type(record.type)) fail("einloom lacks this type");
     if (step.node.type.elements() == 0) return literal(builder_, 0, step.node.type);
     Tensor result = lift_idiom(builder_, step);

@@ -13,7 +13,8 @@ Use use_of(Builder& builder, const Step& step) { return {builder, step.node, ste
 /// are one matrix, or one for each of the neighbouring images that are the channels of one image.
 Tensor convolution_ending_in(Builder& builder, const Step& product, int side) {
   const Step* columns = product.producers[side];
-  if (columns == nullptr || columns->node.op != "IM2COL") return {};
+  if (columns == nullptr || columns->node.op != "IM2COL" || columns->node.type.elements() == 0)
+    return {};
   const Shape& patches = product.sources[side].shape();
   const Tensor& kernels = product.sources[1 - side];
   const std::int64_t groups = kernels.shape()[1];

@@ -48,7 +48,10 @@ std::vector<const Step*> steps_that_cut_off(std::span<const Tensor> parameters,
   }
 
   const std::vector<bool> needed = needed_by(graph, roots);
-  const auto holds_starved = [&](const Tensor& x) { return x.defined() && starved[id_of(x)]; };
+  // A source may be unneeded, as an adapted weight is where a product takes its parts.
+  const auto holds_starved = [&](const Tensor& x) {
+    return x.defined() && starved[id_of(x)] && needed[id_of(x)];
+  };
   std::vector<const Step*> cutting;
   for (const Step& step : steps) {
     if (needed[id_of(step.result)] && !holds_starved(step.result) &&

@@ -38,6 +38,8 @@ foreach(subdirectory IN LISTS subdirectories)
   add_subdirectory(${subdirectory})
 endforeach()
 
+target_sources(lift-tests PRIVATE inspect/op_families.cpp inspect/scene.cpp)
+
 add_dependencies(headroom-tests einloom-command)
 add_dependencies(inspect-tests einloom-command)
 add_dependencies(notation-tests notation-cases)

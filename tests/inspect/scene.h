@@ -34,6 +34,8 @@ class Scene {
   /// Lets the results reuse memory, as ggml's allocator does in a program.
   void reuse_memory();
 
+  ggml_cgraph* graph() const { return graph_; }
+
   /// Computes the graph on the CPU and records it. Returns `path`.
   std::string capture(const std::string& path, int threads = 1) const;
 

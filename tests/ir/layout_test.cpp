@@ -29,6 +29,7 @@ const std::map<std::string, Names> layers = {
     {"train", {"runtime"}},
     {"models", {"train"}},
     {"lift", {"ops"}},
+    {"ggml_model", {"lift", "runtime"}},
     {"ggml_opt", {"lift", "train"}},
     {"capture", {"base"}},
     {"inspect", {"capture", "lift", "targets/devices.cpp"}},

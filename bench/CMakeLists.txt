@@ -17,7 +17,8 @@ target_link_directories(ggml-opt-bench PRIVATE ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(ggml-opt-bench PRIVATE
   ${EINLOOM_GGML} fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_options(ggml-opt-bench PRIVATE -O0)
-add_dependencies(programs ggml-opt-bench einloom-ggml-opt)
+add_dependencies(programs ggml-opt-bench)
+
 add_executable(page-bench page_bench.cpp)
 target_link_libraries(page-bench PRIVATE einloom-internal ${EINLOOM_GGML})
 add_dependencies(page-bench einloom-command)

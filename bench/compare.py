@@ -9,6 +9,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -34,26 +35,33 @@ def run(command: list[str]) -> Run:
     return Run(line["median_ms"], line["peak_rss_mb"], line["loss"])
 
 
+def spread(ratios: list[float]) -> str:
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def print_row(workload: str, cells: list[str], turns: Sequence[Sequence[Run]]) -> bool:
+    """Ends the row with the largest gap between the losses of one turn. False if that is wide."""
+    gap: float = max(
+        max(losses) - min(losses)
+        for turn in turns
+        for losses in zip(*(one.losses for one in turn), strict=True)
+    )
+    print(f"| `{workload}` | {' | '.join(cells)} | {gap:.0e} |", flush=True)
+    return gap <= LOSS_TOLERANCE
+
+
 def compare(workload: str, flags: list[str], rounds: int) -> bool:
     """Prints the workload's row, and tells whether the losses agree."""
     arguments = [workload, *flags]
     pairs = [(run(EINLOOM + arguments), run(TORCH + arguments)) for _ in range(rounds)]
     sides = list(zip(*pairs, strict=True))
     ratios = [theirs.milliseconds / ours.milliseconds for ours, theirs in pairs]
-    gap = max(
-        abs(a - b)
-        for ours, theirs in pairs
-        for a, b in zip(ours.losses, theirs.losses, strict=True)
-    )
     cells = [
-        f"`{workload}`",
         *(f"{median(one.milliseconds for one in side):.3g}" for side in sides),
-        f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        spread(ratios),
         *(f"{max(one.megabytes for one in side):.0f}" for side in sides),
-        f"{gap:.0e}",
     ]
-    print(f"| {' | '.join(cells)} |", flush=True)
-    return gap <= LOSS_TOLERANCE
+    return print_row(workload, cells, pairs)
 
 
 def main() -> int:

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from compare import EINLOOM, HERE, LOSS_TOLERANCE, Run, run
+from compare import EINLOOM, HERE, Run, print_row, run, spread
 
 BENCH = str(HERE.parent / "build/bin/ggml-opt-bench")
 DROP_IN = HERE.parent / "build/lib/libeinloom-ggml-opt.so"
@@ -23,10 +23,6 @@ def preloading(libraries: list[Path]) -> list[str]:
     return ["env", "LD_PRELOAD=" + ":".join(map(str, libraries)), BENCH]
 
 
-def spread(ratios: list[float]) -> str:
-    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-
-
 def compare(workload: str, ggml: list[Path], flags: list[str], rounds: int) -> bool:
     """Prints the workload's row, and tells whether the losses agree."""
     commands = [preloading(ggml), [BENCH, "--blas"], preloading([DROP_IN]), EINLOOM]
@@ -35,21 +31,13 @@ def compare(workload: str, ggml: list[Path], flags: list[str], rounds: int) -> b
     ]
     times = [[one.milliseconds for one in turn] for turn in runs]
     medians = [f"{median(column):.3g}" for column in zip(*times, strict=True)]
-    gap = max(
-        max(losses) - min(losses)
-        for turn in runs
-        for losses in zip(*(one.losses for one in turn), strict=True)
-    )
     cells = [
-        f"`{workload}`",
         *medians[:3],
         spread([min(alone, blas) / ours for alone, blas, ours, _ in times]),
         medians[3],
         spread([ours / native for _, _, ours, native in times]),
-        f"{gap:.0e}",
     ]
-    print(f"| {' | '.join(cells)} |", flush=True)
-    return gap <= LOSS_TOLERANCE
+    return print_row(workload, cells, runs)
 
 
 def main() -> int:

@@ -1,6 +1,7 @@
 find_package(CLI11 CONFIG REQUIRED)
 
 add_custom_target(programs)
+add_dependencies(programs einloom-ggml-opt)
 
 # Makes an executable one of those that `make` builds. Their time goes into the library, and
 # optimizing the JSON and option parsers would only slow the build.

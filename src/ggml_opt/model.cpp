@@ -114,8 +114,8 @@ void Model::allocate_static(ggml_backend_buffer_type_t memory) const {
   for (ggml_tensor* tensor : readable_) {
     ggml_tensor& owner = owner_of(*tensor);
     // The program still has to allocate its parameter, or will hear that it has not.
-    if ((owner.flags & GGML_TENSOR_FLAG_PARAM) != 0) continue;
-    if (needs_memory(owner)) give_lasting_memory(owner, memory);
+    const bool is_parameter = (owner.flags & GGML_TENSOR_FLAG_PARAM) != 0;
+    if (needs_memory(owner) && !is_parameter) give_lasting_memory(owner, memory);
     aim_view(*tensor);
   }
 }

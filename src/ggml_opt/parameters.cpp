@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "lift/graph.h"
 #include "train/step_graph.h"
 
 namespace einloom::ggml_opt {
@@ -16,8 +17,9 @@ bool has_memory_of(const Parameter& record, const ggml_tensor& tensor) {
   return tensor.data != nullptr && record.location == location_of(tensor);
 }
 
+/// A name that ggml made up, such as "node_0", may be another graph's too.
 bool has_name_of(const Parameter& record, const ggml_tensor& tensor) {
-  return record.name == tensor.name;
+  return record.name == tensor.name && (record.tensor == &tensor || lift::has_own_name(tensor));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ struct Parameter {
 class Parameters {
  public:
   /// The records of one graph's parameters. A tensor is a known parameter if it has its memory, or
-  /// else its name. ggml names an unnamed one after its place in the graph.
+  /// else its name.
   std::vector<Parameter*> identify(std::span<ggml_tensor* const> tensors);
   /// Null unless a graph has had this parameter.
   Parameter* find(const ggml_tensor& tensor);

@@ -121,15 +121,15 @@ TEST_P(OptGraphs, TensorsThatMoveAreFollowed) {
   EXPECT_EQ(log.count("compiled"), 2) << "in place, then with copies";
 }
 
-TEST_P(OptGraphs, NamedParametersOfOneStructureKeepTheirOwnMoments) {
+TEST_P(OptGraphs, TheParametersOfOneStructureKeepTheirOwnMoments) {
   program.options.optimizer = GGML_OPT_OPTIMIZER_TYPE_ADAMW;
   program.options.get_opt_pars = ggml_opt_get_default_optimizer_params;
-  ggml_tensor* rising = ggml_set_name(program.parameter({1}, {0}), "rising");
-  ggml_tensor* falling = ggml_set_name(program.parameter({1}, {0}), "falling");
+  ggml_tensor* rising = program.parameter({1}, {0});
+  ggml_tensor* falling = program.parameter({1}, {0});
   ggml_opt_context_t optimizer = program.start();
   for (int i = 0; i < 3; ++i) {
-    Product(program, optimizer, falling, {1000});
-    Product(program, optimizer, rising, {-1});
+    const Product down(program, optimizer, falling, {1000});
+    const Product up(program, optimizer, rising, {-1});
   }
   EXPECT_GT(get(rising)[0], 1e-3);
   EXPECT_LT(get(falling)[0], -1e-3);
@@ -251,6 +251,16 @@ TEST_P(OptGraphs, CacheWritesLastAndCarryGradients) {
   }
   EXPECT_EQ(get(cache), (Floats{1, 2, 0, 0, 1, 2}));
   EXPECT_EQ(get(w), (Floats{-2, -1}));
+}
+
+TEST_P(OptGraphs, AnInPlaceOpChangesAnInputButNoParameter) {
+  ggml_context* c = program.compute();
+  ggml_tensor* x = program.tensor({2}, {1, 1});
+  ggml_tensor* w = program.parameter({2}, {0.5, 3});
+  program.start(x, ggml_mul(c, ggml_scale_inplace(c, x, 2), ggml_clamp(c, w, 0, 1)));
+  EXPECT_EQ(program.run(), 3);
+  EXPECT_EQ(get(x), (Floats{2, 2}));
+  EXPECT_EQ(get(w), (Floats{-1.5, 3}));
 }
 
 TEST_P(OptGraphs, AStaticGraphMayHaveMoreThan2048Nodes) {

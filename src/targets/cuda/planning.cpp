@@ -35,7 +35,7 @@ void fold_literals(Plan& plan) {
       return false;
     }
     buffer.kind = Buffer::Kind::constant;
-    buffer.array = std::make_shared<const Array>(Array::of(buffer.dtype, {1}, {{source.fill}}));
+    buffer.array = std::make_shared<const Array>(Array::of(buffer.dtype, {1}, {source.fill}));
     return true;
   });
 }

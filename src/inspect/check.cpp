@@ -45,7 +45,9 @@ bool holds_nan(const View& view) {
 
 bool made_nan(const Finding& finding) {
   const std::optional<Comparison>& seen = finding.comparison;
-  return seen && seen->holds_nan && !seen->reads_nan && seen->unwritten == 0;
+  // A FILL gives the NaN that it was asked for, such as the unused side of a choice.
+  return seen && seen->holds_nan && !seen->reads_nan && seen->unwritten == 0 &&
+         finding.op != "FILL";
 }
 
 Verdict decide(Trial trial) {

@@ -188,6 +188,12 @@ TEST_F(Check, NamesTheFirstOpThatMadeANanWithoutCallingItWrong) {
   EXPECT_TRUE(says(report, 0, "First NaN: graph 0, node 1: SQRT"));
 }
 
+TEST_F(Check, PassesOverANanThatAFillWasAskedFor) {
+  s.add(ggml_fill(s, s.reals({4}), NAN));
+  s.add(ggml_sqrt(s, ggml_neg(s, s.reals({32, 2}))));
+  EXPECT_TRUE(says(checked(recorded()), 0, "First NaN: graph 0, node 2: SQRT"));
+}
+
 TEST_F(Check, CallsANanOrInfinityWrongWhereTheValueIsFinite) {
   add_chain();
   Forgery forgery = forged();

@@ -41,7 +41,7 @@ lint: .deps/.environment-dev $(FOR_CUDA) configure
 	@$(BIN)/biome ci --colors=off
 	@$(BIN)/ruff format --check
 	@$(BIN)/ruff check
-	@$(BIN)/mypy bench scripts
+	@$(BIN)/mypy bench python scripts src
 	@printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
 	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(BIN)/clang-tidy -p build --quiet
 

@@ -115,7 +115,8 @@ void read_sizes(const ModelFile& file, Architecture& model) {
 void check_features(const ModelFile& file, const Architecture& model) {
   const auto expect = [&]<class T>(const char* key, T usual, std::string_view feature) {
     const T value = file.find<T>(model.name + key).value_or(usual);
-    if (value != usual) file.refuse(fmt::format("{} ({}{} is {})", feature, model.name, key, value));
+    if (value != usual)
+      file.refuse(fmt::format("{} ({}{} is {})", feature, model.name, key, value));
   };
   expect(".expert_count", std::int64_t{0}, "experts");
   expect(".attention.causal", std::int64_t{1}, "attention in both directions");

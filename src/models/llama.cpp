@@ -18,7 +18,8 @@ Tensor normalize(Trace& t, const Architecture& model, const std::string& name, T
 Tensor project(Trace& t, const Architecture& model, const std::string& name, Tensor x,
                std::int64_t features) {
   x = dot("b t [c], f [c] -> b t f", x, t.weight(name + ".weight", small), axis("f", features));
-  return model.biased.contains(name) ? add("b t f, f", x, t.weight(name + ".bias", init::zeros)) : x;
+  return model.biased.contains(name) ? add("b t f, f", x, t.weight(name + ".bias", init::zeros))
+                                     : x;
 }
 
 Tensor attend(Trace& t, const Architecture& model, Tensor x, Tensor visible) {

@@ -70,8 +70,8 @@ void ProgressBar::draw(std::int64_t epoch, double loss) {
   const fmt::appender end(line);
   fmt::format_to(end, "{}\n", erase_below);
   const std::size_t start = line.size();
-  fmt::format_to(end, "epoch {} [{:=<{}}{:<{}}] {}/{:.0f} loss {:.4g}, {:.0f} {}/s, ", epoch,
-                 "", filled, "", bar_width - filled, done_, total_, loss,
+  fmt::format_to(end, "epoch {} [{:=<{}}{:<{}}] {}/{:.0f} loss {:.4g}, {:.0f} {}/s, ", epoch, "",
+                 filled, "", bar_width - filled, done_, total_, loss,
                  static_cast<double>(units_) / seconds, unit_);
   append_duration(line, seconds * (total_ - done) / static_cast<double>(done_ - resumed_at_));
   fmt::format_to(end, " left");

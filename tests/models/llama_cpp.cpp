@@ -44,7 +44,8 @@ std::vector<double> llama_cpp_logits(const std::string& model, std::vector<std::
   batch.logits = wanted.data();
   ensure(llama_decode(context.get(), batch) == 0, "llama.cpp runs the model");
   const float* logits = llama_get_logits(context.get());
-  return {logits, logits + tokens.size() * llama_vocab_n_tokens(llama_model_get_vocab(weights.get()))};
+  return {logits,
+          logits + tokens.size() * llama_vocab_n_tokens(llama_model_get_vocab(weights.get()))};
 }
 
 std::string llama_cpp_decoded(const std::string& model, const std::string& path) {

@@ -31,7 +31,8 @@ double rounded_tolerance(double rounding, const std::string& path) {
 
 Tokens some_tokens(std::int64_t count, std::uint64_t key = 1) {
   Tokens tokens(count);
-  for (std::int64_t i = 0; i < count; ++i) tokens[i] = static_cast<Token>(random_bits(key, i) % 270);
+  for (std::int64_t i = 0; i < count; ++i)
+    tokens[i] = static_cast<Token>(random_bits(key, i) % 270);
   return tokens;
 }
 
@@ -39,7 +40,8 @@ Array row_of(const Tokens& tokens) {
   return Array::of(DType::i32, {1, std::ssize(tokens)}, {tokens.begin(), tokens.end()});
 }
 
-Program logits_program(const std::string& path, const Weights& weights, ProgramOptions options = {}) {
+Program logits_program(const std::string& path, const Weights& weights,
+                       ProgramOptions options = {}) {
   const auto function = [model = read_architecture(path)](Trace& t, const std::vector<Tensor>& in) {
     return logits(t, model, in[0], in.size() > 1 ? in[1] : Tensor{});
   };
@@ -91,8 +93,8 @@ TEST(Llama, QuantizedModelsHaveTheLogitsOfLlamaCpp) {
         GGML_TYPE_Q5_1, GGML_TYPE_Q8_0, GGML_TYPE_Q2_K, GGML_TYPE_Q3_K, GGML_TYPE_Q4_K,
         GGML_TYPE_Q5_K, GGML_TYPE_Q6_K, GGML_TYPE_TQ2_0, GGML_TYPE_MXFP4}) {
     SCOPED_TRACE(ggml_type_name(type));
-    const std::string path =
-        TinyModel{.type = type, .width = 256, .head_width = 64}.write(folder / ggml_type_name(type));
+    const std::string path = TinyModel{.type = type, .width = 256, .head_width = 64}.write(
+        folder / ggml_type_name(type));
     const Tokens tokens = some_tokens(16);
     EXPECT_LT(error_of(path, llama_cpp_decoded(path, folder / "f32"), tokens), f32_tolerance);
     const double rounding = type == GGML_TYPE_F16    ? f16_rounding
@@ -115,7 +117,8 @@ TEST(Llama, RealModelsHaveTheLogitsOfLlamaCpp) {
     const double stored = error_of(path, path, tokens);
     const double allowed =
         rounded_tolerance(path.ends_with("-f16.gguf") ? f16_rounding : byte_rounding, path);
-    fmt::println("{}: {:.2g} decoded, {:.2g} as stored (of {:.2g})", path, decoded, stored, allowed);
+    fmt::println("{}: {:.2g} decoded, {:.2g} as stored (of {:.2g})", path, decoded, stored,
+                 allowed);
     EXPECT_LT(decoded, f32_tolerance);
     EXPECT_LT(stored, allowed);
   }
@@ -160,8 +163,9 @@ TEST(Llama, AnAdapterDoesInLlamaCppWhatItDidInTraining) {
     write_adapter(folder / "adapter", weights, model, lora.alpha);
 
     const auto ours = logits_program(path, weights, {.lora = lora})(row_of(tokens))[0].values();
-    EXPECT_LT(logit_error(ours, llama_cpp_logits(path, tokens, folder / "adapter"), model.vocabulary),
-              f32_tolerance);
+    EXPECT_LT(
+        logit_error(ours, llama_cpp_logits(path, tokens, folder / "adapter"), model.vocabulary),
+        f32_tolerance);
     EXPECT_GT(logit_error(ours, llama_cpp_logits(path, tokens), model.vocabulary), 0.1);
   }
 }

@@ -90,7 +90,8 @@ std::map<std::string, Shape> tensors_of(const TinyModel& model) {
     block["attn_q_norm.weight"] = block["attn_k_norm.weight"] = {head};
   }
   for (int layer = 0; layer < layers; ++layer) {
-    for (const auto& [name, shape] : block) shapes.emplace(fmt::format("blk.{}.{}", layer, name), shape);
+    for (const auto& [name, shape] : block)
+      shapes.emplace(fmt::format("blk.{}.{}", layer, name), shape);
   }
   return shapes;
 }

@@ -116,7 +116,8 @@ std::string curve(const Series& series, const Scale& steps, const Scale& losses,
     const double x = steps.place(point.step, left, right);
     const double y = losses.place(point.loss, bottom, top);
     points += fmt::format("{:.1f},{:.1f} ", x, y);
-    dots += fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"3\" fill=\"{}\"/>\n", x, y, colour);
+    dots +=
+        fmt::format("<circle cx=\"{:.1f}\" cy=\"{:.1f}\" r=\"3\" fill=\"{}\"/>\n", x, y, colour);
   }
   return fmt::format("<polyline points=\"{}\" fill=\"none\" stroke=\"{}\" stroke-width=\"2\"/>\n{}",
                      points, colour, series.size() <= most_dots ? dots : "");

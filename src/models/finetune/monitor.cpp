@@ -29,7 +29,7 @@ void ask_to_stop(int /*signal*/) {
 }
 
 void catch_signal(int signal, int flags, struct sigaction& old) {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = ask_to_stop;
   action.sa_flags = SA_RESTART | flags;
   sigaction(signal, &action, &old);

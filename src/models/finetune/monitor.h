@@ -35,7 +35,7 @@ class Monitor {
   std::optional<ProgressBar> bar_;
   std::vector<double> speeds_;
   Clock::time_point step_started_, told_;
-  struct sigaction old_interrupt_ {}, old_terminate_{};
+  struct sigaction old_interrupt_{}, old_terminate_{};
 };
 
 }  // namespace einloom::models

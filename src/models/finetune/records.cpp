@@ -129,8 +129,10 @@ bool is_json_lines(const std::string& path, std::string_view text) {
   const bool named = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   const bool spread = text.find('\n') != std::string_view::npos && text.starts_with('{');
   if (named && (text.starts_with('[') || spread) && Json::accept(text)) {
-    fail("{}: it is one JSON value. JSON Lines has an object on each line, which `jq -c '{}'` writes",
-         path, spread ? "." : ".[]");
+    fail(
+        "{}: it is one JSON value. JSON Lines has an object on each line, which `jq -c '{}'` "
+        "writes",
+        path, spread ? "." : ".[]");
   }
   return named || text.starts_with("{\"") ||
          (text.starts_with('{') && Json::accept(text.substr(0, text.find('\n'))));
@@ -143,7 +145,8 @@ void BadLines::check() const {
   if (causes_.empty()) return;
   std::string list;
   std::size_t shown = 0;
-  for (auto entry = causes_.begin(); entry != causes_.end() && shown < most_shown; ++entry, ++shown) {
+  for (auto entry = causes_.begin(); entry != causes_.end() && shown < most_shown;
+       ++entry, ++shown) {
     list += fmt::format("\n  line {}: {}", entry->first, entry->second);
   }
   if (shown < causes_.size()) list += fmt::format("\n  and {} more", causes_.size() - shown);

@@ -50,7 +50,8 @@ void RunFiles::begin(const Notes& contents) const {
   fs::create_directory(checkpoint, error);
   if (error) fail("{}: cannot be created: {}", checkpoint, error.message());
   std::string text;
-  for (const auto& [name, value] : contents) text += fmt::format("{}{}{}\n", name, separator, value);
+  for (const auto& [name, value] : contents)
+    text += fmt::format("{}{}{}\n", name, separator, value);
   AtomicFile file(notes);
   file.write_at(0, std::as_bytes(std::span(text)));
   file.commit();

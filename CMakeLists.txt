@@ -24,6 +24,7 @@ endif()
 
 include(cmake/dependencies.cmake)
 include(cmake/subdirectories.cmake)
+include(cmake/symbols.cmake)
 add_subdirectory(src)
 
 if(EINLOOM_PROGRAMS)

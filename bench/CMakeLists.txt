@@ -3,7 +3,7 @@ target_link_libraries(notation-bench PRIVATE einloom-internal)
 add_dependencies(programs notation-bench)
 
 add_executable(einloom-bench train_bench.cpp workloads.cpp)
-einloom_program(einloom-bench)
+einloom_program(einloom-bench einloom)
 # The step that it times starts in the public headers' templates.
 set_property(SOURCE workloads.cpp PROPERTY COMPILE_OPTIONS -O2)
 
@@ -25,5 +25,4 @@ add_dependencies(page-bench einloom-command)
 add_dependencies(programs page-bench)
 
 add_executable(lora-bench lora_bench.cpp)
-einloom_program(lora-bench)
-target_link_libraries(lora-bench PRIVATE einloom-internal)
+einloom_program(lora-bench einloom-internal)

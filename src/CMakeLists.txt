@@ -3,24 +3,46 @@ einloom_split_subdirectories(sources subdirectories)
 if(NOT EINLOOM_HAS_CPU)
   list(FILTER sources EXCLUDE REGEX "/targets/cpu/")
 endif()
+file(GLOB_RECURSE command_sources inspect/*.cpp models/*.cpp)
+set(core_sources ${sources})
+list(REMOVE_ITEM core_sources ${command_sources})
+list(REMOVE_ITEM sources ${core_sources})
 
-add_library(einloom SHARED ${sources})
+# What reaches past the public headers links one of these two archives, and never libeinloom.so
+# too, since it would then have the library's state twice.
+# einloom-core is the code of libeinloom.so. einloom-internal adds what only the command needs.
+add_library(einloom-core STATIC ${core_sources})
+target_include_directories(einloom-core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_directories(einloom-core PUBLIC ${EINLOOM_CONDA_LIBRARIES})
+target_link_libraries(einloom-core PUBLIC fmt::fmt PRIVATE ZLIB::ZLIB ${EINLOOM_GGML})
+
+add_library(einloom-internal STATIC EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(einloom-internal
+  PUBLIC einloom-core PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML})
+
+foreach(archive einloom-core einloom-internal)
+  einloom_hide_symbols(${archive})
+  set_target_properties(${archive} PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+
+add_library(einloom SHARED exports.map)
 add_library(einloom::einloom ALIAS einloom)
+set_target_properties(einloom PROPERTIES
+  LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(einloom PUBLIC cxx_std_20)
-target_compile_options(einloom PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
-target_include_directories(einloom PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
-target_link_directories(einloom PUBLIC ${EINLOOM_CONDA_LIBRARIES})
-target_link_libraries(einloom PRIVATE fmt::fmt ZLIB::ZLIB ${EINLOOM_GGML})
+target_include_directories(einloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_directories(einloom PUBLIC "$<BUILD_INTERFACE:${EINLOOM_CONDA_LIBRARIES}>")
+target_link_libraries(einloom PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,einloom-core>")
+einloom_exports(einloom exports.map)
 
 # g++ vectorizes loops of unknown length only from -O3 on.
 set_property(SOURCE inspect/headroom/peaks.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 if(EINLOOM_HAS_CPU)
-  target_link_libraries(einloom PRIVATE DNNL::dnnl hwy::hwy)
   # The flag, not the imported target, which would name the compiler's runtime where the prefix
   # has its own. oneDNN and our loops must share one.
-  target_compile_options(einloom PRIVATE ${OpenMP_CXX_FLAGS})
-  target_link_options(einloom PRIVATE ${OpenMP_CXX_FLAGS})
+  target_link_libraries(einloom-core PRIVATE DNNL::dnnl hwy::hwy ${OpenMP_CXX_FLAGS})
+  target_compile_options(einloom-core PRIVATE ${OpenMP_CXX_FLAGS})
   # Kernels see one block of memory as floats and as their bits.
   file(GLOB cpu_sources targets/cpu/*.cpp)
   set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
@@ -30,11 +52,6 @@ endif()
 if(EINLOOM_HAS_CUDA)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CUDA)
 endif()
-
-# For this project's tools and tests, which reach past the public headers.
-add_library(einloom-internal INTERFACE)
-target_include_directories(einloom-internal INTERFACE .)
-target_link_libraries(einloom-internal INTERFACE einloom fmt::fmt)
 
 foreach(subdirectory IN LISTS subdirectories)
   add_subdirectory(${subdirectory})

@@ -3,8 +3,8 @@ list(FILTER verbs EXCLUDE REGEX "/notation_cases.cpp$")
 add_executable(einloom-command ${verbs})
 set_target_properties(einloom-command PROPERTIES
   OUTPUT_NAME einloom-verbs RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
-target_link_libraries(einloom-command PRIVATE einloom-internal ${EINLOOM_GGML})
-einloom_program(einloom-command)
+target_link_libraries(einloom-command PRIVATE ${EINLOOM_GGML})
+einloom_program(einloom-command einloom-internal)
 add_dependencies(einloom-command einloom-front einloom-record)
 add_dependencies(einloom-capture einloom-command)
 add_dependencies(programs einloom-capture)
@@ -13,7 +13,8 @@ if(TARGET einloom-finetune)
 endif()
 
 # The front program links no ggml, so it takes just the parts that `record` needs.
-add_executable(einloom-front front/main.cpp record.cpp ../src/base/error.cpp
+add_executable(einloom-front front/main.cpp record.cpp
+  ../src/base/error.cpp ../src/base/module.cpp
   $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom-collector>)
 set_target_properties(einloom-front PROPERTIES OUTPUT_NAME einloom)
 target_compile_options(einloom-front PRIVATE -O0)
@@ -23,8 +24,7 @@ target_link_libraries(einloom-front PRIVATE
   fmt::fmt CLI11::CLI11 ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
 
 add_executable(notation-cases notation_cases.cpp)
-target_link_libraries(notation-cases PRIVATE einloom-internal)
-einloom_program(notation-cases)
+einloom_program(notation-cases einloom-internal)
 
 if(EINLOOM_HAS_CUDA)
   add_dependencies(programs einloom-cuda)

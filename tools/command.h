@@ -4,16 +4,9 @@
 #include <einloom/error.h>
 #include <fmt/format.h>
 
-#include <filesystem>
-
 #include "verbs.h"
 
 namespace einloom::tools {
-
-/// The place of one of einloom's files, such as "lib/libeinloom-record.so".
-inline std::string installed_path(std::string_view name) {
-  return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / name;
-}
 
 inline int failure_status(const CLI::App& app) {
   const CLI::App* diff = app.get_subcommand_no_throw("diff");

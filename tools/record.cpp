@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/module.h"
 #include "capture/collector/launch.h"
 #include "capture/ranges.h"
 #include "command.h"

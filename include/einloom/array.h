@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// A dense, row-major tensor in host memory: what goes into a program and what comes out.
@@ -90,3 +91,4 @@ class Array {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

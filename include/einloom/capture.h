@@ -10,16 +10,26 @@
 
 #include <string>
 
+#ifndef EINLOOM_COMMAND
+/// The path of `einloom`. The CMake package defines it.
+#define EINLOOM_COMMAND nullptr
+#endif
+
+#pragma GCC visibility push(default)
 namespace einloom {
 namespace capture {
 
 /// Records the next compute of `graph` to a capture at `path`, which is complete when that compute
 /// returns. If it cannot be written, the graph runs as usual and standard error has the reason.
-void next_compute(const ggml_cgraph* graph, const std::string& path);
+/// The file is written by the `einloom` program at `command`. Where there is none, it is that of
+/// the build tree that the archive lies in, or else the one on PATH.
+void next_compute(const ggml_cgraph* graph, const std::string& path,
+                  const char* command = EINLOOM_COMMAND);
 
 /// Puts the tensors that this thread makes while it lives in a named group. Groups nest.
 class Group {
  public:
+  /// Opens the group, inside any that is open.
   explicit Group(const std::string& name);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
@@ -90,6 +100,7 @@ void free_buffer(decltype(ggml_backend_buffer_free) real, ggml_backend_buffer_t 
 }  // namespace detail
 }  // namespace capture
 }  // namespace einloom
+#pragma GCC visibility pop
 
 // Define EINLOOM_CAPTURE_NO_MACROS to leave a file's calls of ggml as they are.
 #ifndef EINLOOM_CAPTURE_NO_MACROS

@@ -2,6 +2,7 @@
 // guide.
 #pragma once
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// This process's number, from 0. Without `mpirun` it is 0.
@@ -10,3 +11,4 @@ int process_rank();
 int process_count();
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -6,11 +6,8 @@
 #include <memory>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace einloom {
-
-namespace detail {
-class Examples;
-}
 
 /// Options of `Dataset::shuffled`.
 struct ShuffleOptions {
@@ -49,3 +46,4 @@ class Dataset {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

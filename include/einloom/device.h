@@ -1,18 +1,16 @@
 // Where programs run.
 #pragma once
 
+#include <einloom/types.h>
+
 #include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace einloom {
-
-namespace detail {
-class Target;
-struct Access;
-}  // namespace detail
 
 /// How many digits the operands of matrix products, convolutions and attention keep. Weights,
 /// sums and all other arithmetic stay f32.
@@ -64,3 +62,4 @@ class Device {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -1,4 +1,7 @@
-// All of einloom.
+// All that writing, training and running a model takes. For ggml programs there are also
+// <einloom/ggml.h>, <einloom/ggml_model.h> and <einloom/capture.h>.
+//
+// Names in a namespace `detail` are not for use, and may change with any release.
 #pragma once
 
 #include <einloom/array.h>

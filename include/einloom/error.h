@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// A mistake in a program or its input. The message says where, with which values, and what to try.
@@ -18,6 +19,7 @@ class NotationError : public Error {
   /// Which of the notation's checks failed.
   enum class Kind { syntax, rank, size, semantic };
 
+  /// An error whose `what()` is `message`.
   NotationError(Kind kind, const std::string& message) : Error(message), kind_(kind) {}
 
   /// Which check failed.
@@ -34,3 +36,4 @@ class InternalError : public std::logic_error {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

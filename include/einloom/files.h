@@ -5,6 +5,7 @@
 
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// An IDX file, MNIST's format, plain or gzipped. Unsigned bytes stay u8, other integers become
@@ -19,3 +20,4 @@ Array load_bytes(const std::string& path);
 Array load_text(const std::string& path);
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 struct ggml_context;
 struct ggml_tensor;  // NOLINT(readability-identifier-naming)
 
+#pragma GCC visibility push(default)
 namespace einloom::ggml {
 
 /// May follow the operands of any call.
@@ -27,7 +28,9 @@ struct Options {
 /// A tensor and its number of axes. ggml cannot tell a leading axis of size 1 from none, which
 /// matters where an ellipsis follows an axis, as in "b ... c".
 struct Ranked {
+  /// The tensor.
   ggml_tensor* tensor = nullptr;
+  /// How many entries of `ne`, from the first, are its axes.
   int rank = 0;
 };
 
@@ -133,3 +136,8 @@ std::vector<ggml_tensor*> splice(ggml_context* context, const Traced<Outputs>& f
                                  Here here = Here::current());
 
 }  // namespace einloom::ggml
+
+/// The custom op that stands for what ggml lacks, where `kernel` is a C string that names the
+/// work. Only the C that `einloom explain` prints has a need for it.
+extern "C" void einloom_host_op(ggml_tensor* result, int thread, int threads, void* kernel);
+#pragma GCC visibility pop

@@ -16,6 +16,7 @@
 struct ggml_cgraph;
 struct ggml_tensor;  // NOLINT(readability-identifier-naming)
 
+#pragma GCC visibility push(default)
 namespace einloom::ggml {
 
 /// Options of `Model`.
@@ -65,3 +66,4 @@ class Model {
 };
 
 }  // namespace einloom::ggml
+#pragma GCC visibility pop

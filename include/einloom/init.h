@@ -1,6 +1,7 @@
 // How a weight gets its first values.
 #pragma once
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// A distribution of first values. The values depend only on the seed and the weight's name.
@@ -9,6 +10,7 @@ struct Init {
   /// The family of the distribution.
   enum class Kind { constant, uniform, normal, he, glorot };
 
+  /// Which family this one is of.
   Kind kind = Kind::constant;
   /// The value, the bound, the standard deviation, or a gain on `he` and `glorot`.
   double scale = 0;
@@ -34,3 +36,4 @@ inline constexpr Init glorot = {Init::Kind::glorot, 1};
 
 }  // namespace init
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include <einloom/tensor.h>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// `x[... in]` times `weight[out in]`, plus `bias[out]`.
@@ -67,9 +68,11 @@ Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOpti
 
 /// One size for all spatial axes, or a size for each.
 struct Sizes {
+  /// From `2` or `{2, 3}`.
   Sizes(std::int64_t size) : list{size} {}
   Sizes(std::initializer_list<std::int64_t> sizes) : list(sizes) {}
 
+  /// The sizes as given.
   Shape list;
 };
 
@@ -112,7 +115,9 @@ Tensor average_pool(Tensor x, const Sizes& window, const PoolOptions& options = 
 
 /// How much `pad` adds to one axis.
 struct Margin {
+  /// How many elements come before the first.
   std::int64_t before = 0;
+  /// How many come after the last.
   std::int64_t after = 0;
 };
 
@@ -129,3 +134,4 @@ Tensor dropout(Tensor x, double rate, Here here = Here::current());
 Tensor cross_entropy(Tensor logits, Tensor labels, Tensor mask = {}, Here here = Here::current());
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 class Weights;
@@ -30,3 +31,4 @@ struct LoraOptions {
 void save_adapters(const Weights& weights, const std::string& path);
 
 }  // namespace einloom
+#pragma GCC visibility pop

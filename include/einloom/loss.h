@@ -3,6 +3,7 @@
 
 #include <einloom/tensor.h>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// The loss of one batch, and how it combines with those of other batches.
@@ -53,3 +54,4 @@ Loss linear_cross_entropy_loss(Tensor hidden, Tensor weight, Tensor labels, Tens
                                const LinearLossOptions& options = {}, Here here = Here::current());
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -14,21 +14,26 @@
 #include <utility>
 #include <variant>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// An expression, and the place where it was written. It does not own the text.
 struct Pattern {
+  /// From a literal or any other string.
   // A template, since a `const char*` parameter would also take the 0 of `maximum(0, x)`.
   template <class Text>
     requires std::is_convertible_v<const Text&, std::string_view>
   Pattern(const Text& text, Here here = Here::current()) : text(text), here(here) {}
 
+  /// The expression.
   std::string_view text;
+  /// Where it was written.
   Here here;
 };
 
 /// The size of a named axis, or the sizes of its repetitions under ellipses.
 struct AxisSize {
+  /// The axis, as the expression names it.
   std::string name;
   /// How often each ellipsis repeats, outermost first. Empty for a single size.
   Shape lengths;
@@ -46,6 +51,7 @@ AxisSize axis(std::string_view name, const std::vector<Shape>& rows);
 
 /// How far `roll` moves the elements.
 struct Shift {
+  /// One for all bracketed axes, or one for each.
   Shape distances;
 };
 
@@ -408,3 +414,4 @@ bool matches(Pattern pattern, const Args&... args) {
 }
 
 }  // namespace einloom
+#pragma GCC visibility pop

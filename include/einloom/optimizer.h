@@ -9,6 +9,7 @@
 #include <utility>
 #include <variant>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// A hyper-parameter: a number, or a function of how many optimizer steps came before.
@@ -87,3 +88,4 @@ struct ParameterGroup {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -6,10 +6,12 @@
 #include <einloom/weights.h>
 
 #include <array>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 namespace detail {
@@ -21,6 +23,7 @@ namespace detail {
 template <class Result>
 class Traced {
  public:
+  /// Keeps a copy of `function`.
   template <class Function>
     requires(!std::is_same_v<Function, Traced>)
   Traced(Function function) : call_(adapt(std::move(function), std::index_sequence<>())) {}
@@ -58,10 +61,12 @@ class Traced {
 
 /// What the function of a `Program` returns: one tensor, or a list.
 struct Outputs {
+  /// From a tensor, `{a, b}` or a vector.
   Outputs(Tensor tensor) : tensors{std::move(tensor)} {}
   Outputs(std::initializer_list<Tensor> tensors) : tensors(tensors) {}
   Outputs(std::vector<Tensor> tensors = {}) : tensors(std::move(tensors)) {}
 
+  /// In the order of the arrays that the program returns.
   std::vector<Tensor> tensors;
 };
 
@@ -102,3 +107,4 @@ class Program {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <einloom/array.h>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 namespace detail {
@@ -26,11 +27,6 @@ class Results {
  public:
   /// The results of no batch.
   Results() = default;
-  /// For the library's own use.
-  explicit Results(const detail::Tally& tally, std::vector<Array> predictions = {})
-      : tally_(tally), predictions_(std::move(predictions)) {}
-  /// For the library's own use.
-  const detail::Tally& tally() const { return tally_; }
 
   /// The number of examples.
   std::int64_t count() const { return tally_.examples; }
@@ -54,8 +50,11 @@ class Results {
   Results& operator+=(const Results& more);
 
  private:
+  friend struct detail::Access;
+
   detail::Tally tally_;
   std::vector<Array> predictions_;
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

@@ -10,11 +10,9 @@
 #include <optional>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
-namespace detail {
-class Builder;
-}
 class Subscripts;
 
 /// A value in a trace: a type and a shape, but no data. Cheap to copy.
@@ -51,7 +49,11 @@ class Tensor {
 
 /// Python's `start:stop:step`. Bounds may be negative or left out, and are clipped to the axis.
 struct Slice {
-  std::optional<std::int64_t> start, stop;
+  /// The first position.
+  std::optional<std::int64_t> start;
+  /// The position at which it ends, which is not included.
+  std::optional<std::int64_t> stop;
+  /// The distance between positions. If it is negative, they fall.
   std::int64_t step = 1;
 };
 
@@ -60,15 +62,20 @@ class Subscripts {
  public:
   /// The subscript of one axis.
   struct Item {
+    /// From a position, a slice or a tensor of indices.
     Item(std::int64_t position) : position(position) {}
     Item(Slice slice) : slice(slice) {}
     Item(Tensor indices) : indices(std::move(indices)) {}
 
+    /// What it was made from. The other two are empty.
+    ///@{
     std::optional<std::int64_t> position;
     std::optional<Slice> slice;
     Tensor indices;
+    ///@}
   };
 
+  /// For the first axis alone, or a list for the leading axes.
   Subscripts(std::int64_t position, Here here = Here::current()) : items_{position}, here_(here) {}
   Subscripts(Slice slice, Here here = Here::current()) : items_{slice}, here_(here) {}
   Subscripts(Tensor indices, Here here = Here::current()) : items_{indices}, here_(here) {}
@@ -85,6 +92,7 @@ class Subscripts {
 /// A tensor or a number, as the operand of an elementwise op. A number takes the type of the
 /// tensors beside it, except that a floating-point number turns integers into f32.
 struct Operand {
+  /// From a tensor, or from a number of any built-in type.
   Operand(Tensor tensor, Here here = Here::current()) : tensor(std::move(tensor)), here(here) {}
   template <class Number>
     requires std::is_arithmetic_v<Number>
@@ -95,19 +103,25 @@ struct Operand {
                                                  : DType::f32),
         here(here) {}
 
+  /// The tensor, unless it is a number.
   Tensor tensor;
+  /// The number, if it is one.
   std::optional<double> number;
+  /// Whether the number was written as a bool, an integer or a float.
   DType number_type = DType::f32;
+  /// Where it was written.
   Here here;
 };
 
 /// One axis, a list of axes, or `all_axes`.
 struct Axes {
+  /// From `1`, `{0, -1}`, a vector or `all_axes`.
   Axes(int axis) : list(std::vector<int>{axis}) {}
   Axes(std::initializer_list<int> axes) : list(axes) {}
   Axes(std::vector<int> axes) : list(std::move(axes)) {}
   constexpr Axes(std::nullopt_t /*all*/) {}
 
+  /// The axes. Without it, all.
   std::optional<std::vector<int>> list;
 };
 
@@ -141,30 +155,38 @@ Tensor cast(Tensor x, DType dtype, Here here = Here::current());
 Tensor detach(Tensor x, Here here = Here::current());
 
 /// Arithmetic. `/` always gives a float.
+///@{
 Tensor operator+(Operand a, Operand b);
 Tensor operator-(Operand a, Operand b);
 Tensor operator*(Operand a, Operand b);
 Tensor operator/(Operand a, Operand b);
 Tensor operator-(Operand x);
+///@}
 
 /// `x = x + y`, and so on. Only the variable changes: other copies of the tensor keep its value.
+///@{
 Tensor& operator+=(Tensor& x, Operand y);
 Tensor& operator-=(Tensor& x, Operand y);
 Tensor& operator*=(Tensor& x, Operand y);
 Tensor& operator/=(Tensor& x, Operand y);
+///@}
 
 /// Comparisons, which give bool.
+///@{
 Tensor operator<(Operand a, Operand b);
 Tensor operator<=(Operand a, Operand b);
 Tensor operator>(Operand a, Operand b);
 Tensor operator>=(Operand a, Operand b);
 Tensor operator==(Operand a, Operand b);
 Tensor operator!=(Operand a, Operand b);
+///@}
 
 /// Logic, in which anything but zero is true.
+///@{
 Tensor operator&&(Operand a, Operand b);
 Tensor operator||(Operand a, Operand b);
 Tensor operator!(Operand x);
+///@}
 
 /// `a / b` rounded down. An integer divided by 0 gives 0.
 Tensor floor_divide(Operand a, Operand b);
@@ -182,6 +204,7 @@ Tensor where(Operand condition, Operand if_true, Operand if_false);
 Tensor clamp(Operand x, Operand low, Operand high);
 
 /// The functions of <cmath>. All but `abs` give a float.
+///@{
 Tensor abs(Tensor x, Here here = Here::current());
 Tensor exp(Tensor x, Here here = Here::current());
 Tensor expm1(Tensor x, Here here = Here::current());
@@ -192,6 +215,7 @@ Tensor sin(Tensor x, Here here = Here::current());
 Tensor cos(Tensor x, Here here = Here::current());
 Tensor tanh(Tensor x, Here here = Here::current());
 Tensor erf(Tensor x, Here here = Here::current());
+///@}
 /// `1 / sqrt(x)`.
 Tensor rsqrt(Tensor x, Here here = Here::current());
 
@@ -225,6 +249,7 @@ struct ReduceOptions {
 };
 
 /// Reductions over `axes`. `var` and `stddev` divide by the number of elements.
+///@{
 Tensor sum(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
            Here here = Here::current());
 Tensor prod(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
@@ -245,12 +270,15 @@ Tensor any(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
            Here here = Here::current());
 Tensor logsumexp(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
                  Here here = Here::current());
+///@}
 
 /// The position of the first extreme. Over several axes, it counts through them in the order given.
+///@{
 Tensor argmax(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
               Here here = Here::current());
 Tensor argmin(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
               Here here = Here::current());
+///@}
 
 /// `exp(x)` scaled so that it sums to 1 over `axes`.
 Tensor softmax(Tensor x, const Axes& axes = -1, Here here = Here::current());
@@ -271,9 +299,10 @@ Tensor scatter(Tensor x, Tensor indices, Operand updates, int axis, Here here = 
 /// How `scatter_reduce` merges the updates to one place.
 struct ScatterOptions {
   /// The reductions on offer.
-  enum Reduce { sum, product, mean, min, max };
+  enum class Reduction { sum, prod, mean, min, max };
 
-  Reduce reduce = sum;
+  /// Which of them merges the updates.
+  Reduction reduction = Reduction::sum;
   /// Whether the old value takes part. Places without an update keep it either way.
   bool include_old = true;
 };
@@ -286,7 +315,9 @@ Tensor scatter_reduce(Tensor x, Tensor indices, Operand updates, int axis,
 
 /// Values in order, and the positions that they came from.
 struct Sorted {
+  /// The values, in order.
   Tensor values;
+  /// The i32 position of each along the sorted axis of the operand.
   Tensor indices;
 };
 
@@ -308,3 +339,4 @@ Sorted top_k(Tensor x, std::int64_t k, int axis = -1, Here here = Here::current(
 std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here = Here::current());
 
 }  // namespace einloom
+#pragma GCC visibility pop

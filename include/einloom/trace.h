@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// Makes a tensor once its shape is known. In an expression it may stand for any operand.
@@ -31,9 +32,6 @@ class [[nodiscard]] Group {
 /// The recording of one call of a model function. A `Program` or a `Trainer` makes it.
 class Trace {
  public:
-  /// For the library's own use.
-  explicit Trace(std::shared_ptr<detail::Builder> builder) : builder_(std::move(builder)) {}
-
   /// The trainable weight of this name, prefixed by the open groups: "block.3.up". If the
   /// `Weights` lack it, it is created as f32 from `init`. Asking twice gives the same tensor.
   Tensor weight(std::string_view name, const Shape& shape, Init init, Here here = Here::current());
@@ -75,7 +73,11 @@ class Trace {
   std::string text() const;
 
  private:
+  friend class detail::Builder;
+  explicit Trace(std::shared_ptr<detail::Builder> builder) : builder_(std::move(builder)) {}
+
   std::shared_ptr<detail::Builder> builder_;
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

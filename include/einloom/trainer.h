@@ -7,11 +7,8 @@
 #include <einloom/program.h>
 #include <einloom/results.h>
 
+#pragma GCC visibility push(default)
 namespace einloom {
-
-namespace detail {
-class Stepper;
-}
 
 /// Options of `Trainer`.
 struct TrainerOptions {
@@ -198,3 +195,4 @@ class Trainer {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

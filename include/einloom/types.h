@@ -5,6 +5,17 @@
 #include <source_location>
 #include <vector>
 
+// libeinloom.so exports what the headers declare between their two pragmas, and these stay hidden.
+namespace einloom::detail {
+struct Access;
+class Builder;
+class Examples;
+class Stepper;
+class Store;
+class Target;
+}  // namespace einloom::detail
+
+#pragma GCC visibility push(default)
 namespace einloom {
 
 /// The size of each axis, outermost first. Elements lie in row-major order.
@@ -18,3 +29,4 @@ enum class DType : std::uint8_t { f32, f16, bf16, i32, boolean, u8, i64 };
 using Here = std::source_location;
 
 }  // namespace einloom
+#pragma GCC visibility pop

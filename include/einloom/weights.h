@@ -4,11 +4,8 @@
 #include <einloom/array.h>
 #include <einloom/device.h>
 
+#pragma GCC visibility push(default)
 namespace einloom {
-
-namespace detail {
-class Store;
-}
 
 /// Options of `Weights`.
 struct WeightsOptions {
@@ -59,3 +56,4 @@ class Weights {
 };
 
 }  // namespace einloom
+#pragma GCC visibility pop

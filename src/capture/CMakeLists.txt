@@ -2,12 +2,12 @@ list(GET EINLOOM_GGML 0 ggml_target)
 
 # What runs inside a recorded program sees ggml's headers, and links no ggml.
 function(einloom_recorder_part target)
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(${target} PRIVATE .. PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  einloom_hide_symbols(${target})
+  target_include_directories(${target} PRIVATE ..
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_include_directories(${target} SYSTEM PRIVATE
     $<TARGET_PROPERTY:${ggml_target},INTERFACE_INCLUDE_DIRECTORIES> ${EINLOOM_XXHASH_HEADERS})
   target_compile_definitions(${target} PRIVATE EINLOOM_CAPTURE_NO_MACROS)
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 endfunction()
 
 # What the recorder and the collector both need.
@@ -36,8 +36,9 @@ set_property(SOURCE writer.cpp PROPERTY COMPILE_DEFINITIONS EINLOOM_VERSION="${P
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp moshi/*.cpp)
 list(REMOVE_ITEM sources ${protocol_sources} ${collector_sources})
-target_sources(einloom PRIVATE ${sources} ${recorder_objects} $<TARGET_OBJECTS:einloom-collector>)
-target_link_libraries(einloom PRIVATE
+target_sources(einloom-core PRIVATE
+  ${sources} ${recorder_objects} $<TARGET_OBJECTS:einloom-collector>)
+target_link_libraries(einloom-core PRIVATE
   nlohmann_json::nlohmann_json ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
 
 # Both libraries below work with the `einloom` command.
@@ -53,7 +54,7 @@ add_library(einloom-capture STATIC intercept/linked.cpp ${shared_objects})
 add_library(einloom::capture ALIAS einloom-capture)
 einloom_recorder_part(einloom-capture)
 target_compile_definitions(einloom-capture PRIVATE
-  EINLOOM_COMMAND="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/einloom")
+  EINLOOM_DEFAULT_COMMAND="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/einloom")
 
 set(header ${PROJECT_SOURCE_DIR}/include/einloom/capture.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
@@ -68,7 +69,6 @@ add_library(einloom-record MODULE
   ${shared_objects})
 einloom_recorder_part(einloom-record)
 target_include_directories(einloom-record PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_options(einloom-record PRIVATE -fvisibility=hidden)
+einloom_exports(einloom-record intercept/exports.map)
 target_link_options(einloom-record PRIVATE -static-libstdc++ -static-libgcc
-  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/intercept/exports.map"
   LINKER:-Bsymbolic,--as-needed,--gc-sections,-z,defs)

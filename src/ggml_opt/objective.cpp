@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ggml_opt/result.h"
+#include "runtime/store.h"
 
 namespace einloom::ggml_opt {
 namespace {
@@ -62,7 +63,7 @@ void Objective::add_to(ggml_opt_result& result) const {
     result.predictions.resize(result.predictions.size() + examples);
     get_bytes(**predictions_, std::as_writable_bytes(std::span(result.predictions).last(examples)));
   }
-  result.totals += Results(tally);
+  result.totals += Access::results(tally);
 }
 
 }  // namespace einloom::ggml_opt

@@ -42,6 +42,9 @@ class Builder : public std::enable_shared_from_this<Builder> {
   /// Use `std::make_shared`: tensors keep their builder alive.
   explicit Builder(TraceOptions options = {}) : options_(std::move(options)) {}
 
+  /// What a model function gets, to add to this.
+  Trace trace() { return Trace(shared_from_this()); }
+
   /// The builder of a defined tensor.
   static Builder& of(const Tensor& tensor);
   /// Throws, at the current site, unless `tensor` belongs to this trace.

@@ -9,6 +9,8 @@
 namespace einloom {
 namespace {
 
+using Reduction = ScatterOptions::Reduction;
+
 using ir::Combine;
 
 void check_indices(const Call& call, const Tensor& indices) {
@@ -81,13 +83,13 @@ Tensor update_rows(const Call& call, const RowForm& form, const Operand& updates
   return form.to_rows(expand(updates.tensor.as(dtype), form.picked_shape()));
 }
 
-Combine combine_for(ScatterOptions::Reduce reduce) {
-  switch (reduce) {
-    case ScatterOptions::product: return Combine::product;
-    case ScatterOptions::min: return Combine::min;
-    case ScatterOptions::max: return Combine::max;
-    case ScatterOptions::sum:
-    case ScatterOptions::mean: break;
+Combine combine_for(Reduction reduction) {
+  switch (reduction) {
+    case Reduction::prod: return Combine::product;
+    case Reduction::min: return Combine::min;
+    case Reduction::max: return Combine::max;
+    case Reduction::sum:
+    case Reduction::mean: break;
   }
   return Combine::sum;
 }
@@ -128,9 +130,9 @@ Tensor scatter_reduce(Tensor x, Tensor indices, Operand updates, int axis, Scatt
                       Here here) {
   const Call call(x, "scatter_reduce", here);
   const RowForm form(call, x, indices, axis);
-  const bool is_mean = options.reduce == ScatterOptions::mean;
+  const bool is_mean = options.reduction == Reduction::mean;
   const DType dtype = is_mean ? float_type(x.dtype()) : x.dtype();
-  const Combine combine = combine_for(options.reduce);
+  const Combine combine = combine_for(options.reduction);
 
   Tensor rows = update_rows(call, form, updates, compute_type(dtype));
   Tensor result = form.to_rows(x.as(rows.dtype()));

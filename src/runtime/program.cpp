@@ -41,7 +41,7 @@ struct Program::State {
     std::vector<Tensor> arguments;
     arguments.reserve(types.size());
     for (const Type& type : types) arguments.push_back(builder->argument(type));
-    Trace trace(builder);
+    Trace trace = builder->trace();
     const ir::Graph graph = builder->finish(function(trace, arguments).tensors);
     if (options.lora) builder->adapters()->check_targets("Program");
     variants.push_back(

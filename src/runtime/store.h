@@ -2,6 +2,7 @@
 #pragma once
 
 #include <einloom/lora.h>
+#include <einloom/results.h>
 #include <einloom/weights.h>
 
 #include <map>
@@ -69,6 +70,13 @@ struct Access {
   static Device device(std::shared_ptr<Target> target) { return Device(std::move(target)); }
   static const std::shared_ptr<Target>& target(const Device& device) { return device.target_; }
   static Store& store(const Weights& weights) { return *weights.store_; }
+  static const Tally& tally(const Results& results) { return results.tally_; }
+  static Results results(const Tally& tally, std::vector<Array> predictions = {}) {
+    Results results;
+    results.tally_ = tally;
+    results.predictions_ = std::move(predictions);
+    return results;
+  }
 };
 
 }  // namespace detail

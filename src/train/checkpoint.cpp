@@ -36,7 +36,7 @@ constexpr std::size_t numbers_per_results = 8;
 constexpr std::int64_t largest_count = std::int64_t{1} << 53;
 
 void append_numbers(std::vector<double>& numbers, const Results& results) {
-  const detail::Tally& t = results.tally();
+  const detail::Tally& t = Access::tally(results);
   numbers.insert(numbers.end(), {t.is_sum ? 1.0 : 0.0, static_cast<double>(t.examples),
                                  static_cast<double>(t.batches), t.weight, t.total, t.spread,
                                  t.judged, t.correct});
@@ -46,8 +46,8 @@ Results results_from(const TensorFile& file, std::span<const double> n) {
   for (const double count : {n[1], n[2]}) {
     if (!(count >= 0 && count <= largest_count)) file.fail_at(key::run_results);
   }
-  return Results({n[0] != 0, static_cast<std::int64_t>(n[1]), static_cast<std::int64_t>(n[2]), n[3],
-                  n[4], n[5], n[6], n[7]});
+  return Access::results({n[0] != 0, static_cast<std::int64_t>(n[1]),
+                          static_cast<std::int64_t>(n[2]), n[3], n[4], n[5], n[6], n[7]});
 }
 
 Metadata describe(const Stepper& stepper) {

@@ -68,7 +68,7 @@ class StepTracer {
     std::vector<Tensor> arguments;
     arguments.reserve(batch.size());
     for (const Type& type : batch) arguments.push_back(builder_->argument(type));
-    Trace trace(builder_);
+    Trace trace = builder_->trace();
     Loss loss = recipe_.loss(trace, arguments);
     if (recipe_.lora) builder_->adapters()->check_targets("Trainer");
     for (const Declared& declared : builder_->declared()) {

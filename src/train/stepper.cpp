@@ -76,7 +76,7 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile&
                    accumulated.terms + tally.weight, tally.is_sum};
     if (accumulated.examples >= logical_batch) apply_accumulated();
   }
-  return Results(tally);
+  return Access::results(tally);
 }
 
 Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions) {
@@ -85,13 +85,13 @@ Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions
       random_bits(random_bits(counters_.seed ^ evaluation_stream, counters_.batches), index);
   const Tally tally = alone ? run(variant_for(Task::evaluate, batch), batch, key)
                             : run_shard(Task::evaluate, batch, key);
-  if (!keep_predictions) return Results(tally);
+  if (!keep_predictions) return Access::results(tally);
   const Variant& variant = variant_for(Task::evaluate, shards_.own(batch));
   std::vector<Array> predictions;
   if (variant.outputs.predictions && !shards_.is_idle(batch)) {
     predictions.push_back(variant.compiled.output(*variant.outputs.predictions).to_array());
   }
-  return Results(tally, alone ? std::move(predictions) : cluster_.gather(predictions));
+  return Access::results(tally, alone ? std::move(predictions) : cluster_.gather(predictions));
 }
 
 const Compiled& Stepper::prepare(Task task, Batch batch) {

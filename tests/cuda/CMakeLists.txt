@@ -21,19 +21,20 @@ set_property(SOURCE host/grid.cpp host/libraries.cpp PROPERTY COMPILE_OPTIONS -O
 
 add_test(NAME cuda COMMAND cuda-tests --gtest_brief=1)
 
-# A device's library is loaded from beside libeinloom.so. So a program that is started with the link
-# in this folder preloaded gets the stand-in as its cuda device.
+# A program loads a device's library from the lib/ beside its own folder. So a copy of train-tests
+# in this little prefix gets the stand-in as its cuda device.
 if(EINLOOM_HAS_CUDA)
-  set(folder ${CMAKE_CURRENT_BINARY_DIR}/stand-in)
-  file(MAKE_DIRECTORY ${folder})
-  file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/libeinloom.so ${folder}/libeinloom.so SYMBOLIC)
+  set(prefix ${CMAKE_CURRENT_BINARY_DIR}/stand-in)
   file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp)
   add_library(cuda-stand-in MODULE ${host_sources} ../support/command.cpp ../support/files.cpp)
   target_link_libraries(cuda-stand-in PRIVATE einloom-cuda-planning test-support)
+  einloom_exports(cuda-stand-in ${PROJECT_SOURCE_DIR}/src/targets/cuda/exports.map)
   set_target_properties(cuda-stand-in PROPERTIES
-    OUTPUT_NAME einloom-cuda LIBRARY_OUTPUT_DIRECTORY ${folder})
+    OUTPUT_NAME einloom-cuda LIBRARY_OUTPUT_DIRECTORY ${prefix}/lib)
+  add_custom_target(cuda-contract-tests ALL VERBATIM DEPENDS cuda-stand-in
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different
+      $<TARGET_FILE:train-tests> ${prefix}/bin/train-tests)
   add_test(NAME cuda-contract
-    COMMAND train-tests --gtest_brief=1 --gtest_filter=TrainingContract.*/cuda)
-  set_tests_properties(cuda-contract PROPERTIES
-    ENVIRONMENT LD_PRELOAD=${folder}/libeinloom.so FAIL_REGULAR_EXPRESSION SKIPPED)
+    COMMAND ${prefix}/bin/train-tests --gtest_brief=1 --gtest_filter=TrainingContract.*/cuda)
+  set_tests_properties(cuda-contract PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED)
 endif()

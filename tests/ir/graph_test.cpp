@@ -96,7 +96,7 @@ TEST(Text, ShowsNodesAndWhereTheirOriginChanges) {
 }
 
 TEST(Text, ShowsAttributesAndSeveralResults) {
-  Trace t(std::make_shared<Builder>());
+  Trace t = std::make_shared<Builder>()->trace();
   Tensor x = t.weight("two\nlines", {1, 2, 4, 4}, init::zeros);
   gradients(sum(attention(rope(x, {.interleaved = true}), x, x, {.causal = true})), {x});
   max_pool(pad(x, {{1, 0}}, -2), {2, 3}, {.padding = 1});

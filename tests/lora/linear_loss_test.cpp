@@ -1,5 +1,6 @@
 // The cross-entropy in chunks, against the one that holds all logits.
 #include "comparisons.h"
+#include "runtime/store.h"
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/samples.h"
@@ -46,9 +47,10 @@ TEST_P(LinearLoss, GivesTheResultsAndGradientsOfAllLogits) {
     const Results expected = Trainer(next_token({}), theirs).evaluate(batch);
     for (const std::int64_t chunk : {4, 100}) {
       const Results results = Trainer(next_token(chunk), ours).evaluate(batch);
-      EXPECT_NEAR(results.tally().total, expected.tally().total, 1e-4 * expected.tally().total);
-      EXPECT_EQ(results.tally().weight, expected.tally().weight);
-      EXPECT_EQ(results.tally().correct, expected.tally().correct);
+      EXPECT_NEAR(Access::tally(results).total, Access::tally(expected).total,
+                  1e-4 * Access::tally(expected).total);
+      EXPECT_EQ(Access::tally(results).weight, Access::tally(expected).weight);
+      EXPECT_EQ(Access::tally(results).correct, Access::tally(expected).correct);
       EXPECT_EQ(results.predictions(), expected.predictions());
       EXPECT_TRUE(all_agree(testing::gradients_of(next_token(chunk), ours, batch, {"table", "mix"}),
                             testing::gradients_of(next_token({}), theirs, batch, {"table", "mix"}),

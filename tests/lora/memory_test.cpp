@@ -95,7 +95,7 @@ TEST_P(Memory, IsKnownBeforeAnythingIsAllocated) {
 
 TEST_P(Memory, CheapResultsAreComputedAgainWithTheSameValues) {
   const auto builder = std::make_shared<Builder>(TraceOptions{.training = true});
-  Trace trace(builder);
+  Trace trace = builder->trace();
   const Array input = noise({4, 8, 2, 4}, 1);
   const Tensor x = builder->argument({input.dtype(), input.shape()});
   const Tensor loss = blocks(trace, x);

@@ -16,7 +16,7 @@ class OpErrors : public ::testing::Test {
   Tensor x(const Shape& shape) { return t.full(shape, 0); }
   Tensor ints(const Shape& shape) { return t.full(shape, 0, DType::i32); }
 
-  Trace t{std::make_shared<Builder>()};
+  Trace t = std::make_shared<Builder>()->trace();
 };
 
 // Every message must also start from the caller's line and group.
@@ -141,7 +141,7 @@ TEST_F(OpErrors, OfGradients) {
 }
 
 TEST_F(OpErrors, OfTensorsThatAreNotOfThisTrace) {
-  Trace another(std::make_shared<Builder>());
+  Trace another = std::make_shared<Builder>()->trace();
   EXPECT_REFUSED(x({2}) * another.full({2}, 0), "multiply: an operand belongs to another trace");
   EXPECT_REFUSED(linear(x({2}), {}), "linear: an operand is a Tensor that was never given a value");
   EXPECT_TRUE(fails_with([] { exp(Tensor()); }, {"errors_test.cpp:", "exp: an operand is"}));

@@ -4,9 +4,11 @@
 namespace einloom::testing {
 namespace {
 
-Outputs merged(In x, int axis, ScatterOptions::Reduce reduce) {
-  return {scatter_reduce(x[0], x[1], x[2], axis, {reduce}),
-          scatter_reduce(x[0], x[1], x[2], axis, {reduce, /*include_old=*/false})};
+using Reduction = ScatterOptions::Reduction;
+
+Outputs merged(In x, int axis, Reduction reduction) {
+  return {scatter_reduce(x[0], x[1], x[2], axis, {reduction}),
+          scatter_reduce(x[0], x[1], x[2], axis, {reduction, /*include_old=*/false})};
 }
 
 Outputs both(const Sorted& sorted) { return {sorted.values, sorted.indices}; }
@@ -101,33 +103,31 @@ Cases indexing_cases() {
        [](In x) { return scatter(x[0], x[1], x[2], 0); }},
       {"scatter_reduce sum",
        {reals({5, 7}), integers({5, 9}, -1, 7), reals({5, 9})},
-       [](In x) { return merged(x, 1, ScatterOptions::sum); }},
+       [](In x) { return merged(x, 1, Reduction::sum); }},
       {"scatter_reduce product",
        {reals({5, 7}), integers({5, 9}, -1, 7), reals({5, 9})},
-       [](In x) { return merged(x, 1, ScatterOptions::product); }},
+       [](In x) { return merged(x, 1, Reduction::prod); }},
       {"scatter_reduce mean",
        {reals({5, 7}), integers({5, 9}, -1, 7), reals({5, 9})},
-       [](In x) { return merged(x, 1, ScatterOptions::mean); }},
+       [](In x) { return merged(x, 1, Reduction::mean); }},
       {"scatter_reduce min",
        {reals({7, 17}), integers({9, 1}, -1, 7), reals({9, 17})},
-       [](In x) { return merged(x, 0, ScatterOptions::min); }},
+       [](In x) { return merged(x, 0, Reduction::min); }},
       {"scatter_reduce max",
        {reals({7, 5}), integers({9, 5}, -1, 7), reals({9, 5})},
-       [](In x) { return merged(x, 0, ScatterOptions::max); }},
+       [](In x) { return merged(x, 0, Reduction::max); }},
       {"scatter_reduce product with zeros",
        {reals({5, 7}), integers({5, 9}, 0, 6), reals({5, 9})},
-       [](In x) {
-         return merged({relu(x[0] + 1), x[1], relu(x[2] + 1)}, 1, ScatterOptions::product);
-       }},
+       [](In x) { return merged({relu(x[0] + 1), x[1], relu(x[2] + 1)}, 1, Reduction::prod); }},
       {"scatter_reduce i32 sum",
        {integers({5, 7}), integers({5, 9}, -1, 7), integers({5, 9})},
-       [](In x) { return merged(x, 1, ScatterOptions::sum); }},
+       [](In x) { return merged(x, 1, Reduction::sum); }},
       {"scatter_reduce i32 product",
        {integers({5, 7}), integers({5, 9}, -1, 7), integers({5, 9})},
-       [](In x) { return merged(x, 1, ScatterOptions::product); }},
+       [](In x) { return merged(x, 1, Reduction::prod); }},
       {"scatter_reduce i32 max",
        {integers({5, 7}), integers({5, 9}, -1, 7), integers({5, 9})},
-       [](In x) { return merged(x, 1, ScatterOptions::max); }},
+       [](In x) { return merged(x, 1, Reduction::max); }},
       {"scatter_reduce bf16",
        {reals({7, 5}).as(DType::bf16), integers({9, 1}, -1, 7), reals({9, 5}).as(DType::bf16)},
        [](In x) { return scatter_reduce(x[0], x[1], x[2], 0); }},

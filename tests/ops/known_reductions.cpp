@@ -4,6 +4,8 @@
 namespace einloom::testing {
 namespace {
 
+using Reduction = ScatterOptions::Reduction;
+
 Array edge_rows() { return f32({1, nan, nan, 0, 1, inf, inf, -inf, 1, -inf, -inf, -inf}, {4, 3}); }
 
 }  // namespace
@@ -128,14 +130,14 @@ std::vector<Known> known_reductions() {
       {"scatter_reduce of NaN",
        {f32({1, nan, nan}), i32({0, 0, 1}), f32({nan, 2, 3})},
        [](In x) -> Outputs {
-         return {scatter_reduce(x[0], x[1], x[2], 0, {ScatterOptions::max}),
-                 scatter_reduce(x[0], x[1], x[2], 0, {ScatterOptions::min, false})};
+         return {scatter_reduce(x[0], x[1], x[2], 0, {Reduction::max}),
+                 scatter_reduce(x[0], x[1], x[2], 0, {Reduction::min, false})};
        },
        {f32({nan, nan, nan}), f32({nan, 3, nan})}},
       {"gradient of scatter_reduce at a tie",
        {f32({2}), i32({0, 0}), f32({2, 1})},
        [](In x) -> Outputs {
-         Tensor y = scatter_reduce(x[0], x[1], x[2], 0, {ScatterOptions::max});
+         Tensor y = scatter_reduce(x[0], x[1], x[2], 0, {Reduction::max});
          return {slope(y, x[0]), slope(y, x[2])};
        },
        {f32({0.5}), f32({0.5, 0})}},

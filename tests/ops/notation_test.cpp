@@ -223,7 +223,7 @@ class NotationTrace : public ::testing::Test {
   }
 
   std::shared_ptr<Builder> builder = std::make_shared<Builder>();
-  Trace t{builder};
+  Trace t = builder->trace();
   std::size_t seen = 0;
 };
 

@@ -137,7 +137,7 @@ TEST(Vmap, CostDoesNotGrowWithTheLoopedSizes) {
 }
 
 TEST(Vmap, RefusesAFunctionThatDoesNotFit) {
-  Trace t(std::make_shared<Builder>());
+  Trace t = std::make_shared<Builder>()->trace();
   const Tensor x = t.full({2, 3}, 1);
   const auto same = [](Tensor row) { return row; };
   EXPECT_TRUE(fails_with([&] { vmap("b [c] -> b", same, x); },

@@ -19,11 +19,12 @@ Outputs slices(In in) {
 }
 
 Outputs every_scatter_reduce(In x) {
-  using Options = ScatterOptions;
+  using Reduction = ScatterOptions::Reduction;
   std::vector<Tensor> results;
-  for (auto reduce : {Options::sum, Options::product, Options::mean, Options::min, Options::max}) {
+  for (auto reduction :
+       {Reduction::sum, Reduction::prod, Reduction::mean, Reduction::min, Reduction::max}) {
     for (bool include_old : {true, false}) {
-      results.push_back(scatter_reduce(x[0], x[1], x[2], 1, {reduce, include_old}));
+      results.push_back(scatter_reduce(x[0], x[1], x[2], 1, {reduction, include_old}));
     }
   }
   return results;

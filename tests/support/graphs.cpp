@@ -11,7 +11,7 @@ ir::Graph traced(const Traced<Outputs>& function, const std::vector<Type>& argum
   std::vector<Tensor> inputs;
   inputs.reserve(arguments.size());
   for (const Type& type : arguments) inputs.push_back(builder->argument(type));
-  Trace trace(builder);
+  Trace trace = builder->trace();
   return builder->finish(function(trace, inputs).tensors);
 }
 

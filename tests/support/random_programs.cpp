@@ -209,7 +209,7 @@ class Generator {
       case 1: return gather(x, at, axis);
       case 2: return scatter(x, at, shaped(picked), axis);
       case 3: return scatter_reduce(x, at, shaped(picked), axis);
-      case 4: return scatter_reduce(x, at, shaped(picked), axis, {ScatterOptions::max});
+      case 4: return scatter_reduce(x, at, shaped(picked), axis, {ScatterOptions::Reduction::max});
       default: return top_k(x, (x.size(axis) + 1) / 2, axis).values;
     }
   }

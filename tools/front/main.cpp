@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "../command.h"
+#include "base/module.h"
 
 int main(int argc, char** argv) {
   using namespace einloom::tools;

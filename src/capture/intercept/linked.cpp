@@ -19,9 +19,14 @@
 namespace einloom::capture {
 namespace {
 
+struct Request {
+  std::string path;
+  std::string command;
+};
+
 struct Requests {
   std::mutex mutex;
-  std::map<const ggml_cgraph*, std::string> paths;
+  std::map<const ggml_cgraph*, Request> by_graph;
 };
 
 /// Never destroyed: a program may call ggml from its own static destructors.
@@ -46,9 +51,9 @@ struct Collection : Claim {
 };
 
 /// Gives an error number.
-int spawn_collector(const std::string& path, int socket, pid_t& collector) {
-  std::string words[] = {access(EINLOOM_COMMAND, X_OK) == 0 ? EINLOOM_COMMAND : "einloom", "record",
-                         "--collect", "--output=" + path};
+int spawn_collector(const Request& request, int socket, pid_t& collector) {
+  std::string words[] = {access(request.command.c_str(), X_OK) == 0 ? request.command : "einloom",
+                         "record", "--collect", "--output=" + request.path};
   char* arguments[] = {words[0].data(), words[1].data(), words[2].data(), words[3].data(), nullptr};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -58,17 +63,17 @@ int spawn_collector(const std::string& path, int socket, pid_t& collector) {
   return error;
 }
 
-std::unique_ptr<Claim> start_collection(const std::string& path) {
+std::unique_ptr<Claim> start_collection(const Request& request) {
   auto collection = std::make_unique<Collection>();
   int sockets[2] = {-1, -1};
   const int error = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0
-                        ? spawn_collector(path, sockets[1], collection->collector)
+                        ? spawn_collector(request, sockets[1], collection->collector)
                         : errno;
   close(sockets[1]);
   std::unique_ptr<RingSink> sink = RingSink::open(sockets[0]);
   if (error != 0) {
     std::fprintf(stderr, "einloom: %s is not written: cannot run `einloom` (%s). Put it on PATH\n",
-                 path.c_str(), std::strerror(error));
+                 request.path.c_str(), std::strerror(error));
   }
   if (!sink) return nullptr;  // the collector has said why
   ++sink->control().graphs_seen;
@@ -78,9 +83,9 @@ std::unique_ptr<Claim> start_collection(const std::string& path) {
 
 }  // namespace
 
-void next_compute(const ggml_cgraph* graph, const std::string& path) {
+void next_compute(const ggml_cgraph* graph, const std::string& path, const char* command) {
   const std::scoped_lock lock(requests().mutex);
-  requests().paths[graph] = path;
+  requests().by_graph[graph] = {path, command != nullptr ? command : EINLOOM_DEFAULT_COMMAND};
 }
 
 Group::Group(const std::string& name) { open_groups().push_back(name); }
@@ -88,7 +93,7 @@ Group::~Group() { open_groups().pop_back(); }
 
 std::unique_ptr<Claim> claim(const ggml_cgraph* graph) {
   std::unique_lock lock(requests().mutex);
-  const auto request = requests().paths.extract(graph);
+  const auto request = requests().by_graph.extract(graph);
   lock.unlock();
   return request ? start_collection(request.mapped()) : nullptr;
 }

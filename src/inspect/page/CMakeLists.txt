@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-target_sources(einloom PRIVATE ${sources})
+target_sources(einloom-internal PRIVATE ${sources})
 
 # Only `einloom view` needs Graphviz, and only when it runs.
 find_program(EINLOOM_DOT dot)
@@ -7,7 +7,7 @@ set(dot dot)
 if(EINLOOM_DOT)
   set(dot ${EINLOOM_DOT})
 endif()
-set_property(SOURCE layout.cpp TARGET_DIRECTORY einloom
+set_property(SOURCE layout.cpp TARGET_DIRECTORY einloom-internal
   APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_DOT="${dot}")
 
 # The page is one file, so its modules are joined, each after those that it imports.
@@ -31,5 +31,5 @@ string(REPLACE [[ src="main.js">]] ">\n${script}" page "${page}")
 string(HEX "${page}" bytes)
 string(REGEX REPLACE "(..)" "'\\\\x\\1',\n" bytes "${bytes}")
 file(CONFIGURE OUTPUT page_template.inc CONTENT "${bytes}")
-set_property(SOURCE page.cpp TARGET_DIRECTORY einloom
+set_property(SOURCE page.cpp TARGET_DIRECTORY einloom-internal
   APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

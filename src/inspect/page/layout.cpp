@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/module.h"
 #include "inspect/page/subprocess.h"
 
 namespace einloom::inspect::page {
@@ -82,11 +83,11 @@ class PlainGraph {
 std::string run_dot(const std::string& graphs) {
   try {
     // The limits on iterations keep a tangled scope from taking minutes.
-    return run_program(
-        {EINLOOM_DOT, "-q", "-Tplain", "-Gsplines=polyline", "-Gnodesep=0.2", "-Granksep=0.3",
-         "-Gnslimit=20", "-Nshape=box", "-Nfixedsize=true", "-Nlabel=", "-Nheight=0.4",
-         "-Edir=none", fmt::format("-Nwidth={}", box_width / pixels_per_inch)},
-        graphs);
+    return run_program({dependency_path("bin/dot", EINLOOM_DOT), "-q", "-Tplain",
+                        "-Gsplines=polyline", "-Gnodesep=0.2", "-Granksep=0.3", "-Gnslimit=20",
+                        "-Nshape=box", "-Nfixedsize=true", "-Nlabel=", "-Nheight=0.4", "-Edir=none",
+                        fmt::format("-Nwidth={}", box_width / pixels_per_inch)},
+                       graphs);
   } catch (const Error& error) {
     fail("the page is laid out by Graphviz, which must be installed: {}", error.what());
   }

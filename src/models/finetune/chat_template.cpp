@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/module.h"
 
 namespace einloom::models {
 namespace {
@@ -78,8 +79,9 @@ class Renderer {
     posix_spawn_file_actions_adddup2(&actions, fileno(input), STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, fileno(errors_.get()), STDERR_FILENO);
+    const std::string program = python();
     // With -I, no module comes from the current folder.
-    const char* const words[] = {python(), "-I", "-c", script, nullptr};
+    const char* const words[] = {program.c_str(), "-I", "-c", script, nullptr};
     const int error =
         posix_spawnp(&process_, words[0], &actions, nullptr, const_cast<char**>(words), environ);
     posix_spawn_file_actions_destroy(&actions);
@@ -111,9 +113,9 @@ class Renderer {
   }
 
  private:
-  static const char* python() {
+  static std::string python() {
     const char* chosen = std::getenv("EINLOOM_PYTHON");
-    return chosen != nullptr ? chosen : EINLOOM_PYTHON;
+    return chosen != nullptr ? chosen : dependency_path("bin/python3", EINLOOM_PYTHON);
   }
 
   [[noreturn]] static void fail_to_start(std::string_view cause) {

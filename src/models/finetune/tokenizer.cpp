@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/module.h"
 
 namespace einloom::models {
 namespace {
@@ -14,7 +15,8 @@ constexpr std::string_view text_mark = "\xEF\xB7\x90";
 
 /// libllama is opened at its first use, so that no other verb waits for it or needs it.
 void* find_symbol(const char* name) {
-  static void* const library = dlopen(EINLOOM_LLAMA_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
+  static void* const library = dlopen(
+      dependency_path("lib/libllama.so", EINLOOM_LLAMA_LIBRARY).c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* const symbol = library != nullptr ? dlsym(library, name) : nullptr;
   if (symbol == nullptr) fail("the tokenizer needs llama.cpp's library: {}", dlerror());
   return symbol;

@@ -1,7 +1,7 @@
 # All but nvidia/ needs no toolkit, so the tests of planning and of the kernels run anywhere.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(einloom-cuda-planning STATIC EXCLUDE_FROM_ALL ${sources})
-target_link_libraries(einloom-cuda-planning PUBLIC einloom-internal)
+target_link_libraries(einloom-cuda-planning PUBLIC einloom-core)
 set_target_properties(einloom-cuda-planning PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 if(NOT EINLOOM_HAS_CUDA)
@@ -23,7 +23,7 @@ configure_file(kernel_headers.cpp.in kernel_headers.cpp @ONLY)
 
 add_library(einloom-cuda-compiler STATIC
   nvidia/compiler.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernel_headers.cpp)
-target_link_libraries(einloom-cuda-compiler PUBLIC einloom-internal PRIVATE CUDA::nvrtc)
+target_link_libraries(einloom-cuda-compiler PUBLIC einloom-core PRIVATE CUDA::nvrtc)
 set_target_properties(einloom-cuda-compiler PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # Loaded only when the device is asked for, so that no program needs CUDA to start.
@@ -33,7 +33,8 @@ target_include_directories(einloom-cuda SYSTEM PRIVATE
   ${EINLOOM_CUDNN_FRONTEND_HEADERS} ${EINLOOM_CUDNN_HEADERS} ${EINLOOM_NCCL_HEADERS})
 target_link_libraries(einloom-cuda PRIVATE einloom-cuda-planning einloom-cuda-compiler
   CUDA::cudart CUDA::cublasLt ${EINLOOM_CUDNN} ${EINLOOM_NCCL})
-target_link_options(einloom-cuda PRIVATE LINKER:--no-undefined)
+einloom_exports(einloom-cuda exports.map)
+target_link_options(einloom-cuda PRIVATE LINKER:--no-undefined,--as-needed)
 # cuDNN's front end runs only while a program is built, and is slow to optimize.
 set_source_files_properties(nvidia/dnn.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)

@@ -1,5 +1,6 @@
 #include "targets/ggml/host.h"
 
+#include <einloom/ggml.h>
 #include <algorithm>
 #include <cmath>
 #include <cstring>

@@ -1,11 +1,8 @@
-// What ggml lacks, as custom ops on the host.
+// What ggml lacks, as custom ops on the host. Each is `einloom_host_op` with the name of a kernel,
+// so that a tensor owns nothing and generated C can make the same one.
 #pragma once
 
 #include "targets/ggml/value.h"
-
-/// Every custom op. `kernel` is a C string that names it, so that a tensor owns nothing and
-/// generated C can make the same one.
-extern "C" void einloom_host_op(ggml_tensor* result, int thread, int threads, void* kernel);
 
 namespace einloom::ggml_target {
 

@@ -189,7 +189,7 @@ std::vector<ggml_tensor*> ggml::splice(ggml_context* context, const Traced<Outpu
     arguments.push_back(builder->argument(
         place.locating([&] { return ggml_target::type_of_foreign(*input.tensor, input.rank); })));
   }
-  Trace trace(builder);
+  Trace trace = builder->trace();
   const Recipe recipe(builder->finish(function(trace, arguments).tensors), tensors, options,
                       place.origin());
   check_room(context, recipe, place);

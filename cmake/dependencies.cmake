@@ -58,11 +58,23 @@ endif()
 find_library(EINLOOM_LLAMA llama)
 find_path(EINLOOM_LLAMA_HEADERS llama.h)
 find_program(EINLOOM_PYTHON python3)
+set(EINLOOM_HAS_FINETUNE OFF)
+if(EINLOOM_LLAMA AND EINLOOM_LLAMA_HEADERS)
+  set(EINLOOM_HAS_FINETUNE ON)
+else()
+  message(STATUS "einloom: no finetune, which needs libllama")
+endif()
 
-# conda's libraries need the libstdc++ of their own prefix, which is newer than most compilers'.
-set(EINLOOM_CONDA_LIBRARIES "")
-foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
-  if(EXISTS ${prefix}/conda-meta)
-    list(APPEND EINLOOM_CONDA_LIBRARIES ${prefix}/lib)
+# Only `einloom view` needs Graphviz, and only when it runs.
+find_program(EINLOOM_DOT dot)
+
+# The definition of `macro` as the path of a dependency, for `dependency_path` in base/module.h.
+function(einloom_path_definition result macro path)
+  if(NOT path OR NOT EINLOOM_REMEMBER_PATHS)
+    set(path "")
   endif()
-endforeach()
+  set(${result} "${macro}=\"${path}\"" PARENT_SCOPE)
+endfunction()
+
+include(${CMAKE_CURRENT_LIST_DIR}/conda.cmake)
+einloom_conda_libraries(EINLOOM_CONDA_LIBRARIES ${CMAKE_PREFIX_PATH})

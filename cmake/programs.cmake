@@ -1,5 +1,6 @@
 find_package(CLI11 CONFIG REQUIRED)
 
+# What `make` builds, which covers all that is installed.
 add_custom_target(programs)
 add_dependencies(programs einloom einloom-ggml-opt)
 if(EINLOOM_HAS_MPI)

@@ -8,9 +8,23 @@ einloom_program(einloom-command einloom-internal)
 add_dependencies(einloom-command einloom-front einloom-record)
 add_dependencies(einloom-capture einloom-command)
 add_dependencies(programs einloom-capture)
-if(TARGET einloom-finetune)
+if(EINLOOM_INSTALL)
+  add_dependencies(programs einloom-installed-capture)
+endif()
+if(EINLOOM_HAS_FINETUNE)
   target_link_libraries(einloom-command PRIVATE einloom-finetune)
 endif()
+
+set(parts "")
+foreach(part CPU CUDA MPI FINETUNE)
+  if(EINLOOM_HAS_${part})
+    list(APPEND parts ${part})
+  endif()
+endforeach()
+list(TRANSFORM parts TOLOWER)
+list(JOIN parts " " parts)
+set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS
+  EINLOOM_OPTIONAL_PARTS="$<IF:$<STREQUAL:${parts},>,none,${parts}>")
 
 # The front program links no ggml, so it takes just the parts that `record` needs.
 add_executable(einloom-front front/main.cpp record.cpp

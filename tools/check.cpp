@@ -129,16 +129,18 @@ void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
   CLI::Option* device =
       verb.add_option("--device", options.device,
                       "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
-  verb.add_option("--graphs", options.graphs, "Only these: 3, 3-5 or 3-");
+  verb.add_option("--graphs", options.graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
   verb.add_flag("--alone", options.alone, "Replay each op only alone, and no whole graphs")
       ->needs(device);
   verb.add_option("--time-limit", options.time_limit,
                   "The seconds after which a replay counts as hung")
-      ->check(CLI::Range(0.001, 1e6))
+      ->check(CLI::Range(0.001, 1e6).description(""))
+      ->type_name("SECONDS")
       ->capture_default_str();
   verb.add_option("--memory", options.most_mebibytes,
                   "Replay a graph in several runs if it takes more MiB")
-      ->check(CLI::Range(1, 1 << 30))
+      ->check(CLI::Range(1, 1 << 30).description(""))
+      ->type_name("MIB")
       ->capture_default_str();
 }
 
@@ -148,6 +150,10 @@ void add_check(CLI::App& app) {
   verb->add_option("FILE", arguments->path, "The capture")->required();
   add_check_options(*verb, arguments->options);
   verb->add_flag("--json", arguments->json, "Print one JSON object");
+  add_epilogue(*verb, {.example = "run.einloom --device ggml:Vulkan0",
+                       .exit_status = "0 no node is wrong, 1 one is, 2 bad usage or input, 3 none "
+                                      "is wrong but some could not be judged",
+                       .page = "debugging.md"});
   verb->callback([arguments] { run(*arguments); });
 
   CLI::App* server = app.add_subcommand(replay_verb)->group("");

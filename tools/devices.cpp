@@ -38,6 +38,7 @@ void list_devices(bool as_json) {
 void add_devices(CLI::App& app) {
   CLI::App* verb = app.add_subcommand("devices", "List the devices, with their memory");
   const CLI::Option* json = verb->add_flag("--json", "Print one JSON object, with memory in bytes");
+  add_epilogue(*verb, {.example = "--json", .page = "installing.md"});
   verb->callback([json] { list_devices(json->as<bool>()); });
 }
 

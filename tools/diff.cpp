@@ -99,13 +99,17 @@ void add_diff(CLI::App& app) {
       app.add_subcommand("diff", "Find where a capture parts from another, or PyTorch");
   verb->add_option("A", request->a, "A capture")->required();
   verb->add_option("B", request->b, "Another capture, or activations in safetensors")->required();
-  verb->add_option("--graphs", options.graphs, "Only these: 3, 3-5 or 3-");
+  verb->add_option("--graphs", options.graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
   verb->add_option("--other-graphs", options.other_graphs, "B's graphs, if their numbers differ");
   verb->add_option("--tolerance", options.tolerance,
                    "The largest error that agrees, in place of what noise explains");
   verb->add_option("--map", options.map, "A file of lines ACTIVATION = NODE");
   verb->add_flag("--bisect", request->bisect, "Exit with 125 in place of 2 or 3, for git bisect");
   verb->add_flag("--json", request->json, "Print one JSON object");
+  add_epilogue(*verb, {.example = "good.einloom bad.einloom",
+                       .exit_status = "0 they agree, 1 they differ, 2 bad usage or input, 3 no "
+                                      "difference but some could not be judged",
+                       .page = "comparing.md"});
   verb->callback([request] { compare(*request); });
 }
 

@@ -179,6 +179,8 @@ void add_explain(CLI::App& app) {
       ->required();
   verb->add_flag("--keepdims", question->keepdims, "Keep reduced axes with size 1");
   verb->add_flag("--json", question->json, "Print one JSON object");
+  add_epilogue(*verb,
+               {.example = "dot \"b [c], d [c] -> b d\" 32x768 3072x768", .page = "ggml.md"});
   verb->callback([question] { (question->json ? print_json : print_text)(answer(*question)); });
 }
 

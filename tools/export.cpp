@@ -230,6 +230,8 @@ void add_export(CLI::App& app) {
       ->allow_extra_args(false);
   verb->add_option("--device", options->device, "Where a trace is timed; ggml:CPU if not given");
   verb->add_flag("--json", options->json, "Print one JSON object");
+  add_epilogue(
+      *verb, {.example = "run.einloom -o tensors.safetensors --graphs 0", .page = "recording.md"});
   verb->callback([options] { run(*options); });
 }
 

@@ -180,6 +180,10 @@ void add_finetune(CLI::App& app) {
   add_data_options(*verb, *options);
   add_adapter_options(*verb, *options);
   add_training_options(*verb, *options);
+  add_epilogue(*verb,
+               {.example = "-m base.gguf --data chats.jsonl -o adapter.gguf",
+                .exit_status = "0 done, 2 bad usage or input, 130 interrupted, with a checkpoint",
+                .page = "finetuning.md"});
   verb->callback([options, json] { run(*options, json->as<bool>()); });
 }
 

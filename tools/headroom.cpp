@@ -80,13 +80,18 @@ void add_headroom(CLI::App& app) {
   const auto arguments = std::make_shared<Arguments>();
   CLI::App* verb = app.add_subcommand("headroom", "Predict which ops of a capture overflow f16");
   verb->add_option("FILE", arguments->path, "A capture of a run that works")->required();
-  verb->add_option("--graphs", arguments->options.graphs, "Only these: 3, 3-5 or 3-");
+  verb->add_option("--graphs", arguments->options.graphs,
+                   "Only these graphs, counted from 0: 3, 3-5 or 3-");
   verb->add_option("--margin", arguments->options.margin, "Less headroom than this is a risk")
       ->capture_default_str();
   verb->add_option("--top", arguments->top, "How many ops to list")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   verb->add_flag("--json", arguments->json, "Print one JSON object, with every op");
+  add_epilogue(*verb, {.example = "run.einloom --top 20",
+                       .exit_status = "0 no op overflows, 1 one does, 2 bad usage or input, 3 none "
+                                      "does but some could not be measured",
+                       .page = "overflow.md"});
   verb->callback([arguments] { run(*arguments); });
 }
 

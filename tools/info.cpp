@@ -172,9 +172,10 @@ void add_info(CLI::App& app) {
   CLI::App* verb =
       app.add_subcommand("info", "List a capture's graphs, groups, devices and versions");
   verb->add_option("FILE", options->path, "The capture")->required();
-  verb->add_option("--graphs", options->graphs, "Only these: 3, 3-5 or 3-");
+  verb->add_option("--graphs", options->graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
   verb->add_flag("--nodes", options->nodes, "List every node too");
   verb->add_flag("--json", options->json, "Print one JSON object");
+  add_epilogue(*verb, {.example = "run.einloom --graphs 0 --nodes", .page = "recording.md"});
   verb->callback([options] {
     const Json info = describe(*options);
     if (options->json) return print_json(info);

@@ -1,10 +1,23 @@
 // `einloom-verbs`, to which `einloom` hands its arguments.
+#include <ggml.h>
+
 #include "command.h"
+
+namespace {
+
+std::string version_text() {
+  return fmt::format("einloom {}\nggml {} (commit {})\noptional parts: {}", EINLOOM_VERSION,
+                     ggml_version(), ggml_commit(), EINLOOM_OPTIONAL_PARTS);
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   using namespace einloom::tools;
   CLI::App app("Write, train and debug models on ggml.", "einloom");
-  app.set_version_flag("--version", "einloom " EINLOOM_VERSION);
+  app.set_version_flag("--version", version_text,
+                       "Print the versions, and the parts of this build");
+  app.footer("`einloom VERB --help` has the options of a verb, and its exit status.");
   app.require_subcommand(1);
   add_devices(app);
   add_explain(app);

@@ -62,7 +62,7 @@ void add_record(CLI::App& app, std::vector<const char*>& arguments) {
   const auto options = std::make_shared<RecordOptions>();
   CLI::App* verb = app.add_subcommand("record", "Run a ggml program and record its graphs");
   verb->add_option("-o,--output", options->collector.path, "The capture to write")->required();
-  verb->add_option("--graphs", options->graphs, "Only these, counted from 0: 3, 3-5 or 3-");
+  verb->add_option("--graphs", options->graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
   verb->add_flag("--first-nan", options->collector.seeks_non_finite,
                  "Only the first graph that makes a NaN or an infinity");
   verb->add_option("--max-size", options->collector.max_bytes, "Stop at this size, as 500MB")
@@ -72,8 +72,12 @@ void add_record(CLI::App& app, std::vector<const char*>& arguments) {
       ->type_name("SIZE");
   // libeinloom-capture.a starts the command this way, with a socket as its standard input.
   verb->add_flag("--collect", options->collects)->group("");
-  verb->footer("After the options come --, the program and its arguments.");
+  verb->usage("einloom record [OPTIONS] -- PROGRAM [ARGUMENTS...]");
   verb->allow_extras();
+  add_epilogue(*verb,
+               {.example = "-o run.einloom -- ./model input.wav",
+                .exit_status = "the program's, or 2 for bad usage or if the recording failed",
+                .page = "recording.md"});
   verb->callback([options, verb] {
     if (verb->remaining_size() > 0) {
       fail("{:?} is no option of record. Put -- before the program and its arguments",

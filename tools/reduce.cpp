@@ -64,6 +64,11 @@ void add_reduce(CLI::App& app) {
   verb->add_option("--node", arguments->options.node, "This wrong node, and not the first")
       ->check(CLI::NonNegativeNumber);
   verb->add_flag("--json", arguments->json, "Print one JSON object");
+  add_epilogue(*verb,
+               {.example = "run.einloom -o repro",
+                .exit_status = "0 no node is wrong, 1 one is and its files are written, 2 bad "
+                               "usage or input, 3 none is wrong but some could not be judged",
+                .page = "debugging.md"});
   verb->callback([arguments] { run(*arguments); });
 }
 

@@ -10,6 +10,18 @@ inline constexpr int bad_input = 2;
 /// With `--bisect`, tells `git bisect run` that a commit cannot be judged.
 inline constexpr int skip_commit = 125;
 
+/// What the help of a verb says after its options.
+struct Epilogue {
+  std::string example;  // the words after the verb
+  std::string exit_status = "0 done, 2 bad usage or input";
+  std::string page;  // of docs/
+};
+
+inline void add_epilogue(CLI::App& verb, const Epilogue& epilogue) {
+  verb.footer("Example: einloom " + verb.get_name() + " " + epilogue.example +
+              "\nExit status: " + epilogue.exit_status + "\nManual: docs/" + epilogue.page);
+}
+
 // Each adds a subcommand, whose callback does the work and throws an `Error` for bad input.
 
 void add_check(CLI::App& app);

@@ -50,11 +50,23 @@ add_library(einloom-intercept OBJECT intercept/calls.cpp)
 einloom_recorder_part(einloom-intercept)
 set(shared_objects ${recorder_objects} $<TARGET_OBJECTS:einloom-intercept>)
 
-add_library(einloom-capture STATIC intercept/linked.cpp ${shared_objects})
+function(einloom_capture_archive target default_command)
+  add_library(${target} STATIC intercept/linked.cpp ${shared_objects})
+  einloom_recorder_part(${target})
+  target_compile_definitions(${target} PRIVATE EINLOOM_DEFAULT_COMMAND="${default_command}")
+endfunction()
+
+einloom_capture_archive(einloom-capture ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/einloom)
 add_library(einloom::capture ALIAS einloom-capture)
-einloom_recorder_part(einloom-capture)
-target_compile_definitions(einloom-capture PRIVATE
-  EINLOOM_DEFAULT_COMMAND="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/einloom")
+
+# The one that is installed must not start a program of the build tree.
+if(EINLOOM_INSTALL)
+  einloom_capture_archive(einloom-installed-capture "")
+  set_target_properties(einloom-installed-capture PROPERTIES EXPORT_NAME capture
+    OUTPUT_NAME einloom-capture ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_compile_definitions(einloom-installed-capture INTERFACE
+    $<INSTALL_INTERFACE:EINLOOM_COMMAND="$<INSTALL_PREFIX>/bin/einloom">)
+endif()
 
 set(header ${PROJECT_SOURCE_DIR}/include/einloom/capture.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})

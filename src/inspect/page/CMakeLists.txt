@@ -1,14 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 target_sources(einloom-internal PRIVATE ${sources})
 
-# Only `einloom view` needs Graphviz, and only when it runs.
-find_program(EINLOOM_DOT dot)
-set(dot dot)
-if(EINLOOM_DOT)
-  set(dot ${EINLOOM_DOT})
-endif()
+einloom_path_definition(dot EINLOOM_DOT "${EINLOOM_DOT}")
 set_property(SOURCE layout.cpp TARGET_DIRECTORY einloom-internal
-  APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_DOT="${dot}")
+  APPEND PROPERTY COMPILE_DEFINITIONS "${dot}")
 
 # The page is one file, so its modules are joined, each after those that it imports.
 set(modules text.js model.js state.js geometry.js diagram.js charts.js rows.js inspector.js

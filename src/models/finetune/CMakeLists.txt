@@ -1,6 +1,5 @@
 # What `einloom finetune` needs beyond the model. It opens libllama when it runs, and links none.
-if(NOT EINLOOM_LLAMA OR NOT EINLOOM_LLAMA_HEADERS)
-  message(STATUS "einloom: no finetune, which needs libllama")
+if(NOT EINLOOM_HAS_FINETUNE)
   return()
 endif()
 
@@ -15,7 +14,7 @@ target_include_directories(einloom-finetune SYSTEM PUBLIC ${EINLOOM_LLAMA_HEADER
 target_link_libraries(einloom-finetune PUBLIC einloom-internal
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML} ${CMAKE_DL_LIBS})
 target_compile_definitions(einloom-finetune INTERFACE EINLOOM_HAS_FINETUNE)
-set_property(SOURCE tokenizer.cpp PROPERTY COMPILE_DEFINITIONS
-  EINLOOM_LLAMA_LIBRARY="${EINLOOM_LLAMA}")
-set_property(SOURCE chat_template.cpp PROPERTY COMPILE_DEFINITIONS
-  EINLOOM_PYTHON="$<IF:$<BOOL:${EINLOOM_PYTHON}>,${EINLOOM_PYTHON},python3>")
+einloom_path_definition(llama EINLOOM_LLAMA_LIBRARY "${EINLOOM_LLAMA}")
+set_property(SOURCE tokenizer.cpp PROPERTY COMPILE_DEFINITIONS "${llama}")
+einloom_path_definition(python EINLOOM_PYTHON "${EINLOOM_PYTHON}")
+set_property(SOURCE chat_template.cpp PROPERTY COMPILE_DEFINITIONS "${python}")

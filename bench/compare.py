@@ -1,8 +1,9 @@
 """Runs einloom-bench and torch_bench.py in turns, and prints a table of the two.
 
-Each run is a process of its own. A time is the median of the runs' medians, and the speed-up is
-the median of the pairs' ratios, which holds when the machine's speed drifts. The exit status is 1
-if the first ten losses of the two differ by more than 1e-3.
+Each run is a process of its own, and a time is the median of the runs' medians. PyTorch's is that
+of its fastest mode: eager or compiled, with or without channels-last images. The speed-up is the
+median of the rounds' ratios, which holds when the machine's speed drifts. The exit status is 1 if
+the first ten losses of any two differ by more than 1e-3.
 """
 
 import argparse
@@ -18,9 +19,12 @@ HERE = Path(__file__).resolve().parent
 EINLOOM = [str(HERE.parent / "build/bin/einloom-bench")]
 TORCH = [sys.executable, str(HERE / "torch_bench.py")]
 LOSS_TOLERANCE = 1e-3
+WORKLOADS = ["mlp-tiny", "mlp", "cnn", "gpt", "vit", "autoencoder"]
+WITH_CONVOLUTIONS = {"cnn", "autoencoder"}
 HEADER = """\
-| Workload | einloom, ms | PyTorch, ms | Times faster (range) | einloom, MB | PyTorch, MB | Loss gap |
-|---|--:|--:|--:|--:|--:|--:|"""  # noqa: E501
+| Workload | einloom, ms | PyTorch, ms | Its fastest mode | Times faster (range) | einloom, MB \
+| PyTorch, MB | Loss gap |
+|---|--:|--:|---|--:|--:|--:|--:|"""
 
 
 @dataclass
@@ -50,26 +54,37 @@ def print_row(workload: str, cells: list[str], turns: Sequence[Sequence[Run]]) -
     return gap <= LOSS_TOLERANCE
 
 
+def torch_modes(workload: str) -> list[list[str]]:
+    layouts = [[], ["--channels-last"]] if workload in WITH_CONVOLUTIONS else [[]]
+    return [[*layout, *way] for way in ([], ["--compile"]) for layout in layouts]
+
+
+def typical(runs: Sequence[Run]) -> float:
+    return median(one.milliseconds for one in runs)
+
+
 def compare(workload: str, flags: list[str], rounds: int) -> bool:
     """Prints the workload's row, and tells whether the losses agree."""
-    arguments = [workload, *flags]
-    pairs = [(run(EINLOOM + arguments), run(TORCH + arguments)) for _ in range(rounds)]
-    sides = list(zip(*pairs, strict=True))
-    ratios = [theirs.milliseconds / ours.milliseconds for ours, theirs in pairs]
+    modes = torch_modes(workload)
+    commands = [EINLOOM, *(TORCH + mode for mode in modes)]
+    turns = [[run([*command, workload, *flags]) for command in commands] for _ in range(rounds)]
+    ours, *rivals = zip(*turns, strict=True)
+    mode, theirs = min(zip(modes, rivals, strict=True), key=lambda rival: typical(rival[1]))
     cells = [
-        *(f"{median(one.milliseconds for one in side):.3g}" for side in sides),
-        spread(ratios),
-        *(f"{max(one.megabytes for one in side):.0f}" for side in sides),
+        *(f"{typical(side):.3g}" for side in (ours, theirs)),
+        ", ".join(flag.removeprefix("--") for flag in mode) or "eager",
+        spread([b.milliseconds / a.milliseconds for a, b in zip(ours, theirs, strict=True)]),
+        *(f"{max(one.megabytes for one in side):.0f}" for side in (ours, theirs)),
     ]
-    return print_row(workload, cells, pairs)
+    return print_row(workload, cells, turns)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["mlp-tiny", "mlp", "cnn", "gpt"])
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS)
     parser.add_argument("--threads", default="2")
     parser.add_argument("--seconds", default="2", help="of each run")
-    parser.add_argument("--rounds", type=int, default=5, help="pairs of runs for each workload")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each side and mode")
     arguments = parser.parse_args()
     flags = ["--threads", arguments.threads, "--seconds", arguments.seconds]
     print(HEADER, flush=True)

@@ -1,24 +1,18 @@
 #include "step_timing.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "peak_memory.h"
 
 namespace bench {
-namespace {
-
-using Clock = std::chrono::steady_clock;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
 }
 
 double rounded(double value, double unit) { return std::round(value / unit) / (1 / unit); }
-
-}  // namespace
 
 void time_steps(const std::function<double()>& step, double seconds, nlohmann::ordered_json& line) {
   constexpr std::size_t warm_up_steps = 5;

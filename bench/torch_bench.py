@@ -53,11 +53,15 @@ class Parameters(list[Tensor]):
     def layer(self, *shape: int) -> tuple[Tensor, Tensor]:
         return self.random(*shape), self.random(shape[0], fan_in=math.prod(shape[1:]))
 
+    def norm(self, size: int) -> tuple[Tensor, Tensor]:
+        return self.add(torch.ones(size)), self.random(size, fan_in=size)
+
 
 @dataclass
 class Workload:
-    logits: Callable[[Tensor], Tensor]
+    model: Callable[[Tensor], Tensor]
     batches: list[tuple[Tensor, Tensor]]
+    loss: Callable[[Tensor, Tensor], Tensor] = functional.cross_entropy
 
 
 def ten_classes(*shape: int) -> list[tuple[Tensor, Tensor]]:
@@ -135,11 +139,74 @@ def gpt(
     return Workload(logits, [(tokens(1000 + i), tokens(2000 + i).ravel()) for i in range(BATCHES)])
 
 
+def vit(parameters: Parameters) -> Workload:
+    batch, layers, side, patch, width, heads, hidden = 19, 3, 35, 5, 150, 5, 413
+    grid = side // patch
+    embedding = parameters.layer(width, 3 * patch * patch)
+    token = parameters.random(1, 1, width)
+    positions = parameters.random(grid * grid + 1, width)
+    blocks = [
+        (
+            parameters.norm(width),
+            *(parameters.layer(width, width) for _ in "qkvo"),
+            parameters.norm(width),
+            parameters.layer(hidden, width),
+            parameters.layer(width, hidden),
+        )
+        for _ in range(layers)
+    ]
+    final_norm, head = parameters.norm(width), parameters.layer(10, width)
+
+    def logits(images: Tensor) -> Tensor:
+        linear, norm = functional.linear, functional.layer_norm
+        x = images.view(batch, 3, grid, patch, grid, patch).permute(0, 2, 4, 1, 3, 5)
+        x = linear(x.reshape(batch, grid * grid, -1), *embedding)
+        x = torch.cat((token.expand(batch, 1, width), x), 1) + positions
+        for norm1, *qkv, out, norm2, up, down in blocks:
+            y = norm(x, (width,), *norm1)
+            q, k, v = (linear(y, *layer).unflatten(2, (heads, -1)).transpose(1, 2) for layer in qkv)
+            y = functional.scaled_dot_product_attention(q, k, v)
+            x = x + linear(y.transpose(1, 2).flatten(2), *out)
+            x = x + linear(functional.gelu(linear(norm(x, (width,), *norm2), *up)), *down)
+        return linear(norm(x[:, 0], (width,), *final_norm), *head)
+
+    return Workload(logits, ten_classes(batch, 3, side, side))
+
+
+def autoencoder(parameters: Parameters, channels_last: bool) -> Workload:
+    batch, code, smallest = 37, 67, (43, 12, 12)
+    encoder = [parameters.layer(21, 3, 3, 3), parameters.layer(43, 21, 3, 3)]
+    to_code = parameters.layer(code, math.prod(smallest))
+    from_code = parameters.layer(math.prod(smallest), code)
+    decoder = [
+        (parameters.random(wide, narrow, 3, 3, fan_in=wide), parameters.random(narrow, fan_in=wide))
+        for wide, narrow in ((43, 21), (21, 3))
+    ]
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+
+    def restored(x: Tensor) -> Tensor:
+        for stage in encoder:
+            x = functional.relu(functional.conv2d(x, *stage, stride=2, padding=1))
+        x = functional.linear(functional.linear(x.flatten(1), *to_code).tanh(), *from_code)
+        x = x.unflatten(1, smallest).contiguous(memory_format=layout)
+        for stage in decoder:
+            x = functional.conv_transpose2d(functional.relu(x), *stage, stride=2, padding=1)
+        return x.tanh()
+
+    images = [
+        uniform((batch, 3, 45, 45), 1000 + i).contiguous(memory_format=layout)
+        for i in range(BATCHES)
+    ]
+    return Workload(restored, [(x, x) for x in images], functional.mse_loss)
+
+
 WORKLOADS: dict[str, Callable[[Parameters, argparse.Namespace], Workload]] = {
     "mlp-tiny": lambda parameters, _: mlp(parameters, 32, [64, 64, 10]),
     "mlp": lambda parameters, _: mlp(parameters, 128, [784, 512, 512, 10]),
     "cnn": lambda parameters, options: cnn(parameters, options.channels_last),
     "gpt": lambda parameters, _: gpt(parameters, 4, 256, 4, 128, 704),
+    "vit": lambda parameters, _: vit(parameters),
+    "autoencoder": lambda parameters, options: autoencoder(parameters, options.channels_last),
     "gpt-85m": lambda parameters, _: gpt(parameters, 12, 768, 12, 512, 2048),
 }
 
@@ -153,7 +220,7 @@ def loss_of(workload: Workload, options: argparse.Namespace) -> Callable[[Tensor
     device, in_bf16 = options.device, options.precision == "bf16"
 
     def loss(inputs: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(workload.logits(inputs), labels)
+        return workload.loss(workload.model(inputs), labels)
 
     def mixed_loss(inputs: Tensor, labels: Tensor) -> Tensor:
         with torch.autocast(device, torch.bfloat16):
@@ -225,7 +292,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["f32", "tf32", "bf16"], default="f32")
     parser.add_argument("--compile", action="store_true", help="the forward and backward pass")
-    parser.add_argument("--channels-last", action="store_true", help="the images of cnn")
+    parser.add_argument("--channels-last", action="store_true", help="for convolutions")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3)
     print(json.dumps(measure(parser.parse_args())))

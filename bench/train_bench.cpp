@@ -3,17 +3,14 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <chrono>
-#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "peak_memory.h"
+#include "step_timing.h"
 #include "workloads.h"
 
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 const std::map<std::string, einloom::ComputePrecision> precisions = {
     {"f32", einloom::ComputePrecision::f32},
@@ -26,60 +23,59 @@ struct Options {
   std::string precision = "f32";
   int threads = 2;
   double seconds = 3;
+  bench::Scale scale;
+  std::int64_t epoch = 0;
   bool explain = false;
+  bool profile = false;
 };
 
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+/// The workload's batches, over and over.
+einloom::Dataset dataset_of(const bench::Workload& workload, std::int64_t batches) {
+  std::vector<einloom::Array> arrays;
+  for (const auto member : {&bench::Batch::inputs, &bench::Batch::labels}) {
+    const einloom::Array& first = workload.batches[0].*member;
+    einloom::Shape shape = first.shape();
+    shape[0] *= batches;
+    auto to = arrays.emplace_back(first.dtype(), shape).bytes().begin();
+    for (std::int64_t i = 0; i < batches; ++i)
+      to = std::ranges::copy((workload.batches[i % workload.batches.size()].*member).bytes(), to)
+               .out;
+  }
+  return einloom::Dataset(std::move(arrays));
 }
 
-double rounded(double value, double unit) { return std::round(value / unit) / (1 / unit); }
+void time_epoch(bench::Workload& workload, std::int64_t batches, nlohmann::ordered_json& line) {
+  const einloom::Dataset data = dataset_of(workload, batches);
+  const bench::Clock::time_point start = bench::Clock::now();
+  workload.trainer.fit(data, {.batch = data.size() / batches, .progress = false});
+  line["epoch_ms"] = bench::rounded(bench::milliseconds_since(start), 0.1);
+  line["peak_rss_mb"] = bench::rounded(bench::peak_memory_mb(), 0.1);
+}
 
 void run(const Options& options) {
   const einloom::Device device = einloom::Device::open(
       options.device, {.threads = options.threads, .precision = precisions.at(options.precision)});
-  bench::Workload workload = bench::make_workload(options.workload, device);
-  if (options.explain) {
-    fmt::print("{}",
-               workload.trainer.explain({workload.batches[0].inputs, workload.batches[0].labels}));
-    return;
+  bench::Workload workload = bench::make_workload(options.workload, device, options.scale);
+  const std::vector batch = {workload.batches[0].inputs, workload.batches[0].labels};
+  if (options.explain) return fmt::print("{}", workload.trainer.explain(batch));
+
+  nlohmann::ordered_json line = {{"workload", options.workload},   {"impl", "einloom"},
+                                 {"version", EINLOOM_VERSION},     {"device", options.device},
+                                 {"precision", options.precision}, {"threads", options.threads},
+                                 {"params", workload.parameters}};
+  if (options.epoch > 0) {
+    time_epoch(workload, options.epoch, line);
+  } else {
+    bench::time_steps([&] { return workload.step(); }, options.seconds, line);
   }
-
-  constexpr std::size_t warm_up_steps = 5;
-  std::vector<double> times, losses;
-  const auto step = [&] {
-    const Clock::time_point start = Clock::now();
-    const double loss = workload.step();
-    times.push_back(milliseconds_since(start));
-    if (losses.size() < 10) losses.push_back(rounded(loss, 1e-6));
-  };
-  while (times.size() < warm_up_steps) step();
-  const Clock::time_point start = Clock::now();
-  while (times.size() < 15 || milliseconds_since(start) < 1000 * options.seconds) step();
-
-  const double first_step = times[0];
-  times.erase(times.begin(), times.begin() + warm_up_steps);
-  std::ranges::sort(times);
-  const auto tenth = [&](std::size_t tenths) {
-    return rounded(times[times.size() * tenths / 10], 1e-4);
-  };
-  nlohmann::ordered_json line = {{"workload", options.workload},
-                                 {"impl", "einloom"},
-                                 {"version", EINLOOM_VERSION},
-                                 {"device", options.device},
-                                 {"precision", options.precision},
-                                 {"threads", options.threads},
-                                 {"params", workload.parameters},
-                                 {"steps", times.size()},
-                                 {"median_ms", tenth(5)},
-                                 {"p10_ms", tenth(1)},
-                                 {"p90_ms", tenth(9)},
-                                 {"first_step_ms", rounded(first_step, 0.1)},
-                                 {"peak_rss_mb", rounded(bench::peak_memory_mb(), 0.1)},
-                                 {"loss", losses}};
   if (device.peak_memory() > 0) {
     line["gpu"] = device.description();
-    line["peak_gpu_mb"] = rounded(static_cast<double>(device.peak_memory()) / (1 << 20), 0.1);
+    line["peak_gpu_mb"] =
+        bench::rounded(static_cast<double>(device.peak_memory()) / (1 << 20), 0.1);
+  }
+  if (options.profile) {
+    const std::string text = workload.trainer.explain(batch);
+    fmt::println("{}", text.substr(text.find("\non ") + 1));
   }
   fmt::println("{}", line.dump());
 }
@@ -102,6 +98,14 @@ int main(int argc, char** argv) {
       ->check(CLI::IsMember(precisions));
   app.add_flag("--explain", options.explain,
                "Print the step's graph and plan instead of timing it");
+  app.add_flag("--profile", options.profile,
+               "Also print each kernel's time on cpu, with its groups and call sites");
+  app.add_option("--times-layers", options.scale.layers, "A factor on a transformer's layers")
+      ->check(CLI::Range(1, 100));
+  app.add_option("--times-batch", options.scale.batch, "A factor on the batch")
+      ->check(CLI::Range(1, 100));
+  app.add_option("--epoch", options.epoch, "Time `fit` on a dataset of this many batches instead")
+      ->check(CLI::Range(0, 100'000));
   try {
     app.parse(argc, argv);
     run(options);

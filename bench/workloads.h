@@ -18,7 +18,13 @@ struct Workload {
   double step();
 };
 
+/// Factors on a workload's sizes. Only the transformers can have more layers.
+struct Scale {
+  std::int64_t layers = 1, batch = 1;
+};
+
 const std::vector<std::string>& workload_names();
-Workload make_workload(const std::string& name, const einloom::Device& device);
+Workload make_workload(const std::string& name, const einloom::Device& device,
+                       const Scale& scale = {});
 
 }  // namespace bench

@@ -104,7 +104,11 @@ struct PlanOptions {
 /// The plan for a simplified graph. Each composite in it becomes a `Call`.
 Plan make_plan(const ir::Graph& graph, const PlanOptions& options = {});
 
-/// A line for each step, then the arena's size.
+/// The work, then the sites and groups that it comes from.
+std::string to_text(const Step& step);
+/// The number of steps and the arena's size.
+std::string summary(const Plan& plan);
+/// A line for each step, then the summary.
 std::string to_text(const Plan& plan);
 
 }  // namespace einloom::plan

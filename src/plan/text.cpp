@@ -30,19 +30,24 @@ std::string describe(const Call& call) {
 
 }  // namespace
 
+std::string to_text(const Step& step) {
+  std::vector<std::string> sites;
+  for (const OriginPtr& origin : step.origins) {
+    if (origin && std::ranges::count(sites, to_text(*origin)) == 0)
+      sites.push_back(to_text(*origin));
+  }
+  const std::string work = std::visit([](const auto& kind) { return describe(kind); }, step.work);
+  return fmt::format("{:<64} # {}", work, fmt::join(sites, "; "));
+}
+
+std::string summary(const Plan& plan) {
+  return fmt::format("{} steps, {} bytes of temporaries", plan.steps.size(), plan.arena_bytes);
+}
+
 std::string to_text(const Plan& plan) {
   std::string text;
-  for (const Step& step : plan.steps) {
-    std::vector<std::string> sites;
-    for (const OriginPtr& origin : step.origins) {
-      if (origin && std::ranges::count(sites, to_text(*origin)) == 0)
-        sites.push_back(to_text(*origin));
-    }
-    const std::string work = std::visit([](const auto& kind) { return describe(kind); }, step.work);
-    text += fmt::format("{:<64} # {}\n", work, fmt::join(sites, "; "));
-  }
-  return text +
-         fmt::format("{} steps, {} bytes of temporaries\n", plan.steps.size(), plan.arena_bytes);
+  for (const Step& step : plan.steps) text += to_text(step) + "\n";
+  return text + summary(plan) + "\n";
 }
 
 }  // namespace einloom::plan

@@ -64,7 +64,13 @@ TEST_F(OnCpu, TheBenchmarksLossesArePyTorchs) {
         2.297461}},
       {"gpt",
        {5.678743, 5.70811, 5.710073, 5.733158, 5.714557, 5.74479, 5.68566, 5.70016, 5.73284,
-        5.714384}}};
+        5.714384}},
+      {"vit",
+       {2.473247, 3.833235, 3.111249, 2.603278, 2.304942, 2.473927, 2.39458, 2.503551, 2.41836,
+        2.374189}},
+      {"autoencoder",
+       {0.340351, 0.341565, 0.340073, 0.339513, 0.337906, 0.33757, 0.337606, 0.336894, 0.337108,
+        0.33792}}};
   for (const auto& [workload, losses] : expected) {
     const Finished run = run_command({built_program("einloom-bench"), workload, "--seconds", "0"});
     ASSERT_EQ(run.status, 0) << run.err;
@@ -73,6 +79,15 @@ TEST_F(OnCpu, TheBenchmarksLossesArePyTorchs) {
     for (std::size_t i = 0; i < losses.size(); ++i)
       EXPECT_NEAR(actual[i], losses[i], 1e-3) << workload;
   }
+}
+
+TEST_F(OnCpu, TheBenchmarksProfileTimesEachKernelAtItsSite) {
+  const Finished run =
+      run_command({built_program("einloom-bench"), "mlp-tiny", "--seconds", "0", "--profile"});
+  ASSERT_EQ(run.status, 0) << run.err;
+  for (const char* part : {"%  matmul [32 64] [10 64]", "# workloads.cpp:", "(dense.2, backward)",
+                           "%  products and convolutions\n", "%  dense.1\n", "%  (optimizer)\n"})
+    EXPECT_NE(run.out.find(part), std::string::npos) << part << " in\n" << run.out;
 }
 
 std::string repeated(std::string_view line, int times) {

@@ -5,7 +5,11 @@
 #include <dnnl_debug.h>
 #include <hwy/targets.h>
 
+#include <chrono>
+#include <utility>
+
 #include "base/error.h"
+#include "plan/profile.h"
 #include "runtime/host_memory.h"
 #include "runtime/workspace.h"
 #include "targets/cpu/kernel.h"
@@ -16,6 +20,7 @@ namespace einloom::cpu {
 namespace {
 
 using ir::Op;
+using Clock = std::chrono::steady_clock;
 using Factory = KernelPtr (*)(const plan::Call&, const Environment&);
 
 /// Null for the composites whose bodies fuse into loops that are as good as a kernel.
@@ -67,6 +72,7 @@ class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const ir::Graph& graph, const Bindings& bindings, Shared& shared)
       : plan_(plan_for(graph)),
+        profile_(plan_),
         arena_(shared.arena, plan_.arena_bytes, "the values that a step holds at once"),
         threads_(shared.threads) {
     std::vector<std::byte*> addresses;
@@ -89,13 +95,24 @@ class CpuExecutable final : public Executable {
     const auto scratch_held = scratch_->lock();
     const ThreadLimit limit(threads_);
     std::byte* scratch = scratch_->data();
-    for (const KernelPtr& kernel : kernels_) {
-      kernel->shares() == 1 ? kernel->run({0, 1, scratch}) : run_in_parallel(*kernel, scratch);
-      kernel->finish(scratch);
+    Clock::time_point start = Clock::now();
+    // Reading the clock after each kernel would slow a run of microseconds, so few of those do.
+    const bool is_timed = start >= next_timing_;
+    if (is_timed) {
+      next_timing_ = start + std::chrono::milliseconds(1);
+      profile_.begin_run();
+    }
+    for (std::size_t step = 0; step < kernels_.size(); ++step) {
+      Kernel& kernel = *kernels_[step];
+      kernel.shares() == 1 ? kernel.run({0, 1, scratch}) : run_in_parallel(kernel, scratch);
+      kernel.finish(scratch);
+      if (!is_timed) continue;
+      const Clock::time_point end = Clock::now();
+      profile_.add(step, std::chrono::duration<double>(end - std::exchange(start, end)).count());
     }
   }
 
-  std::string describe() const override { return plan::to_text(plan_); }
+  std::string describe() const override { return profile_.to_text(plan_); }
 
  private:
   std::byte* address_of(const plan::Buffer& buffer, const Bindings& bindings) const {
@@ -122,6 +139,8 @@ class CpuExecutable final : public Executable {
   }
 
   plan::Plan plan_;
+  plan::Profile profile_;
+  Clock::time_point next_timing_;
   Workspace::Lease arena_;
   std::optional<Workspace::Lease> scratch_;
   int threads_;

@@ -15,7 +15,7 @@ int main(int argc, char** argv) {
     add_record(app, arguments);
     return run_verb(app, arguments);
   }
-  const std::string verbs = installed_path("libexec/einloom-verbs");
+  const std::string verbs = einloom::installed_path("libexec/einloom-verbs");
   execv(verbs.c_str(), argv);
   fmt::println(stderr, "einloom: {} cannot be run: {}", verbs, std::strerror(errno));
   return bad_input;

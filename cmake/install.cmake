@@ -22,6 +22,10 @@ if(EINLOOM_PROGRAMS)
   install(FILES python/einloom_activations.py DESTINATION share/einloom)
 endif()
 
+# Builds what is installed, without the examples and the benchmarks.
+add_custom_target(einloom-installed)
+add_dependencies(einloom-installed ${libraries} ${modules} ${programs})
+
 install(TARGETS ${libraries} EXPORT einloom DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS ${modules} DESTINATION lib)
 install(DIRECTORY include/einloom DESTINATION include)
@@ -36,6 +40,11 @@ endif()
 set(run_path $ORIGIN/../lib ${remembered_libraries} ${CMAKE_INSTALL_RPATH})
 set_target_properties(${libraries} ${modules} ${programs} PROPERTIES
   INSTALL_RPATH "${run_path}" INSTALL_RPATH_USE_LINK_PATH ${EINLOOM_REMEMBER_PATHS})
+# That serves the build tree too. CMake would otherwise keep room for it with empty entries, which
+# make the loader search the current folder.
+if(PROJECT_IS_TOP_LEVEL AND EINLOOM_REMEMBER_PATHS)
+  set_target_properties(${libraries} ${modules} ${programs} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+endif()
 
 set(generated ${PROJECT_BINARY_DIR}/package)
 set(cmake_folder lib/cmake/einloom)

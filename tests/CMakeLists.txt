@@ -44,6 +44,8 @@ add_dependencies(headroom-tests einloom-command)
 add_dependencies(inspect-tests einloom-command)
 add_dependencies(notation-tests notation-cases)
 add_dependencies(programs-tests programs)
+set_property(SOURCE programs/help_test.cpp PROPERTY COMPILE_DEFINITIONS
+  EINLOOM_VERSION="${PROJECT_VERSION}")
 
 if(EINLOOM_HAS_CPU)
   target_compile_definitions(ops-tests PRIVATE EINLOOM_HAS_CPU)

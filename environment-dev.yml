@@ -11,4 +11,5 @@ dependencies:
   - mypy=2.3
   - numpy=2
   - pip=26  # installs the headers of cudnn-frontend
+  - pkg-config=0.29
   - ruff=0.16

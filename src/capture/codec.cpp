@@ -85,6 +85,9 @@ class Encoder {
   }
 };
 
+/// Room for a million nodes. An empty item is one byte in a record, and less once compressed.
+constexpr std::size_t max_list_bytes = std::size_t{1} << 30;
+
 class Decoder {
  public:
   explicit Decoder(std::span<const std::byte> bytes) : rest_(bytes) {}
@@ -118,8 +121,10 @@ class Decoder {
 
   template <class Item>
   void get(std::vector<Item>& items) {
-    items.clear();
-    for (std::size_t count = get_count(); count > 0; --count) get(items.emplace_back());
+    std::size_t count = get_count();
+    list_bytes_ += count * sizeof(Item);
+    if (list_bytes_ > max_list_bytes) throw Error("a record's lists are past the limit of 1 GiB");
+    for (items.clear(); count > 0; --count) get(items.emplace_back());
   }
 
   template <class Item, std::size_t count>
@@ -139,6 +144,7 @@ class Decoder {
   }
 
   std::span<const std::byte> rest_;
+  std::size_t list_bytes_ = 0;
 };
 
 std::vector<std::byte> encode_whole(const auto& record) {

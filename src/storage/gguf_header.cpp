@@ -14,6 +14,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
+constexpr std::size_t least_text_bytes = sizeof(std::uint64_t);  // its length
+
 class HeaderReader {
  public:
   HeaderReader(std::span<const std::byte> file, const std::string& path)
@@ -21,7 +23,7 @@ class HeaderReader {
 
   GgufHeader read() {
     check_magic_and_version();
-    const std::size_t tensor_count = count(), key_count = count();
+    const std::size_t tensor_count = count(least_text_bytes), key_count = count(least_text_bytes);
     for (std::size_t i = 0; i < key_count; ++i) read_pair();
     std::vector<std::uint64_t> offsets;
     for (std::size_t i = 0; i < tensor_count; ++i) {
@@ -42,9 +44,12 @@ class HeaderReader {
   }
 
   void need(std::uint64_t bytes) const {
-    if (bytes <= file_.size() - position_) return;
-    fail("{}: it is truncated or corrupt: its header goes on past its {} bytes", path_,
-         file_.size());
+    if (bytes > file_.size() - position_) {
+      fail("{}: it is truncated or corrupt: its header goes on past its {} bytes", path_,
+           file_.size());
+    }
+    if (position_ + bytes > max_gguf_header_bytes)
+      fail("{}: its header is past the limit of {} MiB", path_, max_gguf_header_bytes >> 20);
   }
 
   template <class T>
@@ -56,10 +61,11 @@ class HeaderReader {
     return value;
   }
 
-  /// Of things that follow, and take at least a byte each.
-  std::size_t count() {
+  /// Of things that follow, and take at least `bytes` each.
+  std::size_t count(std::size_t bytes = 1) {
     const auto value = number<std::uint64_t>();
-    need(value);
+    need(value);  // so that the product cannot overflow
+    need(value * bytes);
     return value;
   }
 
@@ -101,17 +107,18 @@ class HeaderReader {
   }
 
   template <class Read>
-  MetadataValue one_or_many(bool is_array, Read read) {
+  MetadataValue one_or_many(bool is_array, Read read, std::size_t least_bytes = 1) {
     if (!is_array) return read();
     std::vector<decltype(read())> values;
-    for (std::size_t left = count(); left > 0; --left) values.push_back(read());
+    for (std::size_t left = count(least_bytes); left > 0; --left) values.push_back(read());
     return values;
   }
 
   MetadataValue value(std::int32_t type) {
     const bool is_array = type == GGUF_TYPE_ARRAY;
     if (is_array) type = number<std::int32_t>();
-    if (type == GGUF_TYPE_STRING) return one_or_many(is_array, [&] { return text(); });
+    if (type == GGUF_TYPE_STRING)
+      return one_or_many(is_array, [&] { return text(); }, least_text_bytes);
     if (type != GGUF_TYPE_FLOAT32 && type != GGUF_TYPE_FLOAT64) {
       return one_or_many(is_array, [&] { return integer(type); });
     }
@@ -173,6 +180,8 @@ class HeaderReader {
       fail("{}: it is truncated: the tensor {:.80?} goes on past its {} bytes", path_, tensor.name,
            file_.size());
     }
+    // Or else a small file could ask for any amount of memory.
+    if ((tensor_bytes_ += size) > file_.size()) corrupt("its tensors overlap");
     tensor.bytes = file_.subspan(data + offset, size);
     header_.padded_size =
         std::max<std::size_t>(header_.padded_size, round_up(data + offset + size, alignment));
@@ -181,6 +190,7 @@ class HeaderReader {
   std::span<const std::byte> file_;
   const std::string& path_;
   std::size_t position_ = 0;
+  std::size_t tensor_bytes_ = 0;
   std::set<std::string> names_;
   GgufHeader header_;
 };

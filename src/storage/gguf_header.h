@@ -13,6 +13,9 @@
 
 namespace einloom {
 
+/// A vocabulary of 250,000 tokens takes about 10 MiB.
+inline constexpr std::size_t max_gguf_header_bytes = 256 << 20;
+
 struct GgufTensor {
   std::string name;
   ggml_type type = GGML_TYPE_F32;

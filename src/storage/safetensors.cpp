@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "base/shape.h"
 
 namespace einloom {
@@ -70,6 +71,7 @@ Json parse(std::string_view header) {
   if (std::ranges::count(header, '[') + std::ranges::count(header, '{') > max_containers) {
     fail("its header is past the limit of {} lists and objects", max_containers);
   }
+  check_json_depth(header);
   Json parsed = Json::parse(header, nullptr, false);
   if (!parsed.is_object()) fail("it is corrupt: its header is not valid JSON");
   return parsed;

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "storage/atomic_file.h"
 #include "storage/checksum.h"
+#include "storage/gguf_header.h"
 #include "storage/tensor_file.h"
 
 namespace einloom {
@@ -137,6 +138,8 @@ void write_tensor_file(const std::string& path, std::span<const TensorSource> we
   AtomicFile file(path);
   Checksum checksum;
   std::vector<std::byte> bytes = header.bytes();
+  if (bytes.size() > max_gguf_header_bytes)
+    fail("{}: its header would be past the limit of {} MiB", path, max_gguf_header_bytes >> 20);
   checksum.add(bytes);
   std::size_t offset = bytes.size();
   for (std::size_t i = 0; i < tensors.size(); ++i) {

@@ -22,7 +22,8 @@ class Doubts {
       const TensorRecord& tensor = graph_.tensors[index];
       if (computes_nothing(tensor)) continue;
       if (tensor.view_source != none) writers_[tensor.view_source].push_back(node);
-      if (!translation.elements[index]) continue;
+      // A convolution's windows are worked out, not stored, and may be far larger than the file.
+      if (!translation.elements[index] || tensor.op == "IM2COL") continue;
       std::vector<int>& equal = by_value[digest_of(translation.elements[index]())];
       const bool may_repeat = tensor.op == "CONT" || tensor.op == "CPY" || tensor.op == "REPEAT";
       if (!may_repeat && tensor.view_source == none) {

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 
 namespace einloom::capture::moshi {
 namespace {
@@ -14,7 +15,9 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::int64_t max_offset = std::int64_t{1} << 52;
-constexpr std::size_t max_group_depth = 256;
+constexpr std::size_t max_group_depth = 64;
+/// Each entry gets a copy of the names of the groups around it.
+constexpr std::size_t max_group_bytes = 4096;
 
 [[noreturn]] void explain_syntax_error(std::string_view text, std::size_t position) {
   const std::size_t at = std::min(position, text.size() + 1) - 1;
@@ -53,10 +56,13 @@ Frame parse_caller(const std::string& caller) {
 
 std::vector<std::string> groups_of(const Json& groups, std::string id) {
   std::vector<std::string> path;
-  while (id != "0") {
+  for (std::size_t bytes = 0; id != "0";) {
     if (!groups.contains(id)) fail("there is no group {:?}", id);
-    if (path.size() == max_group_depth) fail("the group {:?} lies inside itself", id);
+    if (path.size() == max_group_depth)
+      fail("the group {:?} lies inside itself, or nests past the limit of {}", id, max_group_depth);
     path.insert(path.begin(), groups[id].at(0).get<std::string>());
+    if ((bytes += path.front().size()) > max_group_bytes)
+      fail("the names of nested groups are past the limit of {} bytes", max_group_bytes);
     id = groups[id].at(1).get<std::string>();
   }
   return path;
@@ -122,6 +128,7 @@ std::int64_t whole_number(double number, std::int64_t limit) {
 }
 
 Entries parse_entries(const std::string& text) {
+  check_json_depth(text);
   try {
     const Json file = Json::parse(text);
     return {walk(file.at("tensor"), file.at("groups"), file.at("forward_expand")),

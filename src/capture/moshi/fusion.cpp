@@ -64,6 +64,8 @@ struct FusedPair {
 
 void recover_fused_norms(Translation& translation) {
   auto& [graph, elements] = translation;
+  // A fused norm has no other reader. Pairs made of pairs would double in size at each step.
+  const std::vector<Elements> stored = elements;
   for (std::size_t node = 0; node + 1 < graph.nodes.size(); ++node) {
     const int norm = graph.nodes[node].tensor, product = graph.nodes[node + 1].tensor;
     const std::vector<int>& factors = graph.tensors[product].sources;
@@ -77,8 +79,8 @@ void recover_fused_norms(Translation& translation) {
     for (const int tensor : {input, norm, gain, product})
       is_usable &= graph.tensors[tensor].type == "f32" && elements[tensor] != nullptr;
     if (!is_usable) continue;
-    const FusedPair pair{graph.tensors[norm], graph.tensors[gain], elements[input], elements[gain],
-                         elements[product]};
+    const FusedPair pair{graph.tensors[norm], graph.tensors[gain], stored[input], stored[gain],
+                         stored[product]};
     if (pair.is_explained_by(floats_of(elements[norm]))) continue;
     elements[norm] = pair;
     graph.nodes[node].note =

@@ -35,9 +35,11 @@ class MoshiSource : public Source {
       fail("{} has {} bytes, not {}: it is truncated, or from another capture", data_path,
            data_.size(), entries.data_bytes);
     }
-    translation_ = moshi::translate(entries.list, [this](const moshi::Entry& entry) {
+    std::int64_t value_bytes = 0;
+    translation_ = moshi::translate(entries.list, [&](const moshi::Entry& entry) {
       if (entry.offset + entry.bytes > data_.size())
         fail("its value lies past the end of the data");
+      if ((value_bytes += entry.bytes) > data_.size()) fail("the values overlap in the data");
       return
           [this, offset = entry.offset, bytes = entry.bytes] { return data_.read(offset, bytes); };
     });

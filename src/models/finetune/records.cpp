@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 
 namespace einloom::models {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view blank = " \t\n";
+/// Parsed JSON may take tens of times the memory of its text.
+constexpr std::size_t max_line_bytes = 16 << 20;
 
 /// Exports of tables write null for the keys that a line lacks.
 const Json* find(const Json& object, const char* key) {
@@ -79,6 +82,8 @@ std::vector<Message> read_messages(const Json& list) {
 }
 
 Json parse(std::string_view line) {
+  if (line.size() > max_line_bytes) fail("it is past the limit of {} MiB", max_line_bytes >> 20);
+  check_json_depth(line);
   try {
     return Json::parse(line);
   } catch (const Json::exception& error) {
@@ -140,17 +145,19 @@ bool is_json_lines(const std::string& path, std::string_view text) {
 
 }  // namespace
 
-void BadLines::check() const {
+void BadLines::add(std::int64_t line, std::string cause) {
   constexpr std::size_t most_shown = 10;
-  if (causes_.empty()) return;
+  ++count_;
+  causes_.emplace(line, std::move(cause));
+  if (causes_.size() > most_shown) causes_.erase(std::prev(causes_.end()));
+}
+
+void BadLines::check() const {
+  if (count_ == 0) return;
   std::string list;
-  std::size_t shown = 0;
-  for (auto entry = causes_.begin(); entry != causes_.end() && shown < most_shown;
-       ++entry, ++shown) {
-    list += fmt::format("\n  line {}: {}", entry->first, entry->second);
-  }
-  if (shown < causes_.size()) list += fmt::format("\n  and {} more", causes_.size() - shown);
-  fail("{}: it has {} bad line{}:{}", path_, causes_.size(), causes_.size() == 1 ? "" : "s", list);
+  for (const auto& [line, cause] : causes_) list += fmt::format("\n  line {}: {}", line, cause);
+  if (causes_.size() < count_) list += fmt::format("\n  and {} more", count_ - causes_.size());
+  fail("{}: it has {} bad line{}:{}", path_, count_, count_ == 1 ? "" : "s", list);
 }
 
 std::vector<Record> read_records(const std::string& path, BadLines& bad_lines) {

@@ -32,13 +32,15 @@ class BadLines {
  public:
   explicit BadLines(std::string path) : path_(std::move(path)) {}
 
-  void add(std::int64_t line, std::string cause) { causes_.emplace(line, std::move(cause)); }
+  /// Once for each line, in any order.
+  void add(std::int64_t line, std::string cause);
   /// Throws an `Error` that lists the first few, if there are any.
   void check() const;
 
  private:
   std::string path_;
-  std::map<std::int64_t, std::string> causes_;
+  std::map<std::int64_t, std::string> causes_;  // of the first few lines
+  std::size_t count_ = 0;
 };
 
 /// The good lines. Throws if the file as a whole is at fault.

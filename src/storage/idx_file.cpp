@@ -1,4 +1,3 @@
-// IDX files and plain bytes.
 #include <einloom/files.h>
 #include <sys/stat.h>
 #include <zlib.h>
@@ -6,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstdio>
 #include <cstring>
 #include <memory>
 
@@ -146,21 +144,6 @@ Array load_idx(const std::string& path) {
     const double value = type.value(big_endian(&bytes[i * type.bytes], type.bytes));
     store_element(array.bytes().data(), i, type.dtype, value);
   }
-  return array;
-}
-
-Array load_bytes(const std::string& path) {
-  const auto close = [](std::FILE* open) { std::fclose(open); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
-  if (!file) fail("{}: cannot be opened: {}", path, std::strerror(errno));
-  // To the end, since a pipe has no size.
-  std::vector<std::byte> bytes, piece(1 << 16);
-  while (const std::size_t got = std::fread(piece.data(), 1, piece.size(), file.get())) {
-    bytes.insert(bytes.end(), piece.data(), piece.data() + got);
-  }
-  if (std::ferror(file.get()) != 0) fail("{}: cannot be read: {}", path, std::strerror(errno));
-  Array array(DType::u8, {std::ssize(bytes)});
-  std::ranges::copy(bytes, array.bytes().begin());
   return array;
 }
 

@@ -1,0 +1,27 @@
+file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
+add_library(fuzz-targets STATIC target.cpp ${targets} ../inspect/op_families.cpp ../inspect/scene.cpp)
+target_link_libraries(fuzz-targets PUBLIC test-support)
+# The reader of chat data needs nothing of libllama, without which its own library is not built.
+target_sources(fuzz-targets PRIVATE ${PROJECT_SOURCE_DIR}/src/models/finetune/records.cpp)
+
+add_executable(fuzz-tests limits_test.cpp seeds_test.cpp)
+target_link_libraries(fuzz-tests PRIVATE fuzz-targets)
+add_test(NAME fuzz COMMAND fuzz-tests --gtest_brief=1)
+
+add_library(fuzz-entry OBJECT libfuzzer.cpp)
+target_link_libraries(fuzz-entry PUBLIC fuzz-targets)
+
+if(EINLOOM_FUZZER)
+  add_executable(fuzzer)
+  target_link_libraries(fuzzer PRIVATE fuzz-entry)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer -static-libsan)
+
+  # Only the code that judges input guides the fuzzer. Counters in kernels would slow the tests.
+  set(src ${PROJECT_SOURCE_DIR}/src)
+  file(GLOB guiding ${src}/capture/codec.cpp ${src}/capture/moshi/*.cpp ${src}/capture/validate.cpp
+    ${src}/inspect/operation.cpp ${src}/inspect/parts.cpp ${src}/lift/*.cpp
+    ${src}/models/finetune/records.cpp ${src}/notation/*.cpp ${src}/ops/notation/*.cpp
+    ${src}/storage/*.cpp)
+  set_property(SOURCE ${guiding} DIRECTORY . ${src} ${src}/capture
+    APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link -O1)
+endif()

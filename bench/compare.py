@@ -19,6 +19,7 @@ HERE = Path(__file__).resolve().parent
 EINLOOM = [str(HERE.parent / "build/bin/einloom-bench")]
 TORCH = [sys.executable, str(HERE / "torch_bench.py")]
 LOSS_TOLERANCE = 1e-3
+CONTENDING = 1.3  # a mode that takes longer than this many times the fastest runs no further
 WORKLOADS = ["mlp-tiny", "mlp", "cnn", "gpt", "vit", "autoencoder"]
 WITH_CONVOLUTIONS = {"cnn", "autoencoder"}
 HEADER = """\
@@ -54,9 +55,9 @@ def print_row(workload: str, cells: list[str], turns: Sequence[Sequence[Run]]) -
     return gap <= LOSS_TOLERANCE
 
 
-def torch_modes(workload: str) -> list[list[str]]:
+def torch_modes(workload: str) -> list[tuple[str, ...]]:
     layouts = [[], ["--channels-last"]] if workload in WITH_CONVOLUTIONS else [[]]
-    return [[*layout, *way] for way in ([], ["--compile"]) for layout in layouts]
+    return [(*layout, *way) for way in ([], ["--compile"]) for layout in layouts]
 
 
 def typical(runs: Sequence[Run]) -> float:
@@ -65,18 +66,24 @@ def typical(runs: Sequence[Run]) -> float:
 
 def compare(workload: str, flags: list[str], rounds: int) -> bool:
     """Prints the workload's row, and tells whether the losses agree."""
-    modes = torch_modes(workload)
-    commands = [EINLOOM, *(TORCH + mode for mode in modes)]
-    turns = [[run([*command, workload, *flags]) for command in commands] for _ in range(rounds)]
-    ours, *rivals = zip(*turns, strict=True)
-    mode, theirs = min(zip(modes, rivals, strict=True), key=lambda rival: typical(rival[1]))
+    ours: list[Run] = []
+    rivals: dict[tuple[str, ...], list[Run]] = {mode: [] for mode in torch_modes(workload)}
+    tried: list[Run] = []
+    for _ in range(rounds):
+        ours.append(run([*EINLOOM, workload, *flags]))
+        for mode, runs in rivals.items():
+            runs.append(run([*TORCH, *mode, workload, *flags]))
+            tried.append(runs[-1])
+        limit = CONTENDING * min(map(typical, rivals.values()))
+        rivals = {mode: runs for mode, runs in rivals.items() if typical(runs) <= limit}
+    mode, theirs = min(rivals.items(), key=lambda rival: typical(rival[1]))
     cells = [
         *(f"{typical(side):.3g}" for side in (ours, theirs)),
         ", ".join(flag.removeprefix("--") for flag in mode) or "eager",
         spread([b.milliseconds / a.milliseconds for a, b in zip(ours, theirs, strict=True)]),
         *(f"{max(one.megabytes for one in side):.0f}" for side in (ours, theirs)),
     ]
-    return print_row(workload, cells, turns)
+    return print_row(workload, cells, [ours + tried])
 
 
 def main() -> int:

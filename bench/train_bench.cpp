@@ -27,6 +27,7 @@ struct Options {
   std::int64_t epoch = 0;
   bool explain = false;
   bool profile = false;
+  bool compile_only = false;
 };
 
 /// The workload's batches, over and over.
@@ -63,7 +64,11 @@ void run(const Options& options) {
                                  {"version", EINLOOM_VERSION},     {"device", options.device},
                                  {"precision", options.precision}, {"threads", options.threads},
                                  {"params", workload.parameters}};
-  if (options.epoch > 0) {
+  if (options.compile_only) {
+    const bench::Clock::time_point start = bench::Clock::now();
+    workload.trainer.explain(batch);
+    line["compile_ms"] = bench::rounded(bench::milliseconds_since(start), 0.1);
+  } else if (options.epoch > 0) {
     time_epoch(workload, options.epoch, line);
   } else {
     bench::time_steps([&] { return workload.step(); }, options.seconds, line);
@@ -100,6 +105,7 @@ int main(int argc, char** argv) {
                "Print the step's graph and plan instead of timing it");
   app.add_flag("--profile", options.profile,
                "Also print each kernel's time on cpu, with its groups and call sites");
+  app.add_flag("--compile-only", options.compile_only, "Time tracing and compiling instead");
   app.add_option("--times-layers", options.scale.layers, "A factor on a transformer's layers")
       ->check(CLI::Range(1, 100));
   app.add_option("--times-batch", options.scale.batch, "A factor on the batch")

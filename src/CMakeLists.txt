@@ -46,6 +46,7 @@ if(EINLOOM_HAS_CPU)
   # Kernels see one block of memory as floats and as their bits.
   file(GLOB cpu_sources targets/cpu/*.cpp)
   set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
+  set_property(SOURCE targets/cpu/tile_products.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()
 

@@ -73,7 +73,10 @@ void assign_arena(Plan& plan) {
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
     if (plan.buffers[id].kind != Buffer::Kind::temporary || usage.writers(id).empty()) continue;
     born[*usage.writers(id).begin()].push_back(&plan.buffers[id]);
-    dead[usage.last_use(id)].push_back(&plan.buffers[id]);
+    // What a call reads must outlast its epilogue, which writes while the call runs.
+    const std::size_t last = usage.last_use(id);
+    const bool has_epilogue = last + 1 < plan.steps.size() && plan.steps[last + 1].is_epilogue;
+    dead[last + (has_epilogue ? 1 : 0)].push_back(&plan.buffers[id]);
   }
   Arena arena;
   for (std::size_t position = 0; position < plan.steps.size(); ++position) {

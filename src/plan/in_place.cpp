@@ -31,9 +31,15 @@ class InPlace {
     for (BufferId result : plan_.steps[position].writes()) {
       if (!is_temporary(result) || *usage_.writers(result).begin() != position) continue;
       for (BufferId input : plan_.steps[position].reads()) {
-        if (is_temporary(input) && take_over(result, input)) break;
+        if (is_temporary(input) && !is_still_read(input, position) && take_over(result, input))
+          break;
       }
     }
+  }
+
+  /// Whether the step is an epilogue, whose call reads `buffer` while it runs.
+  bool is_still_read(BufferId buffer, int position) const {
+    return plan_.steps[position].is_epilogue && usage_.readers(buffer).contains(position - 1);
   }
 
   /// Makes `fresh` live in the memory of `old`, if that destroys nothing still needed.

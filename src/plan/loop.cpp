@@ -179,4 +179,30 @@ void remove_stores(Loop& loop, const std::function<bool(const Instruction&)>& is
   coalesce(loop);
 }
 
+std::optional<Access> take_guard(Loop& loop, std::span<const Buffer> buffers) {
+  std::vector<Instruction>& body = loop.body;
+  int guard = -1;
+  for (const Instruction& line : body) {
+    if (!line.writes()) continue;
+    const Instruction& choice = body[line.operands[0]];
+    if (line.kind != Kind::store || choice.kind != Kind::scalar ||
+        choice.scalar != ir::Scalar::select || body[choice.operands[2]].access != line.access ||
+        (guard >= 0 && guard != choice.operands[0]) ||
+        body[choice.operands[0]].access.buffer == line.access.buffer) {
+      return std::nullopt;
+    }
+    guard = choice.operands[0];
+  }
+  const Access place = body.at(guard).access;
+  if (body[guard].kind != Kind::load || !buffers[place.buffer].has_memory() ||
+      std::ranges::count(place.strides, 0) != place.strides.size()) {
+    return std::nullopt;
+  }
+  for (Instruction& line : body) {
+    if (line.writes()) line.operands[0] = body[line.operands[0]].operands[1];
+  }
+  remove_stores(loop, [](const Instruction&) { return false; });
+  return place;
+}
+
 }  // namespace einloom::plan

@@ -58,8 +58,11 @@ Plan make_plan(const ir::Graph& graph, const PlanOptions& options) {
   Plan plan = lower(graph);
   decode_where_needed(plan, options);
   fuse(plan);
-  schedule(plan);
+  schedule(plan, options);
+  if (options.epilogues) mark_epilogues(plan);
   work_in_place(plan);
+  // An update may have taken the place of a weight that the call before it reads.
+  if (options.epilogues) mark_epilogues(plan);
   assign_arena(plan);
   return plan;
 }

@@ -83,6 +83,10 @@ struct Step {
   std::variant<Loop, Call> work;
   std::vector<OriginPtr> origins;  // of the nodes in it
   bool waits = false;  // for the stages: it reads through a `barrier`, and must not move up
+  /// Only with `PlanOptions::epilogues`: this loop may run on the rows or images that the call
+  /// before it has completed, while the rest are being computed. Point i reads in the row of
+  /// element i.
+  bool is_epilogue = false;
 
   const Loop* loop() const { return std::get_if<Loop>(&work); }
   std::vector<BufferId> reads() const;
@@ -99,6 +103,8 @@ struct PlanOptions {
   /// Whether products and gathers can read a quantized or half-precision input as it is. If not,
   /// it is decoded anew before each of them, so that only one is held decoded at a time.
   bool encoded_operands = false;
+  /// Whether to bring loops together with the calls whose results they read, and mark them.
+  bool epilogues = false;
 };
 
 /// The plan for a simplified graph. Each composite in it becomes a `Call`.

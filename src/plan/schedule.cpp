@@ -15,9 +15,20 @@ bool only_updates(const Plan& plan, const Usage& usage, const Step& step, int po
   });
 }
 
+/// Whether the last step that `position` waits for is a call whose result it alone reads.
+bool finishes_a_call(const Plan& plan, const Usage& usage, int position) {
+  const Step& step = plan.steps[position];
+  const std::set<int> producers = usage.producers(step, position);
+  if (producers.empty()) return false;
+  const Step& last = plan.steps[*producers.rbegin()];
+  const auto is_update = [&](BufferId id) { return plan.buffers[id].kind == Buffer::Kind::update; };
+  return can_be_epilogue(last, step) && usage.readers(last.writes()[0]).size() == 1 &&
+         std::ranges::none_of(step.writes(), is_update);
+}
+
 }  // namespace
 
-void schedule(Plan& plan) {
+void schedule(Plan& plan, const PlanOptions& options) {
   const Usage usage(plan);
   const int count = static_cast<int>(plan.steps.size());
   std::vector<bool> is_update(count);
@@ -31,7 +42,9 @@ void schedule(Plan& plan) {
       const Step& step = plan.steps[i];
       if (is_update[i] != updates) continue;
       const bool is_tiny = step.loop() && element_count(step.loop()->domain) <= tiny_loop;
-      turn[i] = updates || is_tiny ? -1 : i;
+      const bool is_eager =
+          updates || is_tiny || (options.epilogues && finishes_a_call(plan, usage, i));
+      turn[i] = is_eager ? -1 : i;
       for (int producer : usage.producers(step, i)) turn[i] = std::max(turn[i], turn[producer]);
       if (!updates) continue;
       // It can only overwrite the old value once that has been read for the last time.

@@ -19,10 +19,15 @@ void decode_where_needed(Plan& plan, const PlanOptions& options);
 void fuse(Plan& plan);
 
 /// Moves each update of a weight up to where its gradient is still in the cache and can be freed.
-void schedule(Plan& plan);
+/// With `epilogues`, a loop that alone reads a call's result moves up to it too.
+void schedule(Plan& plan, const PlanOptions& options = {});
 
 /// Lets updates and loops overwrite what nothing will read again, and copies the other updates.
 void work_in_place(Plan& plan);
+
+/// Whether `step` reads the result of `producer` row by row, and leaves its operands alone.
+bool can_be_epilogue(const Step& producer, const Step& step);
+void mark_epilogues(Plan& plan);
 
 /// Places the temporaries in one arena, reusing memory once its contents are dead.
 void assign_arena(Plan& plan);

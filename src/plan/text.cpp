@@ -36,7 +36,8 @@ std::string to_text(const Step& step) {
     if (origin && std::ranges::count(sites, to_text(*origin)) == 0)
       sites.push_back(to_text(*origin));
   }
-  const std::string work = std::visit([](const auto& kind) { return describe(kind); }, step.work);
+  std::string work = std::visit([](const auto& kind) { return describe(kind); }, step.work);
+  if (step.is_epilogue) work.insert(0, "+ ");
   return fmt::format("{:<64} # {}", work, fmt::join(sites, "; "));
 }
 

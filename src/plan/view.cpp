@@ -43,6 +43,10 @@ bool is_dense(const View& view, const Order& order) {
   return view.strides == dense_view(view.buffer, view.shape, order).strides;
 }
 
+bool follows_points(const Access& access, const Shape& domain) {
+  return is_dense({access, domain}, row_major_order(domain.size()));
+}
+
 bool repeats(const View& view) {
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
     if (view.shape[axis] > 1 && view.strides[axis] == 0) return true;

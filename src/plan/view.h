@@ -36,6 +36,8 @@ Order memory_order(const View& view);
 /// A view of a whole buffer that holds `shape` in the given order.
 View dense_view(BufferId buffer, const Shape& shape, const Order& order);
 bool is_dense(const View& view, const Order& order);
+/// Whether the points of `domain`, in row-major order, access consecutive elements.
+bool follows_points(const Access& access, const Shape& domain);
 /// Whether some element of the buffer appears more than once.
 bool repeats(const View& view);
 

@@ -40,14 +40,10 @@ MemoryNeed whole_need(const ir::Graph& traced, const Store& weights, const Store
   return need;
 }
 
-/// A quick bound on the temporaries: as if none were ever freed, and each had copies.
-double most_working_memory(const ir::Graph& traced) {
+/// A quick bound on the temporaries: those of the graph as it was traced, as if each had copies.
+double most_working_memory(const Target& target, const ir::Graph& traced) {
   constexpr double copies = 8;
-  double bytes = 0;
-  for (const ir::Node& node : traced.nodes) {
-    for (const Type& result : node.results) bytes += static_cast<double>(result.bytes());
-  }
-  return copies * bytes;
+  return copies * static_cast<double>(target.Target::working_memory(traced));
 }
 
 }  // namespace
@@ -76,7 +72,8 @@ MemoryNeed memory_need(const Recipe& recipe, Task task, std::span<const Type> ba
 
 void check_memory(const ir::Graph& traced, const Store& weights, const Store& slots) {
   const MemoryNeed lasting = lasting_need(traced, weights, slots);
-  const double most = static_cast<double>(lasting.total()) + most_working_memory(traced);
+  const double most =
+      static_cast<double>(lasting.total()) + most_working_memory(*weights.target(), traced);
   if (most <= static_cast<double>(lasting.available)) return;
   const MemoryNeed need = whole_need(traced, weights, slots);
   if (need.fits()) return;

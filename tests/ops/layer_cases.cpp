@@ -63,6 +63,18 @@ Cases layer_cases() {
       {"large linear",
        {reals({401, 67}), reals({259, 67}), reals({259})},
        [](In x) { return linear(x[0], x[1], x[2]); }},
+      {"linear in several blocks",
+       {reals({53, 261}), reals({659, 261})},
+       [](In x) { return linear(x[0], x[1]); }},
+      {"linear into a norm of several rows",
+       {reals({203, 41}), reals({70, 41}), reals({490})},
+       [](In x) { return layer_norm(reshape(linear(x[0], x[1]), {29, 490}), x[2]); }},
+      {"linear into rope",
+       {reals({1, 211, 41}), reals({72, 41})},
+       [](In x) {
+         return rope(reshape(linear(x[0], x[1]), {1, 211, 3, 24}),
+                     {.interleaved = true, .divisors = {16}});
+       }},
       {"deep linear",
        {reals({3, 9001}), reals({5, 9001})},
        [](In x) { return linear(x[0], x[1]); }},

@@ -79,6 +79,12 @@ Cases window_cases() {
          Tensor y = max_pool(relu(convolution(x[0], x[1], x[2], {.padding = 1})), 2);
          return reshape(convolution(y, x[3]), {3, -1});
        }},
+      {"convolutions of many images",
+       {reals({17, 3, 15, 15}), reals({17, 3, 3, 3}, -0.3, 0.3), reals({17}), reals({2, 17, 1, 2})},
+       [](In x) {
+         Tensor y = tanh(convolution(x[0], x[1], x[2], {.padding = 1}));
+         return convolution(tanh(average_pool(y, 2, {.stride = 1})), x[3]);
+       }},
       {"large convolution",
        {reals({5, 3, 33, 35}), reals({19, 3, 3, 3}), reals({19})},
        [](In x) { return convolution(x[0], x[1], x[2], {.padding = 1}); }},

@@ -8,6 +8,7 @@
 
 #include "passes/decompose.h"
 #include "passes/simplify.h"
+#include "plan/loop.h"
 #include "support/graphs.h"
 
 namespace einloom::testing {
@@ -15,14 +16,15 @@ namespace {
 
 using plan::Plan;
 
-Plan plan_of(const Traced<Outputs>& function, const std::vector<Shape>& shapes) {
+Plan plan_of(const Traced<Outputs>& function, const std::vector<Shape>& shapes,
+             const plan::PlanOptions& options = {}) {
   std::vector<Type> types;
   types.reserve(shapes.size());
   for (const Shape& shape : shapes) types.push_back({DType::f32, shape});
   const auto has_kernel = [](const ir::Graph&, const ir::Node& node) {
     return node.op >= ir::Op::attention;
   };
-  return plan::make_plan(simplify(decompose(traced(function, types), has_kernel)));
+  return plan::make_plan(simplify(decompose(traced(function, types), has_kernel)), options);
 }
 
 /// The steps whose line in the plan's text contains `word`.
@@ -149,6 +151,54 @@ TEST(Memory, ASharedWeightsGradientsAreAddedAsTheyCome) {
   const Plan plan =
       plan_of([](Trace& t, Tensor x) { return momentum_step(t, x, 20, true); }, {{2, 256}});
   EXPECT_LT(plan.arena_bytes, 4 * gradient_bytes) << to_text(plan);
+}
+
+int epilogues_of(const Traced<Outputs>& function, const std::vector<Shape>& shapes) {
+  return count(plan_of(function, shapes, {.epilogues = true}), "+ loop");
+}
+
+TEST(Epilogues, EachActivationItsGradientAndEachUpdateFollowTheirProducts) {
+  // Three forward, two through the hidden layers' tanh, and three updates.
+  EXPECT_EQ(
+      epilogues_of([](Trace& t, Tensor x) { return momentum_step(t, x, 3, false); }, {{2, 256}}),
+      8);
+}
+
+TEST(Epilogues, ALoopMayMoveWithinARowButNotBetweenRows) {
+  const auto mirrored = [](int axis) {
+    return [axis](Trace&, Tensor x, Tensor weight) {
+      Tensor y = linear(x, weight);
+      return y + flip(y, axis);
+    };
+  };
+  EXPECT_EQ(epilogues_of(mirrored(1), {{6, 5}, {4, 5}}), 1);
+  EXPECT_EQ(epilogues_of(mirrored(0), {{6, 5}, {4, 5}}), 0);
+}
+
+TEST(Epilogues, NoneOverwritesWhatItsCallReads) {
+  const auto function = [](Trace& t, Tensor weight) {
+    Tensor state = t.state("state", {8, 8});
+    t.update(state, tanh(linear(weight, state)));
+    return Outputs{};
+  };
+  EXPECT_EQ(epilogues_of(function, {{8, 8}}), 0);
+}
+
+TEST(Guards, OneIsTakenOnlyIfItDecidesOnEveryStore) {
+  for (const bool guards_both : {true, false}) {
+    const auto function = [&](Trace& t, Tensor x, Tensor flag) {
+      Tensor a = t.state("a", {100});
+      Tensor b = t.state("b", {100});
+      Tensor next = a + x;
+      t.update(a, where(flag > 0, next, a));
+      t.update(b, where(flag > 0, b + next, guards_both ? b : x));
+      return Outputs{};
+    };
+    Plan plan = plan_of(function, {{100}, {}});
+    auto& loop = std::get<plan::Loop>(plan.steps.back().work);
+    EXPECT_EQ(plan::take_guard(loop, plan.buffers).has_value(), guards_both) << to_text(plan);
+    EXPECT_EQ(count(plan, "select"), guards_both ? 0 : 1) << to_text(plan);
+  }
 }
 
 TEST(View, ReshapesWithoutACopyWhereTheStridesAllow) {

@@ -93,9 +93,18 @@ class AttentionKernel : public Kernel {
             visible_to(first + count - 1)};
   }
 
-  void compute_scores(const Block& block, Share share) const {
+  void compute_scores(const Block& block, Share share, Lookahead& lookahead) const {
     multiply(block.of(q), keys_transposed.in(share), scores.in(share),
-             {block.queries, block.keys, key_width});
+             {block.queries, block.keys, key_width, false, &lookahead});
+  }
+
+  /// Forgets the other requests. `head` counts the key heads of all examples.
+  void request_keys(std::int64_t head, Lookahead& lookahead) const {
+    lookahead.clear();
+    if (head == examples * key_heads) return;
+    const std::int64_t seen = visible_to(queries - 1);
+    request(lookahead, v(head / key_heads, head % key_heads), seen, value_width);
+    request(lookahead, k(head / key_heads, head % key_heads), seen, key_width);
   }
 
   ScoreRow score_row(const Block& block, std::int64_t row, Share share) const {
@@ -132,27 +141,30 @@ class Forward final : public AttentionKernel {
   void run(Share share) override {
     const Range mine = share.of(tasks());
     const std::int64_t seen = visible_to(queries - 1);
+    Lookahead lookahead;
     for (std::int64_t task = mine.begin; task < mine.end; ++task) {
       const std::int64_t example = task / parts / key_heads;
       const std::int64_t key_head = task / parts % key_heads;
       if (task == mine.begin || task % parts == 0) {
         pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
         pack(v(example, key_head), seen, value_width, values_.in(share));
+        request_keys(task / parts + 1, lookahead);
       }
       for (std::int64_t index = task % parts; index < blocks_per_key_head; index += parts) {
-        attend(block_at(example, key_head, index), share);
+        attend(block_at(example, key_head, index), share, lookahead);
       }
     }
   }
 
  private:
-  void attend(const Block& block, Share share) const {
-    compute_scores(block, share);
+  void attend(const Block& block, Share share, Lookahead& lookahead) const {
+    request(lookahead, block.of(out_), block.queries, value_width);
+    compute_scores(block, share, lookahead);
     for (std::int64_t row = 0; row < block.queries; ++row) {
       *block.of(logsumexp_).row(row) = softmax_row(score_row(block, row, share));
     }
     multiply(scores.in(share), values_.in(share), block.of(out_),
-             {block.queries, value_width, block.keys});
+             {block.queries, value_width, block.keys, false, &lookahead});
   }
 
   Heads out_, logsumexp_;
@@ -214,6 +226,10 @@ class Backward final : public AttentionKernel {
     pack(v(example, key_head).transposed(), value_width, seen, values_transposed_.in(share));
     const Matrix d_k = own.begin > 0 ? own_d_k_.in(share) : d_k_(example, key_head);
     const Matrix d_v = own.begin > 0 ? own_d_v_.in(share) : d_v_(example, key_head);
+    Lookahead lookahead;
+    request_keys(example * key_heads + key_head + 1, lookahead);
+    request(lookahead, d_k, seen, key_width);
+    request(lookahead, d_v, seen, value_width);
     // The last block sees the most keys, so it goes first and the others add to it.
     bool accumulate = false;
     for (std::int64_t index = blocks_per_key_head - 1; index >= 0; --index) {
@@ -223,27 +239,30 @@ class Backward final : public AttentionKernel {
         std::fill_n(d_k.row(key), key_width, 0.0F);
         std::fill_n(d_v.row(key), value_width, 0.0F);
       }
-      differentiate(block, d_k, d_v, std::exchange(accumulate, true), share);
+      differentiate(block, d_k, d_v, std::exchange(accumulate, true), share, lookahead);
     }
   }
 
-  void differentiate(const Block& block, Matrix d_k, Matrix d_v, bool accumulate,
-                     Share share) const {
+  void differentiate(const Block& block, Matrix d_k, Matrix d_v, bool accumulate, Share share,
+                     Lookahead& lookahead) const {
     const Matrix d_scores = d_scores_.in(share);
     const Matrix packed = block_.in(share);
-    compute_scores(block, share);
+    request(lookahead, block.of(d_q_), block.queries, key_width);
+    request(lookahead, block.of(d_out_), block.queries, value_width);
+    compute_scores(block, share, lookahead);
     pack(block.of(d_out_), block.queries, value_width, packed);
     multiply(packed, values_transposed_.in(share), d_scores,
-             {block.queries, block.keys, value_width});
+             {block.queries, block.keys, value_width, false, &lookahead});
     for (std::int64_t row = 0; row < block.queries; ++row) {
       softmax_row_gradient(score_row(block, row, share), d_scores.row(row));
     }
     multiply(scores.in(share).transposed(), packed, d_v,
-             {block.keys, value_width, block.queries, accumulate});
+             {block.keys, value_width, block.queries, accumulate, &lookahead});
     pack(block.of(q), block.queries, key_width, packed);
     multiply(d_scores.transposed(), packed, d_k,
-             {block.keys, key_width, block.queries, accumulate});
-    multiply(d_scores, keys_.in(share), block.of(d_q_), {block.queries, key_width, block.keys});
+             {block.keys, key_width, block.queries, accumulate, &lookahead});
+    multiply(d_scores, keys_.in(share), block.of(d_q_),
+             {block.queries, key_width, block.keys, false, &lookahead});
   }
 
   Heads d_out_, d_q_, d_k_, d_v_;

@@ -6,6 +6,7 @@
 
 #include "base/dtype.h"
 #include "plan/plan.h"
+#include "targets/cpu/row_consumer.h"
 
 namespace einloom::cpu {
 
@@ -18,7 +19,8 @@ struct Range {
 struct Share {
   int index = 0;
   int count = 1;
-  std::byte* scratch = nullptr;  // this share's own, on a cache line, with unspecified contents
+  std::byte* scratch = nullptr;     // this share's own, on a cache line, with unspecified contents
+  RowConsumer* consumer = nullptr;  // only for a kernel that has `rows`
 
   Range of(std::int64_t items) const {
     return {items * index / count, items * (index + 1) / count};
@@ -34,9 +36,15 @@ class Kernel {
   /// What each share needs.
   std::size_t scratch_bytes() const { return scratch_bytes_; }
 
+  /// If not 0, the result is this many rows. Each share computes `Share::of` them, in order, and
+  /// tells its consumer. Such a kernel needs no `finish`.
+  virtual std::int64_t rows() const { return 0; }
+
   virtual void run(Share share) = 0;
   /// Runs once all shares have ended. Their scratch areas lie `scratch_bytes()` apart.
   virtual void finish(std::byte* /*scratch*/) {}
+  /// How long the first share of the latest run spent on an epilogue.
+  virtual double epilogue_seconds() const { return 0; }
 
  protected:
   /// Divides `items` among as many of `threads` as have enough to do. `cost` counts in vector
@@ -46,6 +54,8 @@ class Kernel {
     const double worthwhile = std::min<double>(threads, cost / least_cost_of_a_share);
     shares_ = static_cast<int>(std::clamp<std::int64_t>(static_cast<int>(worthwhile), 1, items));
   }
+
+  void divide_into(int shares) { shares_ = shares; }
 
   /// Reserves room in the scratch area of each share, and gives its offset.
   std::size_t reserve(std::size_t bytes) {
@@ -69,6 +79,7 @@ struct Environment {
   std::span<const plan::Buffer> buffers;
   std::span<std::byte* const> addresses;
   int threads = 1;
+  bool wants_rows = false;  // for an epilogue, if dividing the work by rows costs little
 
   DType dtype(const plan::Access& access) const { return buffers[access.buffer].dtype; }
   /// The address of the first element.
@@ -80,8 +91,6 @@ struct Environment {
 };
 
 using KernelPtr = std::unique_ptr<Kernel>;
-
-KernelPtr make_loop(const plan::Loop& loop, const Environment& environment);
 
 KernelPtr make_matmul(const plan::Call& call, const Environment& environment);
 /// For a product or a gather that has a `Call::encoding`.

@@ -1,8 +1,6 @@
-// Matrix products: oneDNN's for large matrices, our panels for small ones.
+// Matrix products, divided among the threads.
+#include "targets/cpu/blocked_product.h"
 #include "targets/cpu/kernel.h"
-#include "targets/cpu/onednn.h"
-#include "targets/cpu/panel.h"
-#include "targets/cpu/threads.h"
 
 namespace einloom::cpu {
 namespace {
@@ -76,49 +74,78 @@ class SmallMatmul final : public MatmulKernel {
   bool is_panel_already_ = false;
 };
 
-/// A batch with a matrix for each thread is divided; otherwise oneDNN divides each product.
+/// Each product is cut into a grid, and the cells of all are dealt out to the shares.
 class LargeMatmul final : public MatmulKernel {
  public:
   LargeMatmul(const plan::Call& call, const Environment& environment)
       : MatmulKernel(call, environment) {
-    if (batch >= 4 * environment.threads || batch % environment.threads == 0)
-      divide(batch, cost(), environment.threads);
-    const ThreadLimit limit(shares() > 1 ? 1 : environment.threads);
-    const auto descriptor = [](Matrix matrix, std::int64_t rows, std::int64_t columns) {
-      return float_descriptor({rows, columns}, {matrix.row_stride, matrix.column_stride});
-    };
-    const dnnl::matmul::primitive_desc description(
-        onednn_engine(), descriptor(a[0], product.rows, product.depth),
-        descriptor(b[0].transposed(), product.depth, product.columns),
-        descriptor(result[0], product.rows, product.columns), onednn_attributes());
-    for (int share = 0; share < shares(); ++share) {
-      primitives_.push_back({description, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}});
+    reserve(blocked_scratch(product.columns, product.depth) * sizeof(float));
+    divide(batch * product.rows * column_units(), cost(), environment.threads);
+    // With whole rows, every share packs all of the second operand, which takes some to repay.
+    if (environment.wants_rows && batch == 1 && product.rows >= 4 * fetching * shares()) {
+      row_parts_ = shares();
+    } else if (batch < 4 * shares() && batch % shares() != 0) {
+      choose_grid();
     }
-    reserve(primitives_[0].scratch_bytes());
   }
 
+  std::int64_t rows() const override { return batch == 1 && column_parts_ == 1 ? product.rows : 0; }
+
   void run(Share share) override {
-    const Range mine = share.of(batch);
-    for (std::int64_t i = mine.begin; i < mine.end; ++i) {
-      primitives_[share.index].run({a[i].data, b[i].data, result[i].data}, share.scratch);
-    }
+    const int cells = row_parts_ * column_parts_;
+    const Range mine = share.of(batch * cells);
+    for (std::int64_t task = mine.begin; task < mine.end; ++task)
+      multiply_cell(task / cells, static_cast<int>(task % cells), share);
   }
 
  private:
-  std::vector<Primitive> primitives_;
+  /// Fetching and packing an operand costs as much as multiplying it with this many lines.
+  static constexpr std::int64_t fetching = 24;
+
+  std::int64_t column_units() const { return divide_up(product.columns, widest_vector); }
+
+  void choose_grid() {
+    std::int64_t least = -1;
+    for (int parts = 1; parts <= shares(); ++parts) {
+      if (shares() % parts != 0) continue;
+      const std::int64_t work = (divide_up(product.rows, shares() / parts) + fetching) *
+                                (divide_up(column_units(), parts) * widest_vector + fetching);
+      if (least >= 0 && work >= least) continue;
+      least = work;
+      column_parts_ = parts;
+      row_parts_ = shares() / parts;
+    }
+  }
+
+  void multiply_cell(std::int64_t matrix, int cell, Share share) const {
+    const Range own = Share{cell / column_parts_, row_parts_}.of(product.rows);
+    const Range units = Share{cell % column_parts_, column_parts_}.of(column_units());
+    if (own.begin == own.end || units.begin == units.end) return;
+    const std::int64_t left = units.begin * widest_vector;
+    multiply_in_blocks({.a = a[matrix].from_row(own.begin),
+                        .b = b[matrix].transposed().from_column(left),
+                        .result = result[matrix].from_row(own.begin).from_column(left),
+                        .rows = own.end - own.begin,
+                        .columns = std::min(units.end * widest_vector, product.columns) - left,
+                        .depth = product.depth},
+                       scratch_at<float>(share, 0), share.consumer);
+  }
+
+  int row_parts_ = 1, column_parts_ = 1;
 };
+
+bool is_small(const plan::Call& call) {
+  // Packing costs as much as a few rows of the product, and panels are whole vectors wide.
+  constexpr std::int64_t most_small_work = 1 << 18;
+  const Shape& b = call.inputs[1].shape;
+  const std::int64_t panel = round_up(b.end()[-2], widest_vector) * b.back();
+  return std::max<std::int64_t>(call.inputs[0].shape.end()[-2], 16) <= most_small_work / panel;
+}
 
 }  // namespace
 
 KernelPtr make_matmul(const plan::Call& call, const Environment& environment) {
-  const Stack a(call.inputs[0], environment);
-  const Stack b(call.inputs[1], environment);
-  // Packing costs as much as a few rows of the product, and panels are whole vectors wide.
-  constexpr std::int64_t most_small_work = 1 << 18;
-  const std::int64_t panel = round_up(b.rows(), widest_vector) * b.columns();
-  if (std::max<std::int64_t>(a.rows(), 16) <= most_small_work / panel) {
-    return std::make_unique<SmallMatmul>(call, environment);
-  }
+  if (is_small(call)) return std::make_unique<SmallMatmul>(call, environment);
   return std::make_unique<LargeMatmul>(call, environment);
 }
 

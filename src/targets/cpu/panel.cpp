@@ -1,6 +1,7 @@
 #include "targets/cpu/panel.h"
 
 #include <algorithm>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/panel.cpp"
@@ -13,48 +14,89 @@ namespace einloom::cpu::HWY_NAMESPACE {
 namespace {
 
 // A block of the result stays in registers, beside one row of the panel.
-constexpr int block_rows = 4;
-constexpr int most_block_vectors = HWY_REGISTERS >= 32 ? 4 : 3;
+constexpr int most_block_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int block_rows(int vectors) { return 2 * vectors <= most_block_vectors ? 8 : 6; }
 
-template <int vectors>
-void multiply_strip(ConstMatrix a, ConstMatrix panel, Matrix result, const Product& product) {
-  for (std::int64_t top = 0; top < product.rows; top += block_rows) {
-    const std::int64_t rows = std::min<std::int64_t>(block_rows, product.rows - top);
-    // A short last block computes its last row again, which saves a version for each height.
-    const float* a_rows[block_rows];
-    Floats sums[block_rows][vectors];
-    HWY_UNROLL(4)
-    for (int r = 0; r < block_rows; ++r) {
-      a_rows[r] = a.row(top + std::min<std::int64_t>(r, rows - 1));
+/// The rows from `top` up to `end`, in blocks. A short last one computes its last row again.
+template <int rows, int vectors>
+HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel,
+                                  const Matrix& result, const Product& product, std::int64_t top,
+                                  std::int64_t end) {
+  const std::int64_t a_step = a.column_stride;
+  const std::int64_t panel_step = panel.row_stride;
+  for (; top < end; top += rows) {
+    const float* a_rows[rows];
+    Floats sums[rows][vectors];
+    HWY_UNROLL(8)
+    for (int r = 0; r < rows; ++r) {
+      a_rows[r] = a.row(std::min(top + r, end - 1));
       HWY_UNROLL(4)
       for (int v = 0; v < vectors; ++v) sums[r][v] = hn::Zero(floats);
     }
-    for (std::int64_t k = 0; k < product.depth; ++k) {
+    const float* panel_row = panel.data;
+    std::int64_t column = 0;
+    const auto add_products = [&]() HWY_ATTR __attribute__((always_inline)) {
       Floats line[vectors];
       HWY_UNROLL(4)
-      for (int v = 0; v < vectors; ++v) line[v] = hn::LoadU(floats, panel.row(k) + v * lanes);
-      HWY_UNROLL(4)
-      for (int r = 0; r < block_rows; ++r) {
-        const Floats factor = splat(a_rows[r][k * a.column_stride]);
+      for (int v = 0; v < vectors; ++v) line[v] = hn::LoadU(floats, panel_row + v * lanes);
+      HWY_UNROLL(8)
+      for (int r = 0; r < rows; ++r) {
+        const Floats factor = splat(a_rows[r][column]);
         HWY_UNROLL(4)
         for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(factor, line[v], sums[r][v]);
       }
+      panel_row += panel_step;
+      column += a_step;
+    };
+    // A turn is two steps along the depth.
+    std::int64_t left = product.depth;
+    while (left > 1 && product.lookahead != nullptr && !product.lookahead->empty()) {
+      Lookahead::Addresses ahead = product.lookahead->take(left / 2);
+      left -= 2 * ahead.count;
+      for (; ahead.count > 0; --ahead.count, ahead.first += ahead.step) {
+        __builtin_prefetch(ahead.first, 0, 2);
+        add_products();
+        add_products();
+      }
     }
-    HWY_UNROLL(4)
-    for (int r = 0; r < block_rows; ++r) {
-      if (r >= rows) continue;
+    for (; left > 1; left -= 2) {
+      add_products();
+      add_products();
+    }
+    if (left > 0) add_products();
+
+    const std::int64_t last = product.columns - (vectors - 1) * lanes;
+    const bool accumulate = product.accumulate;
+    const Matrix block = result.from_row(top);
+    HWY_UNROLL(8)
+    for (int r = 0; r < rows; ++r) {
+      if (top + r >= end) continue;
       HWY_UNROLL(4)
       for (int v = 0; v < vectors; ++v) {
-        float* to = result.row(top + r) + v * lanes;
-        const std::int64_t left = v + 1 < vectors ? lanes : product.columns - v * lanes;
-        store_some(product.accumulate ? sums[r][v] + load_some(to, left) : sums[r][v], to, left);
+        float* to = block.row(r) + v * lanes;
+        const std::int64_t count = v + 1 < vectors ? lanes : last;
+        store_some(accumulate ? sums[r][v] + load_some(to, count) : sums[r][v], to, count);
       }
     }
   }
 }
 
+template <int vectors>
+void multiply_strip(const ConstMatrix& a, const ConstMatrix& panel, const Matrix& result,
+                    const Product& product) {
+  constexpr int tall = block_rows(vectors);
+  // Blocks of four take the rest, with a tall one's rows too if they then come out even.
+  std::int64_t rest = product.rows % tall;
+  if (rest > 4) rest = 0;
+  if (tall == 6 && rest == 2 && product.rows > tall) rest = 8;
+  const std::int64_t split = product.rows - rest;
+  if (split > 0) multiply_blocks<tall, vectors>(a, panel, result, product, 0, split);
+  if (rest > 0) multiply_blocks<4, vectors>(a, panel, result, product, split, product.rows);
+}
+
 void multiply_panel(ConstMatrix a, ConstMatrix panel, Matrix result, Product product) {
-  constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
+  constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>,
+                                 multiply_strip<std::min(3, most_block_vectors)>,
                                  multiply_strip<most_block_vectors>};
   while (product.columns > 0) {
     const std::int64_t vectors =
@@ -66,22 +108,48 @@ void multiply_panel(ConstMatrix a, ConstMatrix panel, Matrix result, Product pro
   }
 }
 
-/// Four lines of four, which start `stride` apart at `from`, become four columns.
-HWY_INLINE void transpose_square(const float* from, std::int64_t stride, Matrix to) {
-  const hn::FixedTag<float, 4> four;
-  const auto line = [&](int i) HWY_ATTR { return hn::LoadU(four, from + i * stride); };
-  const auto low_even = hn::InterleaveLower(four, line(0), line(2));
-  const auto low_odd = hn::InterleaveLower(four, line(1), line(3));
-  const auto high_even = hn::InterleaveUpper(four, line(0), line(2));
-  const auto high_odd = hn::InterleaveUpper(four, line(1), line(3));
-  hn::StoreU(hn::InterleaveLower(four, low_even, low_odd), four, to.row(0));
-  hn::StoreU(hn::InterleaveUpper(four, low_even, low_odd), four, to.row(1));
-  hn::StoreU(hn::InterleaveLower(four, high_even, high_odd), four, to.row(2));
-  hn::StoreU(hn::InterleaveUpper(four, high_even, high_odd), four, to.row(3));
+/// A vector whose nth group of four lanes comes from `lines[4 * n]`.
+template <int... group>
+HWY_INLINE Floats fours_of(const float* const* lines, std::int64_t at,
+                           std::integer_sequence<int, 0, group...> /*groups*/) {
+  const hn::BlockDFromD<decltype(floats)> four;
+  Floats fours = hn::ResizeBitCast(floats, hn::LoadU(four, lines[0] + at));
+  ((fours = hn::InsertBlock<group>(fours, hn::LoadU(four, lines[4 * group] + at))), ...);
+  return fours;
+}
+
+/// The first `rows` values of `count` lines, which start `stride` apart, become the columns of one
+/// vector of `to`. The other lanes get zeros.
+void transpose(const float* from, std::int64_t stride, std::int64_t count, std::int64_t rows,
+               Matrix to) {
+  const float* lines[lanes];
+  for (int i = 0; i < lanes; ++i) lines[i] = from + std::min<std::int64_t>(i, count - 1) * stride;
+  const auto is_real = hn::FirstN(floats, count);
+  std::int64_t row = 0;
+  for (; row + 4 <= rows; row += 4) {
+    const auto line = [&](int i) HWY_ATTR {
+      return fours_of(lines + i, row, std::make_integer_sequence<int, lanes / 4>());
+    };
+    const auto put = [&](int i, Floats values) HWY_ATTR {
+      hn::StoreU(hn::IfThenElseZero(is_real, values), floats, to.row(row + i));
+    };
+    const Floats first = line(0), second = line(1), third = line(2), fourth = line(3);
+    const Floats low_even = hn::InterleaveLower(floats, first, third);
+    const Floats low_odd = hn::InterleaveLower(floats, second, fourth);
+    const Floats high_even = hn::InterleaveUpper(floats, first, third);
+    const Floats high_odd = hn::InterleaveUpper(floats, second, fourth);
+    put(0, hn::InterleaveLower(floats, low_even, low_odd));
+    put(1, hn::InterleaveUpper(floats, low_even, low_odd));
+    put(2, hn::InterleaveLower(floats, high_even, high_odd));
+    put(3, hn::InterleaveUpper(floats, high_even, high_odd));
+  }
+  for (; row < rows; ++row) {
+    for (int i = 0; i < lanes; ++i) to.row(row)[i] = i < count ? lines[i][row] : 0;
+  }
 }
 
 void pack_panel(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to) {
-  if (source.column_stride == 1) {
+  if (source.column_stride == 1 || columns == 1) {
     for (std::int64_t row = 0; row < rows; ++row) {
       for (std::int64_t column = 0; column < columns; column += lanes) {
         hn::StoreU(load_some(source.row(row) + column, columns - column), floats,
@@ -90,19 +158,9 @@ void pack_panel(ConstMatrix source, std::int64_t rows, std::int64_t columns, Mat
     }
     return;
   }
-  const std::int64_t square_rows = source.row_stride == 1 ? rows / 4 * 4 : 0;
-  const std::int64_t square_columns = columns / 4 * 4;
-  for (std::int64_t column = 0; column < square_columns; column += 4) {
-    for (std::int64_t row = 0; row < square_rows; row += 4) {
-      transpose_square(source.row(row) + column * source.column_stride, source.column_stride,
-                       {to.row(row) + column, to.row_stride});
-    }
-  }
-  for (std::int64_t row = 0; row < rows; ++row) {
-    for (std::int64_t column = row < square_rows ? square_columns : 0;
-         column < round_up(columns, lanes); ++column) {
-      to.row(row)[column] = column < columns ? source.row(row)[column * source.column_stride] : 0;
-    }
+  for (std::int64_t column = 0; column < columns; column += lanes) {
+    transpose(source.data + column * source.column_stride, source.column_stride,
+              std::min(lanes, columns - column), rows, {to.data + column, to.row_stride});
   }
 }
 

@@ -1,7 +1,8 @@
-// Products of matrices that fit the cache, for which a call of oneDNN costs too much.
+// Products of matrices that fit the cache.
 #pragma once
 
 #include "base/shape.h"
+#include "targets/cpu/lookahead.h"
 #include "targets/cpu/vector_targets.h"
 
 namespace einloom::cpu {
@@ -14,6 +15,9 @@ struct Strided {
 
   T* row(std::int64_t index) const { return data + index * row_stride; }
   Strided from_row(std::int64_t index) const { return {row(index), row_stride, column_stride}; }
+  Strided from_column(std::int64_t index) const {
+    return {data + index * column_stride, row_stride, column_stride};
+  }
   Strided transposed() const { return {data, column_stride, row_stride}; }
   operator Strided<const T>() const { return {data, row_stride, column_stride}; }
 };
@@ -27,12 +31,30 @@ constexpr std::int64_t panel_stride(std::int64_t columns) {
   return (divide_up(columns, widest_vector) | 1) * widest_vector;
 }
 
-/// Copies `source` into the panel `to`, and pads its rows with zeros.
+/// The widest panel that `multiply` goes through in one pass.
+inline constexpr std::int64_t strip_columns = 4 * widest_vector;
+
+/// The multiplications in a turn of `multiply` on such a panel, at its widest vectors.
+inline constexpr std::int64_t products_of_a_turn = 2 * 6 * strip_columns;
+
+/// Copies `source`, whose rows or columns are contiguous, into the panel `to`, and pads its rows
+/// with zeros.
 void pack(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to);
+
+inline void request(Lookahead& lookahead, ConstMatrix matrix, std::int64_t rows,
+                    std::int64_t columns) {
+  constexpr std::int64_t bytes = sizeof(float);
+  if (matrix.column_stride == 1) {
+    lookahead.request(matrix.data, columns * bytes, rows, matrix.row_stride * bytes);
+  } else {
+    lookahead.request(matrix.data, rows * bytes, columns, matrix.column_stride * bytes);
+  }
+}
 
 struct Product {
   std::int64_t rows = 0, columns = 0, depth = 0;
   bool accumulate = false;  // adds to the result instead of replacing it
+  Lookahead* lookahead = nullptr;
 };
 
 /// `result[rows columns] = a[rows depth] panel[depth columns]`. The result's rows are contiguous.

@@ -69,6 +69,8 @@ class PoolingKernel final : public Kernel {
            environment.threads);
   }
 
+  std::int64_t rows() const override { return images_; }
+
   void run(Share share) override {
     const Range mine = share.of(images_);
     const std::int64_t channels = channels_;
@@ -81,6 +83,7 @@ class PoolingKernel final : public Kernel {
           pool(taps, image + c, pooled + c, channels - c);
         pooled += channels;
       }
+      if (share.consumer != nullptr) share.consumer->consume(image / image_size_ + 1 - mine.begin);
     }
   }
 

@@ -13,6 +13,7 @@
 #include "runtime/host_memory.h"
 #include "runtime/workspace.h"
 #include "targets/cpu/kernel.h"
+#include "targets/cpu/loop.h"
 #include "targets/cpu/onednn.h"
 #include "targets/cpu/threads.h"
 
@@ -46,7 +47,7 @@ Factory factory_for(Op op) {
 }
 
 KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
-  if (const plan::Loop* loop = step.loop()) return make_loop(*loop, environment);
+  if (const plan::Loop* loop = step.loop()) return std::make_unique<LoopKernel>(*loop, environment);
   const auto& call = std::get<plan::Call>(step.work);
   if (!call.encoding.empty()) return make_encoded(call, environment);
   ensure(factory_for(call.op) != nullptr, "the plan calls an op that has no kernel");
@@ -59,7 +60,7 @@ KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
 }
 
 plan::Plan plan_for(const ir::Graph& graph) {
-  return plan::make_plan(graph, {.encoded_operands = true});
+  return plan::make_plan(graph, {.encoded_operands = true, .epilogues = true});
 }
 
 /// What the executables of one device share.
@@ -81,11 +82,11 @@ class CpuExecutable final : public Executable {
       addresses.push_back(address_of(buffer, bindings));
 
     const ThreadLimit limit(threads_);
+    make_kernels({plan_.buffers, addresses, threads_});
     std::size_t scratch_bytes = 0;
-    for (const plan::Step& step : plan_.steps) {
-      const Kernel& kernel =
-          *kernels_.emplace_back(make_kernel(step, {plan_.buffers, addresses, threads_}));
-      scratch_bytes = std::max(scratch_bytes, kernel.shares() * kernel.scratch_bytes());
+    for (const KernelPtr& kernel : kernels_) {
+      if (kernel)
+        scratch_bytes = std::max(scratch_bytes, kernel->shares() * kernel->scratch_bytes());
     }
     scratch_.emplace(shared.scratch, scratch_bytes, "the kernels' working memory");
   }
@@ -103,18 +104,40 @@ class CpuExecutable final : public Executable {
       profile_.begin_run();
     }
     for (std::size_t step = 0; step < kernels_.size(); ++step) {
+      if (!kernels_[step]) continue;
       Kernel& kernel = *kernels_[step];
       kernel.shares() == 1 ? kernel.run({0, 1, scratch}) : run_in_parallel(kernel, scratch);
       kernel.finish(scratch);
       if (!is_timed) continue;
       const Clock::time_point end = Clock::now();
-      profile_.add(step, std::chrono::duration<double>(end - std::exchange(start, end)).count());
+      const std::chrono::duration<double> spent = end - std::exchange(start, end);
+      const double epilogue = kernel.epilogue_seconds();
+      profile_.add(step, spent.count() - epilogue);
+      if (epilogue > 0) profile_.add(step + 1, epilogue);
     }
   }
 
   std::string describe() const override { return profile_.to_text(plan_); }
 
  private:
+  void make_kernels(Environment environment) {
+    std::vector<plan::Step>& steps = plan_.steps;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      environment.wants_rows = i + 1 < steps.size() && steps[i + 1].is_epilogue;
+      KernelPtr& kernel = kernels_.emplace_back(make_kernel(steps[i], environment));
+      if (!environment.wants_rows) continue;
+      const plan::View& result = std::get<plan::Call>(steps[i].work).results[0];
+      auto loop = std::make_unique<LoopKernel>(*steps[++i].loop(), environment);
+      steps[i].is_epilogue = kernel->rows() > 0 && kernel->shares() >= loop->shares();
+      if (steps[i].is_epilogue) {
+        kernel = with_epilogue(std::move(kernel), std::move(loop), environment.address(result));
+        kernels_.emplace_back();
+      } else {
+        kernels_.push_back(std::move(loop));
+      }
+    }
+  }
+
   std::byte* address_of(const plan::Buffer& buffer, const Bindings& bindings) const {
     using Kind = plan::Buffer::Kind;
     switch (buffer.kind) {
@@ -144,7 +167,7 @@ class CpuExecutable final : public Executable {
   Workspace::Lease arena_;
   std::optional<Workspace::Lease> scratch_;
   int threads_;
-  std::vector<KernelPtr> kernels_;
+  std::vector<KernelPtr> kernels_;  // for each step; an epilogue has none of its own
 };
 
 class CpuTarget final : public Target {

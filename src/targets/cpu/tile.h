@@ -15,15 +15,22 @@ struct Runs {
   std::int64_t length = 1;
   std::int64_t stride = 1;
   std::vector<std::int64_t> starts = {0};
+  /// If the runs are too short or too sparse for whole vectors: where each point lies, counted from
+  /// the `lowest`, since a gather takes no negative index.
+  std::vector<std::int32_t> places;
+  std::int64_t lowest = 0;
+  bool coincide = false;  // whether there are several, which all start at the same place
 
   bool is_contiguous() const { return stride == 1 && starts.size() == 1; }
 };
 
+inline constexpr int most_operands = 4;
+
 struct TileArguments {
   std::byte* out = nullptr;
-  std::array<const std::byte*, 3> in{};
+  std::array<const std::byte*, most_operands> in{};
   /// Point i of an input is at `i & mask`. With 0, one vector of equal lanes stands for all.
-  std::array<std::int64_t, 3> mask{};
+  std::array<std::int64_t, most_operands> mask{};
   std::int64_t count = 0;       // points in `out`; for a store, in `in[0]`
   const Runs* runs = nullptr;   // of what touches memory
   std::int64_t first = 0;       // the counter's value at the first point
@@ -61,6 +68,9 @@ struct MemoryFunctions {
 // Each gives the version for this processor.
 
 TileFunction scalar_function(ir::Scalar scalar, DType operand_type);
+/// An addition, subtraction or multiplication of floats. An operand that is a product comes as its
+/// two factors, and at least one is.
+TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_product);
 TileFunction conversion_function(Conversion conversion);
 MemoryFunctions memory_functions();
 

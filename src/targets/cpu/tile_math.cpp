@@ -9,37 +9,13 @@
 #include <hwy/contrib/math/math-inl.h>
 
 #include "base/error.h"
-#include "targets/cpu/vector_math-inl.h"
+#include "targets/cpu/tile_map-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace einloom::cpu::HWY_NAMESPACE {
 namespace {
 
 using ir::Scalar;
-
-template <class T, class Function, std::size_t... operand>
-void map_vectors(const TileArguments& tile, std::index_sequence<operand...> /*operands*/) {
-  const hn::ScalableTag<T> tag;
-  const std::array in = {reinterpret_cast<const T*>(tile.in[operand])...};
-  const std::array mask = {tile.mask[operand]...};
-  const std::int64_t count = tile.count;
-  T* out = reinterpret_cast<T*>(tile.out);
-  std::int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) {
-    const auto result = Function()(hn::LoadU(tag, in[operand] + (i & mask[operand]))...);
-    hn::StoreU(hn::BitCast(tag, result), tag, out + i);
-  }
-  if (i == count) return;
-  const auto result = Function()(hn::LoadN(tag, in[operand] + (i & mask[operand]), count - i)...);
-  hn::StoreN(hn::BitCast(tag, result), tag, out + i, count - i);
-}
-
-/// The tile operation for a function of `arity` vectors of T.
-template <class T, int arity, class Function>
-TileFunction vectorized(Function /*stateless*/) {
-  return [](const TileArguments& tile)
-             HWY_ATTR { map_vectors<T, Function>(tile, std::make_index_sequence<arity>()); };
-}
 
 /// For the rare functions that have no vector form.
 template <class V, class Function>

@@ -31,8 +31,31 @@ HWY_INLINE void fill(Lane* to, std::int64_t count, Lane value) {
     store_some(hn::Set(ints, value), to + i, count - i);
 }
 
+void gather(const TileArguments& tile) {
+  const std::int32_t* places = tile.runs->places.data();
+  const auto* memory = reinterpret_cast<const Lane*>(tile.in[0]) + tile.runs->lowest;
+  auto* points = reinterpret_cast<Lane*>(tile.out);
+  const std::int64_t count = tile.count;
+  std::int64_t i = 0;
+  for (; i + lanes <= count; i += lanes)
+    hn::StoreU(hn::GatherIndex(ints, memory, hn::LoadU(ints, places + i)), ints, points + i);
+  for (; i < count; ++i) points[i] = memory[places[i]];
+}
+
+void scatter(const TileArguments& tile) {
+  const std::int32_t* places = tile.runs->places.data();
+  const auto* points = reinterpret_cast<const Lane*>(tile.in[0]);
+  auto* memory = reinterpret_cast<Lane*>(tile.out) + tile.runs->lowest;
+  const std::int64_t count = tile.count;
+  std::int64_t i = 0;
+  for (; i + lanes <= count; i += lanes)
+    hn::ScatterIndex(hn::LoadU(ints, points + i), ints, memory, hn::LoadU(ints, places + i));
+  for (; i < count; ++i) memory[places[i]] = points[i];
+}
+
 template <class Element>
 void load(const TileArguments& tile) {
+  if (sizeof(Element) == sizeof(Lane) && !tile.runs->places.empty()) return gather(tile);
   const hn::Rebind<Element, decltype(ints)> elements;
   const std::int64_t stride = tile.runs->stride;
   const auto* memory = reinterpret_cast<const Element*>(tile.in[0]);
@@ -49,12 +72,17 @@ void load(const TileArguments& tile) {
         hn::StoreU(hn::PromoteTo(ints, hn::LoadU(elements, from + i)), ints, to + i);
       }
     }
+    if constexpr (sizeof(Element) == sizeof(Lane)) {
+      if (stride == 1 && i < length)
+        return hn::StoreN(hn::LoadN(ints, from + i, length - i), ints, to + i, length - i);
+    }
     for (; i < length; ++i) to[i] = from[i * stride];
   });
 }
 
 template <class Element>
 void store(const TileArguments& tile) {
+  if (sizeof(Element) == sizeof(Lane) && !tile.runs->places.empty()) return scatter(tile);
   const hn::Rebind<Element, decltype(ints)> elements;
   const std::int64_t stride = tile.runs->stride;
   const auto* points = reinterpret_cast<const Lane*>(tile.in[0]);
@@ -146,10 +174,36 @@ void reduce_rows(const TileArguments& tile) {
   }
 }
 
+/// The sums of the tile's columns, where each run is a row: the gradient of a bias.
+void add_columns(const TileArguments& tile) {
+  const hn::ScalableTag<double> doubles;
+  const auto* points = reinterpret_cast<const float*>(tile.in[0]);
+  const std::int64_t width = tile.runs->length;
+  const std::int64_t count = tile.count;
+  for (std::int64_t column = 0; column < width; column += lanes) {
+    const std::int64_t left = width - column;
+    Floats sum = hn::Zero(floats);
+    for (std::int64_t i = column; i < count; i += width) sum += load_some(points + i, left);
+    double* totals = reinterpret_cast<double*>(tile.out) + column;
+    const auto add = [&](auto half, std::int64_t at) HWY_ATTR {
+      if (left - at >= lanes / 2) {
+        hn::StoreU(hn::LoadU(doubles, totals + at) + half, doubles, totals + at);
+      } else if (left > at) {
+        hn::StoreN(hn::LoadN(doubles, totals + at, left - at) + half, doubles, totals + at,
+                   left - at);
+      }
+    };
+    add(hn::PromoteLowerTo(doubles, sum), 0);
+    add(hn::PromoteUpperTo(doubles, sum), lanes / 2);
+  }
+}
+
 template <Combine combine, class T>
 void accumulate(const TileArguments& tile) {
   constexpr DType dtype = std::is_floating_point_v<T> ? DType::f32 : DType::i32;
   const std::int64_t stride = tile.runs->stride;
+  if (dtype == DType::f32 && combine == Combine::sum && stride == 1 && tile.runs->coincide)
+    return add_columns(tile);
   for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
     const T* from = reinterpret_cast<const T*>(tile.in[0]) + point;
     double* totals = reinterpret_cast<double*>(tile.out) + start;

@@ -53,8 +53,8 @@ struct TileOperation {
   TileFunction function = nullptr;
   Level level = Level::point;  // decides `TileArguments::count`
   Place out;
-  std::array<Place, 3> in;
-  std::array<std::int64_t, 3> mask{};
+  std::array<Place, most_operands> in;
+  std::array<std::int64_t, most_operands> mask{};
   int stream = -1;  // if it walks the runs of one
 };
 

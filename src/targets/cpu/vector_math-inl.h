@@ -83,14 +83,18 @@ HWY_INLINE Floats exponential(Floats x) {
   const Floats n = hn::Round(x * splat(1.44269504F));
   const Floats r =
       hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  const Floats power = expm1_near_zero(r) + splat(1);
+#if HWY_TARGET == HWY_AVX3
+  return hn::IfThenZeroElse(vanishes, hn::MulByFloorPow2(power, n));  // one instruction here
+#else
   // 2^n in two factors, since it may itself be out of range.
   const auto power_of_two = [](Ints exponent) HWY_ATTR {
     return hn::BitCast(floats, hn::ShiftLeft<23>(exponent + hn::Set(ints, 127)));
   };
   const Ints whole = hn::ConvertInRangeTo(ints, n);
   const Ints half = hn::ShiftRight<1>(whole);
-  return hn::IfThenZeroElse(
-      vanishes, (expm1_near_zero(r) + splat(1)) * power_of_two(half) * power_of_two(whole - half));
+  return hn::IfThenZeroElse(vanishes, power * power_of_two(half) * power_of_two(whole - half));
+#endif
 }
 
 HWY_INLINE Floats exponential_minus_one(Floats x) {

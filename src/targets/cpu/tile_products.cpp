@@ -1,0 +1,59 @@
+// The tile operations that multiply their operands on the way in. This file is compiled without
+// contraction, so each product is rounded as it would be in an operation of its own.
+#include "targets/cpu/tile.h"
+#include "targets/cpu/vector_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "targets/cpu/tile_products.cpp"
+#include <hwy/foreach_target.h>
+
+#include "targets/cpu/tile_map-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace einloom::cpu::HWY_NAMESPACE {
+namespace {
+
+using ir::Scalar;
+
+template <Scalar scalar>
+HWY_INLINE Floats apply(Floats a, Floats b) {
+  if constexpr (scalar == Scalar::add) return a + b;
+  if constexpr (scalar == Scalar::subtract) return a - b;
+  return a * b;
+}
+
+template <Scalar scalar>
+TileFunction of_products(bool first, bool second) {
+  if (first && second) {
+    return vectorized<float, 4>([](Floats a, Floats b, Floats c, Floats d)
+                                    HWY_ATTR { return apply<scalar>(a * b, c * d); });
+  }
+  if (first) {
+    return vectorized<float, 3>([](Floats a, Floats b, Floats c)
+                                    HWY_ATTR { return apply<scalar>(a * b, c); });
+  }
+  return vectorized<float, 3>([](Floats a, Floats b, Floats c)
+                                  HWY_ATTR { return apply<scalar>(a, b * c); });
+}
+
+TileFunction choose_of_products(Scalar scalar, bool first, bool second) {
+  if (scalar == Scalar::add) return of_products<Scalar::add>(first, second);
+  if (scalar == Scalar::subtract) return of_products<Scalar::subtract>(first, second);
+  return of_products<Scalar::multiply>(first, second);
+}
+
+}  // namespace
+}  // namespace einloom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace einloom::cpu {
+
+HWY_EXPORT(choose_of_products);
+
+TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_product) {
+  return HWY_DYNAMIC_DISPATCH(choose_of_products)(scalar, is_product[0], is_product[1]);
+}
+
+}  // namespace einloom::cpu
+#endif

@@ -4,6 +4,9 @@
 #   make demo      trains a small language model and checks it on ggml; TEXT=FILE is your own text
 #   make test      builds and runs the tests
 #   make lint      checks the format, and runs clang-tidy, biome, ruff and mypy
+#   make sanitize  runs the tests under AddressSanitizer and UBSan, with clang from .deps-clang/
+#   make sanitize-threads  runs those of the thread pool and the recorder under ThreadSanitizer
+#   make fuzz      fuzzes each parser for FUZZ_SECONDS; FUZZ=NAME chooses among tests/fuzz/targets/
 #   make format    rewrites the sources in the project's format
 #   make bench     times a training step against PyTorch, which it installs in .deps-bench/
 #   make cuda      like `make`, with the cuda device; it needs the CUDA 13 toolkit, cuDNN and NCCL
@@ -19,7 +22,7 @@ SOURCES = $(shell find bench examples include src tests tools -name '*.cpp' -o -
 # Where there is a CUDA toolkit, the tests and the linters cover the cuda device.
 FOR_CUDA := $(if $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2> /dev/null),.deps/.cudnn-frontend)
 
-.PHONY: cuda gpu-check all demo test lint format bench clean configure
+.PHONY: cuda gpu-check all demo test lint sanitize sanitize-threads fuzz format bench clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -44,6 +47,29 @@ lint: .deps/.environment-dev $(FOR_CUDA) configure
 	@$(BIN)/mypy bench python scripts src
 	@printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
 	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(BIN)/clang-tidy -p build --quiet
+
+FUZZ ?= $(basename $(notdir $(wildcard tests/fuzz/targets/*.cpp)))
+FUZZ_SECONDS ?= 600
+WITH_CLANG := .deps/.environment-dev .deps-clang/.environment-clang
+
+sanitize: $(WITH_CLANG)
+	@$(BIN)/cmake --preset asan --log-level=WARNING > /dev/null
+	@$(BIN)/cmake --build --preset asan
+	@$(BIN)/ctest --preset asan
+
+sanitize-threads: $(WITH_CLANG)
+	@$(BIN)/cmake --preset tsan --log-level=WARNING > /dev/null
+	@$(BIN)/cmake --build --preset tsan
+	@$(BIN)/ctest --preset tsan
+
+fuzz: $(WITH_CLANG)
+	@$(BIN)/cmake --preset asan --log-level=WARNING > /dev/null
+	@$(BIN)/cmake --build --preset asan --target fuzzer
+	@set -e; for name in $(FUZZ); do \
+	  corpus=build/asan/corpus/$$name; mkdir -p $$corpus; \
+	  FUZZ_TARGET=$$name build/asan/tests/fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=60 \
+	    -print_final_stats=1 -artifact_prefix=$$corpus- $$corpus; \
+	done
 
 format: .deps/.environment-dev
 	@$(BIN)/clang-format -i $(SOURCES)
@@ -90,6 +116,9 @@ endef
 .deps/.environment-dev: environment-dev.yml environment.yml
 	$(install)
 	@touch .deps/.environment $@
+
+.deps-clang/.environment-clang: environment-clang.yml
+	$(install)
 
 .deps-bench/.environment-bench: bench/environment.yml
 	$(install)

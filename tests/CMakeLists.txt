@@ -63,6 +63,7 @@ add_dependencies(ggml-tests einloom-command ggml-splice notation-cases)
 set_property(SOURCE ggml/explain_test.cpp PROPERTY COMPILE_DEFINITIONS
   EINLOOM_C_COMPILER="${CMAKE_C_COMPILER}" EINLOOM_GGML_HEADERS="${EINLOOM_GGML_HEADERS}")
 target_link_libraries(ggml-tests PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(ggml-tests PRIVATE LINKER:--export-dynamic-symbol=einloom_host_op)
 
 add_dependencies(page-tests einloom-command)
 set_property(SOURCE page/command_test.cpp PROPERTY COMPILE_DEFINITIONS EINLOOM_DOT="${EINLOOM_DOT}")

@@ -12,7 +12,7 @@ namespace {
 
 /// The files of assets/, which CMake joins.
 constexpr char page_template[] = {
-#include "page_template.inc"
+#include <page_template.inc>
 };
 constexpr std::string_view content_marker = R"("@CONTENT@")";
 

@@ -22,7 +22,7 @@ using Stream = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 constexpr int seconds_to_render = 2;
 constexpr const char* script =
-#include "render_chats.inc"
+#include <render_chats.inc>
     ;
 
 Stream checked(std::FILE* stream) {

@@ -3,6 +3,7 @@
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/tolerance.h"
 
 namespace einloom {
 namespace {
@@ -184,6 +185,28 @@ TEST_P(Lora, ACheckpointLeavesOutTheBaseAndResumesExactly) {
   Weights contents(device());
   contents.load(folder / "run.gguf");
   EXPECT_EQ(contents.names(), (std::vector<std::string>{"calls", "up.lora_a", "up.lora_b"}));
+}
+
+// The file holds the first 2 of these 4 steps, as format version 2 wrote them. A checkpoint knows
+// its base by a checksum, so these values are exact in f32.
+TEST_P(Lora, ACheckpointOfVersion2Resumes) {
+  const auto loss = [](Trace& t, Tensor x, Tensor y) {
+    return squared_error_loss(linear(x, t.weight("w", {2, 3}, init::zeros)), y);
+  };
+  const testing::Arrays frozen = {{"w", Array({2, 3}, {1, -2, 0.5, 0.25, 3, -1})}};
+  const Array x({2, 3}, {1, 2, -1, 0.5, -1, 2}), y({2, 2}, {1, 0, -1, 2});
+  const Weights unbroken = testing::weights_with(device(), frozen);
+  Trainer original(loss, unbroken, AdamW{.rate = 0.05}, {.lora = lora});
+  for (int step = 0; step < 4; ++step) original.step(x, y);
+
+  const Weights resumed = testing::weights_with(device(), frozen);
+  Trainer trainer(loss, resumed, AdamW{.rate = 0.05}, {.lora = lora});
+  trainer.load(EINLOOM_SOURCE_DIR "/tests/data/checkpoint-v2.gguf");
+  EXPECT_EQ(trainer.steps(), 2);
+  for (int step = 2; step < 4; ++step) trainer.step(x, y);
+  for (const char* name : {"w.lora_a", "w.lora_b"}) {
+    EXPECT_TRUE(testing::are_within(resumed.get(name).values(), unbroken.get(name).values(), 1e-5));
+  }
 }
 
 ON_EVERY_DEVICE(Lora);

@@ -6,7 +6,7 @@ find_program(EINLOOM_CLANG NAMES clang-22 clang REQUIRED)
 find_program(EINLOOM_PKG_CONFIG pkg-config REQUIRED)
 find_path(EINLOOM_GGML_HEADERS ggml.h REQUIRED)
 
-foreach(name api installed)
+foreach(name api installed fetched)
   add_test(NAME package-${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMAND ${EINLOOM_PYTHON} -B -m unittest ${name}_test)
   set_tests_properties(package-${name} PROPERTIES

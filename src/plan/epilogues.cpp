@@ -41,6 +41,8 @@ bool can_be_epilogue(const Step& producer, const Step& step) {
   const View& result = call->results[0];
   const std::int64_t row = row_elements(*call);
   if (row == 0 || element_count(loop->domain) != element_count(result.shape)) return false;
+  // A lone row gains nothing, and a loop may load what all its points share before it starts.
+  if (row == element_count(result.shape)) return false;
   bool reads_result = false;
   for (const Instruction& line : loop->body) {
     if (!line.has_access()) continue;

@@ -2,18 +2,13 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "checking.h"
 #include "inspect/replay.h"
+#include "print_json.h"
+#include "replay_server.h"
 
 namespace einloom::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-/// The verb, left out of the help, with which `check` starts itself to replay.
-constexpr const char* replay_verb = "serve-replays";
 
 struct Arguments {
   std::string path;
@@ -120,12 +115,8 @@ Json finding_json(const inspect::Finding& finding) {
           {"error", finding.comparison ? comparison_json(*finding.comparison) : Json()}};
 }
 
-void print_json(const Json& json) {
-  fmt::println("{}", json.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
-
 void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
-  options.replay_server = {"/proc/self/exe", replay_verb, "--"};
+  options.replay_server = replay_server();
   CLI::Option* device =
       verb.add_option("--device", options.device,
                       "Judge what this device computes, as ggml:Vulkan0, not the recorded values");

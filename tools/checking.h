@@ -31,7 +31,4 @@ class ProgressLine {
 
 nlohmann::ordered_json finding_json(const inspect::Finding& finding);
 
-/// On one line of standard output, whatever bytes its texts hold.
-void print_json(const nlohmann::ordered_json& json);
-
 }  // namespace einloom::tools

@@ -1,7 +1,6 @@
 // What the two programs behind the `einloom` command share.
 #pragma once
 
-#include <einloom/error.h>
 #include <fmt/format.h>
 
 #include "verbs.h"
@@ -23,10 +22,12 @@ inline int run_verb(CLI::App& app, const std::vector<const char*>& arguments) {
     return status.get_exit_code();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : failure_status(app);
-  } catch (const Error& error) {
+  } catch (const std::bad_alloc&) {
+    fmt::println(stderr, "einloom: out of memory");
+  } catch (const std::exception& error) {
     fmt::println(stderr, "einloom: {}", error.what());
-    return failure_status(app);
   }
+  return failure_status(app);
 }
 
 }  // namespace einloom::tools

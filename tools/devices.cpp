@@ -2,15 +2,14 @@
 #include <einloom/device.h>
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
+#include "print_json.h"
 #include "verbs.h"
 
 namespace einloom::tools {
 namespace {
 
 void list_devices(bool as_json) {
-  nlohmann::ordered_json devices = nlohmann::ordered_json::array();
+  Json devices = Json::array();
   for (const std::string& name : Device::names()) {
     const Device device = Device::open(name);
     if (as_json) {
@@ -21,16 +20,14 @@ void list_devices(bool as_json) {
                    static_cast<double>(device.memory()) / (1 << 30), device.description());
     }
   }
-  nlohmann::ordered_json missing = nlohmann::ordered_json::array();
+  Json missing = Json::array();
   for (const char* name : {"cpu", "cuda"}) {
     const std::string reason = Device::why_missing(name);
     if (reason.empty()) continue;
     missing.push_back({{"name", name}, {"reason", reason}});
     if (!as_json) fmt::println("{:<14} {:>10}  {}", name, "missing", reason);
   }
-  if (as_json) {
-    fmt::println("{}", nlohmann::ordered_json{{"devices", devices}, {"missing", missing}}.dump());
-  }
+  if (as_json) print_json({{"devices", devices}, {"missing", missing}});
 }
 
 }  // namespace

@@ -3,14 +3,11 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
+#include "print_json.h"
 #include "verbs.h"
 
 namespace einloom::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 struct Request {
   std::string a, b;
@@ -82,10 +79,7 @@ Json diff_json(const inspect::DiffReport& report) {
 
 void compare(const Request& request) {
   const inspect::DiffReport report = inspect::diff(request.a, request.b, request.options);
-  fmt::print("{}",
-             request.json
-                 ? diff_json(report).dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"
-                 : to_text(report));
+  request.json ? print_json(diff_json(report)) : fmt::print("{}", to_text(report));
   const int status = report.exit_status();
   if (status != 0) throw CLI::RuntimeError(request.bisect && status > 1 ? skip_commit : status);
 }

@@ -2,13 +2,13 @@
 #include <fmt/ranges.h>
 
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/quantized.h"
 #include "ir/text.h"
 #include "ops/notation/request.h"
+#include "print_json.h"
 #include "targets/ggml/recipe.h"
 #include "targets/ggml/scalars.h"
 #include "targets/ggml/translate.h"
@@ -145,15 +145,15 @@ Answer answer(const Question& question) {
   return answer;
 }
 
-void print_json(const Answer& answer) {
-  auto axes = nlohmann::ordered_json::object();
+void print_as_json(const Answer& answer) {
+  auto axes = Json::object();
   for (const notation::Size& size : answer.axes) {
     axes[size.name] = size.values;
     if (size.lengths.empty()) axes[size.name] = size.values[0];
   }
-  const nlohmann::ordered_json object = {
+  const Json object = {
       {"axes", axes}, {"outputs", answer.outputs}, {"graph", answer.graph}, {"ggml", answer.code}};
-  fmt::println("{}", object.dump());
+  print_json(object);
 }
 
 void print_text(const Answer& answer) {
@@ -181,7 +181,7 @@ void add_explain(CLI::App& app) {
   verb->add_flag("--json", question->json, "Print one JSON object");
   add_epilogue(*verb,
                {.example = "dot \"b [c], d [c] -> b d\" 32x768 3072x768", .page = "ggml.md"});
-  verb->callback([question] { (question->json ? print_json : print_text)(answer(*question)); });
+  verb->callback([question] { (question->json ? print_as_json : print_text)(answer(*question)); });
 }
 
 }  // namespace einloom::tools

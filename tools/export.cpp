@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/dtype.h"
@@ -13,9 +12,9 @@
 #include "capture/printable.h"
 #include "capture/ranges.h"
 #include "capture/reader.h"
-#include "checking.h"
 #include "inspect/page/dot_file.h"
 #include "inspect/page/trace_file.h"
+#include "print_json.h"
 #include "replay_server.h"
 #include "storage/atomic_file.h"
 #include "storage/interchange.h"
@@ -25,7 +24,6 @@ namespace einloom::tools {
 namespace {
 
 using capture::TensorRecord;
-using Json = nlohmann::ordered_json;
 
 struct ExportOptions {
   std::string path;

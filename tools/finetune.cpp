@@ -5,15 +5,14 @@
 
 #include <cmath>
 #include <csignal>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "print_json.h"
 #include "verbs.h"
 
 namespace einloom::tools {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using models::FinetuneOptions;
 using models::FinetuneReport;
 
@@ -31,7 +30,7 @@ Json to_json(const models::DataSize& size) {
           {"learned_tokens", size.learned_tokens}};
 }
 
-void print_json(const FinetuneOptions& options, const FinetuneReport& report) {
+void print_as_json(const FinetuneOptions& options, const FinetuneReport& report) {
   const Json object = {
       {"output", report.finished() ? Json(options.output) : Json()},
       {"checkpoint", report.finished() ? Json() : Json(report.checkpoint)},
@@ -51,7 +50,7 @@ void print_json(const FinetuneOptions& options, const FinetuneReport& report) {
       {"truncated_lines", report.truncated_lines},
       {"dropped_lines", report.dropped_lines},
   };
-  fmt::println("{}", object.dump(-1, ' ', false, Json::error_handler_t::replace));
+  print_json(object);
 }
 
 void print_text(const FinetuneOptions& options, const FinetuneReport& report) {
@@ -90,7 +89,7 @@ void run(const FinetuneOptions& options, bool as_json) {
     if (process_rank() == 0) throw;
     throw CLI::RuntimeError(bad_input);  // the first process has the same error, and prints it
   }
-  if (process_rank() == 0) (as_json ? print_json : print_text)(options, report);
+  if (process_rank() == 0) (as_json ? print_as_json : print_text)(options, report);
   if (!report.finished()) throw CLI::RuntimeError(interrupted);
 }
 

@@ -3,9 +3,8 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "checking.h"
+#include "print_json.h"
 
 namespace einloom::tools {
 namespace {
@@ -13,7 +12,6 @@ namespace {
 using inspect::headroom::Exposure;
 using inspect::headroom::Hazard;
 using inspect::headroom::HeadroomReport;
-using Json = nlohmann::ordered_json;
 
 constexpr std::array kind_names = {"cast", "operand", "sums", "block_sums"};
 

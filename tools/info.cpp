@@ -2,12 +2,11 @@
 #include <fmt/ranges.h>
 
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "capture/printable.h"
-#include "capture/ranges.h"
 #include "capture/reader.h"
-#include "checking.h"
+#include "print_json.h"
+#include "verbs.h"
 
 namespace einloom::tools {
 namespace {
@@ -16,7 +15,6 @@ using capture::GraphRecord;
 using capture::NodeRecord;
 using capture::NodeState;
 using capture::TensorRecord;
-using Json = nlohmann::ordered_json;
 
 constexpr std::array outcome_names = {"completed", "failed", "crashed", "cut off"};
 constexpr std::array state_names = {"not reached", "skipped", "started", "finished"};

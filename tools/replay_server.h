@@ -6,9 +6,9 @@
 
 namespace einloom::tools {
 
-/// This program again, with the hidden verb that `add_check` adds.
-inline std::vector<std::string> replay_server() {
-  return {"/proc/self/exe", "serve-replays", "--"};
-}
+/// The verb, left out of the help, that `add_check` adds.
+inline constexpr const char* replay_verb = "serve-replays";
+
+inline std::vector<std::string> replay_server() { return {"/proc/self/exe", replay_verb, "--"}; }
 
 }  // namespace einloom::tools

@@ -1,11 +1,10 @@
 // einloom view FILE -o PAGE [--device D] [--graphs RANGE] [--json]
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
 #include "checking.h"
 #include "inspect/page/page.h"
+#include "print_json.h"
 #include "storage/atomic_file.h"
 #include "verbs.h"
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 // libeinloom.so exports what the headers declare between their two pragmas, and these stay hidden.
+// NOLINTBEGIN(bugprone-forward-declaration-namespace)
 namespace einloom::detail {
 struct Access;
 class Builder;
@@ -14,6 +15,7 @@ class Stepper;
 class Store;
 class Target;
 }  // namespace einloom::detail
+// NOLINTEND(bugprone-forward-declaration-namespace)
 
 #pragma GCC visibility push(default)
 namespace einloom {

@@ -17,4 +17,14 @@ std::string to_text(const Origin& origin) {
   return context.empty() ? place : fmt::format("{} ({})", place, context);
 }
 
+std::string located(const OriginPtr& origin, std::string_view message) {
+  if (!origin) return std::string(message);
+  return fmt::format("{}: {}: {}", to_text(*origin), origin->call, message);
+}
+
+std::string located(Here here, std::string_view call, std::string_view message) {
+  return located(std::make_shared<const Origin>(Origin{Site::of(here), {}, std::string(call)}),
+                 message);
+}
+
 }  // namespace einloom

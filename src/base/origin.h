@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace einloom {
@@ -32,5 +33,10 @@ using OriginPtr = std::shared_ptr<const Origin>;
 
 /// As "model.cpp:41 (block.3.mlp)", or "model.cpp:41 (block.3.mlp, backward)".
 std::string to_text(const Origin& origin);
+
+/// As "model.cpp:41 (block.3): dot: MESSAGE". Without an origin, just the message.
+std::string located(const OriginPtr& origin, std::string_view message);
+/// The same for a call outside any trace, which has no groups.
+std::string located(Here here, std::string_view call, std::string_view message);
 
 }  // namespace einloom

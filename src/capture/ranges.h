@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <limits>
 #include <string_view>
-#include <vector>
 
 namespace einloom::capture {
 
@@ -17,12 +16,5 @@ struct Range {
 
 /// Reads "3", "3-5" or "3-". An error names `option`.
 Range parse_range(std::string_view option, std::string_view text);
-
-class Reader;
-
-/// The numbers of a capture's graphs in the range `text`, or all if that is empty. Throws if the
-/// range holds none.
-std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view option,
-                                        std::string_view text);
 
 }  // namespace einloom::capture

@@ -36,4 +36,9 @@ class Reader {
   std::unique_ptr<Source> source_;
 };
 
+/// The numbers of a capture's graphs in the range `text`, or all if that is empty. Throws if the
+/// range holds none.
+std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view option,
+                                        std::string_view text);
+
 }  // namespace einloom::capture

@@ -19,11 +19,6 @@ std::string quoted(const ggml_tensor* tensor) {
   return fmt::format("{:?}", std::string_view(tensor->name));
 }
 
-/// The type of the values, which for a quantized tensor is not the type that is stored.
-Type value_type(const Stored& stored) {
-  return stored.quantized ? Type{DType::f32, stored.quantized->shape} : stored.type;
-}
-
 Shape shape_of(const ggml_tensor* tensor) {
   Shape shape(tensor->ne, tensor->ne + ggml_n_dims(tensor));
   std::ranges::reverse(shape);
@@ -130,7 +125,7 @@ class Model::State {
 
  private:
   Type type_of_leaf(int index) const {
-    return value_type(lift::stored_type(*graph_.leaves()[index].tensor));
+    return lift::stored_type(*graph_.leaves()[index].tensor).value_type();
   }
 
   void check_roles(const Call& call, const ModelOptions& options) const {

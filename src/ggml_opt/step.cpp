@@ -28,10 +28,7 @@ Optimizer optimizer_of(ggml_opt_optimizer_type type, const ggml_opt_optimizer_pa
                .weight_decay = current(values.adamw.wd)};
 }
 
-Type value_type_of(const ggml_tensor& tensor) {
-  const Stored stored = lift::stored_type(tensor);
-  return stored.quantized ? Type{DType::f32, stored.quantized->shape} : stored.type;
-}
+Type value_type_of(const ggml_tensor& tensor) { return lift::stored_type(tensor).value_type(); }
 
 void check_trainable(const std::vector<ggml_tensor*>& parameters) {
   if (parameters.empty()) {

@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "capture/ranges.h"
 #include "inspect/parts.h"
 #include "inspect/referee.h"
 #include "inspect/replay.h"

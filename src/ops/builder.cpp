@@ -18,9 +18,7 @@ constexpr std::string_view undefined_operand =
     "an operand is a Tensor that was never given a value";
 
 Builder& builder_for_call(const Tensor& operand, std::string_view name, Here here) {
-  if (!operand.defined()) {
-    fail("{}: {}: {}", to_text(Origin{.site = Site::of(here)}), name, undefined_operand);
-  }
+  if (!operand.defined()) throw Error(located(here, name, undefined_operand));
   return Builder::of(operand);
 }
 
@@ -143,8 +141,7 @@ Tensor Builder::declare(ir::Role role, const std::string& name, const Type& type
   }
 
   const Stored stored = (options_.find ? options_.find(name) : std::nullopt).value_or(Stored{type});
-  check_fits(stored.quantized ? Type{DType::f32, stored.quantized->shape} : stored.type,
-             "in the Weights");
+  check_fits(stored.value_type(), "in the Weights");
   const int index = static_cast<int>(graph_.inputs.size());
   Tensor declared = input({role, name, stored.type, init});
   if (stored.quantized) declared = add(ir::Op::dequantize, {declared}, *stored.quantized);
@@ -201,8 +198,7 @@ std::string Builder::qualified(std::string_view name) const {
 }
 
 std::string Builder::located(std::string_view message) const {
-  if (!origin_) return std::string(message);
-  return fmt::format("{}: {}: {}", to_text(*origin_), origin_->call, message);
+  return einloom::located(origin_, message);
 }
 
 Call::Call(Builder& builder, std::string_view name, Here here)

@@ -19,6 +19,8 @@ class Adapters;
 struct Stored {
   Type type;                               // u8 rows of blocks, if quantized
   std::optional<ir::Quantized> quantized;  // the values that the blocks stand for
+
+  Type value_type() const { return quantized ? Type{DType::f32, quantized->shape} : type; }
 };
 
 struct TraceOptions {

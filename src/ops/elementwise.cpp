@@ -18,8 +18,7 @@ const Tensor& first_tensor(Operands operands, std::string_view name) {
   for (const Operand& operand : operands) {
     if (!operand.number) return operand.tensor;
   }
-  fail("{}: {}: at least one operand must be a Tensor",
-       to_text(Origin{.site = Site::of(operands.begin()->here)}), name);
+  throw Error(located(operands.begin()->here, name, "at least one operand must be a Tensor"));
 }
 
 /// A `Call` for an op with operands, all of which it checks.

@@ -64,9 +64,7 @@ Tensor expand(Tensor x, const Shape& shape, Here here) {
 }
 
 Tensor cat(const std::vector<Tensor>& pieces, int axis, Here here) {
-  if (pieces.empty()) {
-    throw Error(to_text(Origin{.site = Site::of(here)}) + ": cat: there are no pieces");
-  }
+  if (pieces.empty()) throw Error(located(here, "cat", "there are no pieces"));
   const Call call(pieces[0], "cat", here);
   axis = call.axis(pieces[0], axis);
   DType dtype = pieces[0].dtype();

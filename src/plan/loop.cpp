@@ -193,7 +193,7 @@ std::optional<Access> take_guard(Loop& loop, std::span<const Buffer> buffers) {
     }
     guard = choice.operands[0];
   }
-  const Access place = body.at(guard).access;
+  Access place = body.at(guard).access;
   if (body[guard].kind != Kind::load || !buffers[place.buffer].has_memory() ||
       std::ranges::count(place.strides, 0) != place.strides.size()) {
     return std::nullopt;

@@ -181,7 +181,8 @@ class HeaderReader {
            file_.size());
     }
     // Or else a small file could ask for any amount of memory.
-    if ((tensor_bytes_ += size) > file_.size()) corrupt("its tensors overlap");
+    tensor_bytes_ += size;
+    if (tensor_bytes_ > file_.size()) corrupt("its tensors overlap");
     tensor.bytes = file_.subspan(data + offset, size);
     header_.padded_size =
         std::max<std::size_t>(header_.padded_size, round_up(data + offset + size, alignment));

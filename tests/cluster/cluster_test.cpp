@@ -6,6 +6,7 @@
 
 #include "support/command.h"
 #include "support/files.h"
+#include "support/mpirun.h"
 
 namespace einloom::testing {
 namespace {
@@ -24,7 +25,7 @@ class Cluster : public ::testing::Test {
   static Finished launch(int processes, const std::string& scenario,
                          const TemporaryFolder& folder) {
     std::vector<std::string> command;
-    if (processes > 1) command = launcher(processes);
+    if (processes > 1) command = mpirun(processes);
     command.insert(command.end(), {EINLOOM_BINARY_DIR "/tests/trainee", scenario, folder.path()});
     return run_command(command);
   }
@@ -49,23 +50,6 @@ class Cluster : public ::testing::Test {
     ASSERT_EQ(got.size(), wanted.size());
     ASSERT_FALSE(got.empty());
     for (std::size_t i = 0; i < got.size(); ++i) EXPECT_NEAR(got[i], wanted[i], 1e-5) << i;
-  }
-
- private:
-  static std::vector<std::string> launcher(int processes) {
-    return {EINLOOM_MPIEXEC,
-            "--allow-run-as-root",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "--mca",
-            "pml",
-            "ob1",
-            "--mca",
-            "btl",
-            "self,sm",
-            "-n",
-            std::to_string(processes)};
   }
 };
 

@@ -11,6 +11,7 @@
 #include "models/tiny_model.h"
 #include "support/command.h"
 #include "support/files.h"
+#include "support/mpirun.h"
 
 namespace einloom::testing {
 namespace {
@@ -245,28 +246,15 @@ TEST_F(Finetune, ARunThatCannotFitIsRefused) {
 #ifdef EINLOOM_MPIEXEC
 TEST_F(Finetune, SeveralProcessesTrainAsOneAndReportOnce) {
   const Words options = {"--steps", "6", "--length", "96", "--batch", "3", "--rate", "0.01"};
-  const Words mpirun = {EINLOOM_MPIEXEC,
-                        "--allow-run-as-root",
-                        "--oversubscribe",
-                        "--bind-to",
-                        "none",
-                        "--mca",
-                        "pml",
-                        "ob1",
-                        "--mca",
-                        "btl",
-                        "self,sm",
-                        "-n",
-                        "2"};
   const Json one = report(options);
-  const Finished two = run_command(mpirun + command(options));
+  const Finished two = run_command(mpirun(2) + command(options));
   ASSERT_EQ(two.status, 0) << two.err;
   EXPECT_NEAR(Json::parse(two.out)["perplexity"].get<double>() / one["perplexity"].get<double>(), 1,
               1e-3);
   EXPECT_EQ(two.err.find("memory "), two.err.rfind("memory "));
 
   write_file(data_, "{}");
-  const Finished refused = run_command(mpirun + command(options));
+  const Finished refused = run_command(mpirun(2) + command(options));
   EXPECT_TRUE(is_refused(refused, "1 bad line"));
   EXPECT_EQ(refused.err.find("bad line"), refused.err.rfind("bad line"));
 }

@@ -61,7 +61,8 @@ std::vector<std::string> groups_of(const Json& groups, std::string id) {
     if (path.size() == max_group_depth)
       fail("the group {:?} lies inside itself, or nests past the limit of {}", id, max_group_depth);
     path.insert(path.begin(), groups[id].at(0).get<std::string>());
-    if ((bytes += path.front().size()) > max_group_bytes)
+    bytes += path.front().size();
+    if (bytes > max_group_bytes)
       fail("the names of nested groups are past the limit of {} bytes", max_group_bytes);
     id = groups[id].at(1).get<std::string>();
   }

@@ -39,7 +39,8 @@ class MoshiSource : public Source {
     translation_ = moshi::translate(entries.list, [&](const moshi::Entry& entry) {
       if (entry.offset + entry.bytes > data_.size())
         fail("its value lies past the end of the data");
-      if ((value_bytes += entry.bytes) > data_.size()) fail("the values overlap in the data");
+      value_bytes += entry.bytes;
+      if (value_bytes > data_.size()) fail("the values overlap in the data");
       return
           [this, offset = entry.offset, bytes = entry.bytes] { return data_.read(offset, bytes); };
     });

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "capture/ranges.h"
 #include "inspect/diff/ancestry.h"
 #include "inspect/diff/counterparts.h"
 #include "inspect/diff/diff.h"

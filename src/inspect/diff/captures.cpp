@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "capture/ranges.h"
 #include "inspect/diff/alignment.h"
 #include "inspect/diff/diff.h"
 #include "inspect/diff/graph_diff.h"

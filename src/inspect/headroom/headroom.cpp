@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "capture/printable.h"
-#include "capture/ranges.h"
 #include "inspect/parallel.h"
 
 namespace einloom::inspect::headroom {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "capture/ranges.h"
 #include "inspect/page/content.h"
 #include "inspect/page/values.h"
 

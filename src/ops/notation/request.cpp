@@ -227,8 +227,7 @@ std::string Request::located(std::string_view message) const {
     if (tensor == nullptr || !tensor->defined()) continue;
     return Call(*tensor, operation_, pattern_.here).builder().located(message);
   }
-  const Origin origin{.site = Site::of(pattern_.here)};
-  return fmt::format("{}: {}: {}", to_text(origin), operation_, message);
+  return einloom::located(pattern_.here, operation_, message);
 }
 
 }  // namespace einloom::lowering

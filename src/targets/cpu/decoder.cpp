@@ -128,7 +128,7 @@ struct Q6SuperBlock {
   HWY_INLINE Floats at(int i) const {
     const Ints four = bit_fields(low + i / 128 * 64 + i % 64, i / 64 % 2 * 4, 4);
     const Ints two = bit_fields(high + i / 128 * 32 + i % 32, i / 32 % 4 * 2, 2);
-    const float multiple = multiples[i / 16];
+    const std::int8_t multiple = multiples[i / 16];
     return splat_half(scale) * splat(multiple) * centered(four | hn::ShiftLeft<4>(two), 32);
   }
 };

@@ -55,11 +55,6 @@ bool fits_work_groups(const ggml_tensor* op) {
   }
 }
 
-std::string located(const OriginPtr& origin, std::string_view message) {
-  if (!origin) return std::string(message);
-  return fmt::format("{}: {}: {}", to_text(*origin), origin->call, message);
-}
-
 }  // namespace
 
 bool Dialect::is_cpu() const {

@@ -22,7 +22,7 @@ struct Place {
     return std::make_shared<const Origin>(Origin{Site::of(here), {}, std::string(call)});
   }
   [[noreturn]] void refuse(std::string_view problem) const {
-    fail("{}: {}: {}", to_text(*origin()), call, problem);
+    throw Error(located(here, call, problem));
   }
   /// What `action` returns. Its `Error` gets this place.
   template <class Action>

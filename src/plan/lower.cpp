@@ -11,8 +11,12 @@ using Kind = Instruction::Kind;
 
 // A row is held whole while it is worked on, so a longer one is accumulated piece by piece.
 constexpr std::int64_t longest_row = 1 << 16;
-// A short reduction across rows is a sum of slices, which needs no partial results.
-constexpr std::int64_t longest_unrolled_reduction = 32;
+
+/// A short reduction across rows is a sum of slices, which needs no partial results. Each slice is
+/// an instruction, which takes some elements to repay.
+std::int64_t longest_unrolled_reduction(const Shape& result) {
+  return std::clamp<std::int64_t>(element_count(result) / 8, 4, 32);
+}
 
 bool has_contiguous_rows(const View& view) {
   return view.shape.empty() || view.shape.back() == 1 || view.strides.back() == 1;
@@ -197,7 +201,7 @@ class Lowering {
     std::erase_if(order, [&](int axis) { return input.shape[axis] == 1; });
     const bool along_rows =
         std::ranges::is_partitioned(order, [&](int axis) { return result.shape[axis] > 1; });
-    if (length == 1 || (!along_rows && length <= longest_unrolled_reduction)) {
+    if (length == 1 || (!along_rows && length <= longest_unrolled_reduction(result.shape))) {
       add_step(unrolled_reduction(input, reduction, result));
       return result;
     }

@@ -45,8 +45,15 @@ HWY_INLINE Floats largest_of(const float* x, Taps taps, std::int64_t left) {
   return largest;
 }
 
-HWY_INLINE void add_to(float* to, Floats values, std::int64_t left) {
-  store_some(load_some(to, left) + values, to, left);
+/// Whether each pixel lies in exactly one window.
+bool tile_the_image(const ir::Window& window) {
+  const Shape output = window.output();
+  for (std::size_t axis = 0; axis < output.size(); ++axis) {
+    if (window.stride[axis] != window.kernel[axis]) return false;
+    if (output[axis] * window.kernel[axis] - window.padding[axis] < window.input[axis])
+      return false;
+  }
+  return true;
 }
 
 template <Op op>
@@ -63,6 +70,7 @@ class PoolingKernel final : public Kernel {
         channels_(call.inputs[0].shape[1]) {
     const auto& window = std::get<ir::Window>(call.attributes);
     windows_ = taps_of_windows(window, channels_);
+    writes_once_ = tile_the_image(window);
     image_size_ = element_count(window.input) * channels_;
     area_ = static_cast<float>(element_count(window.kernel));
     divide(images_, 4.0 * area_ * static_cast<double>(images_ * channels_ * std::ssize(windows_)),
@@ -77,7 +85,7 @@ class PoolingKernel final : public Kernel {
     std::int64_t pooled = mine.begin * std::ssize(windows_) * channels;
     for (std::int64_t image = mine.begin * image_size_; image < mine.end * image_size_;
          image += image_size_) {
-      if constexpr (is_gradient) std::fill_n(result_ + image, image_size_, 0.0F);
+      if (is_gradient && !writes_once_) std::fill_n(result_ + image, image_size_, 0.0F);
       for (Taps taps : windows_) {
         for (std::int64_t c = 0; c < channels; c += lanes)
           pool(taps, image + c, pooled + c, channels - c);
@@ -88,8 +96,18 @@ class PoolingKernel final : public Kernel {
   }
 
  private:
+  HWY_INLINE void add_to(float* to, Floats values, std::int64_t left) const {
+    store_some(writes_once_ ? values : load_some(to, left) + values, to, left);
+  }
+
   /// `image` and `pooled` are the offsets of a vector of channels before and after pooling.
   HWY_INLINE void pool(Taps taps, std::int64_t image, std::int64_t pooled, std::int64_t left) {
+    // A window's rows are too many streams for the processor to fetch ahead by itself.
+    constexpr std::int64_t ahead = 1024;
+    for (std::int64_t tap : taps) {
+      if (op != Op::average_pool_gradient) __builtin_prefetch(first_ + image + tap + ahead, 0, 2);
+      if (is_gradient) __builtin_prefetch(result_ + image + tap + ahead, 1, 2);
+    }
     if constexpr (op == Op::max_pool) {
       store_some(largest_of(first_ + image, taps, left), result_ + pooled, left);
     } else if constexpr (op == Op::average_pool) {
@@ -116,6 +134,7 @@ class PoolingKernel final : public Kernel {
   std::int64_t images_, channels_;
   std::int64_t image_size_ = 0;
   float area_ = 1;
+  bool writes_once_ = false;
   std::vector<std::vector<std::int64_t>> windows_;
 };
 

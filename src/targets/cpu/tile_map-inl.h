@@ -15,23 +15,26 @@
 HWY_BEFORE_NAMESPACE();
 namespace einloom::cpu::HWY_NAMESPACE {
 
-template <class T, class Function, std::size_t... operand>
-HWY_INLINE void map_vectors(const TileArguments& tile,
+/// Applies `function` to the listed operands of the tile.
+template <class T, std::size_t... operand>
+HWY_INLINE void map_vectors(const TileArguments& tile, const auto& function,
                             std::index_sequence<operand...> /*operands*/) {
   const hn::ScalableTag<T> tag;
-  std::array in = {reinterpret_cast<const T*>(tile.in[operand])...};
-  const std::array step = {(lanes & tile.mask[operand])...};
+  std::array<const T*, most_operands> in{};
+  std::array<std::int64_t, most_operands> step{};
+  ((in[operand] = reinterpret_cast<const T*>(tile.in[operand])), ...);
+  ((step[operand] = lanes & tile.mask[operand]), ...);
   T* out = reinterpret_cast<T*>(tile.out);
   std::int64_t left = tile.count;
   for (; left >= 2 * lanes; left -= 2 * lanes, out += 2 * lanes) {
-    const auto first = Function()(hn::LoadU(tag, in[operand])...);
-    const auto second = Function()(hn::LoadU(tag, in[operand] + step[operand])...);
+    const auto first = function(hn::LoadU(tag, in[operand])...);
+    const auto second = function(hn::LoadU(tag, in[operand] + step[operand])...);
     hn::StoreU(hn::BitCast(tag, first), tag, out);
     hn::StoreU(hn::BitCast(tag, second), tag, out + lanes);
     ((in[operand] += 2 * step[operand]), ...);
   }
   for (; left > 0; left -= lanes, out += lanes) {
-    store_some(hn::BitCast(tag, Function()(load_some(in[operand], left)...)), out, left);
+    store_some(hn::BitCast(tag, function(load_some(in[operand], left)...)), out, left);
     ((in[operand] += step[operand]), ...);
   }
 }
@@ -40,7 +43,7 @@ HWY_INLINE void map_vectors(const TileArguments& tile,
 template <class T, int arity, class Function>
 TileFunction vectorized(Function /*stateless*/) {
   return [](const TileArguments& tile)
-             HWY_ATTR { map_vectors<T, Function>(tile, std::make_index_sequence<arity>()); };
+             HWY_ATTR { map_vectors<T>(tile, Function(), std::make_index_sequence<arity>()); };
 }
 
 }  // namespace einloom::cpu::HWY_NAMESPACE

@@ -22,12 +22,27 @@ HWY_INLINE Floats apply(Floats a, Floats b) {
   return a * b;
 }
 
+/// Loads are what this costs, so the uniform factors of a weighted sum stay in registers.
+template <Scalar scalar>
+void of_two_products(const TileArguments& tile) {
+  const auto whole = [](Floats a, Floats b, Floats c, Floats d)
+                         HWY_ATTR { return apply<scalar>(a * b, c * d); };
+  if (tile.mask[0] != 0) return map_vectors<float>(tile, whole, std::make_index_sequence<4>());
+  const Floats a = hn::LoadU(floats, reinterpret_cast<const float*>(tile.in[0]));
+  if (tile.mask[2] != 0) {
+    return map_vectors<float>(
+        tile, [&](Floats b, Floats c, Floats d) HWY_ATTR { return whole(a, b, c, d); },
+        std::index_sequence<1, 2, 3>());
+  }
+  const Floats c = hn::LoadU(floats, reinterpret_cast<const float*>(tile.in[2]));
+  map_vectors<float>(
+      tile, [&](Floats b, Floats d) HWY_ATTR { return whole(a, b, c, d); },
+      std::index_sequence<1, 3>());
+}
+
 template <Scalar scalar>
 TileFunction of_products(bool first, bool second) {
-  if (first && second) {
-    return vectorized<float, 4>([](Floats a, Floats b, Floats c, Floats d)
-                                    HWY_ATTR { return apply<scalar>(a * b, c * d); });
-  }
+  if (first && second) return of_two_products<scalar>;
   if (first) {
     return vectorized<float, 3>([](Floats a, Floats b, Floats c)
                                     HWY_ATTR { return apply<scalar>(a * b, c); });

@@ -5,13 +5,13 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/ggml_types.h"
 #include "base/quantized.h"
 #include "ir/text.h"
 #include "ops/notation/request.h"
 #include "print_json.h"
 #include "targets/ggml/recipe.h"
 #include "targets/ggml/scalars.h"
-#include "targets/ggml/translate.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -78,7 +78,7 @@ class Arguments {
     const std::string sizes = word.substr(colon + 1);
     const Shape shape = sizes == "scalar" ? Shape() : integers_in(sizes, 'x', word);
     element_count(shape);  // throws past the limits
-    storage.push_back(ggml_target::type_named(type));
+    storage.push_back(ggml_type_named(type));
     DType dtype = DType::f32;
     for (DType plain : {DType::f16, DType::bf16, DType::i32}) {
       if (type == name_of(plain)) dtype = plain;

@@ -54,6 +54,23 @@ Shape row_major_strides(const Shape& shape) {
   return strides;
 }
 
+std::optional<Shape> common_refinement(const Shape& a, const Shape& b) {
+  Shape cuts;
+  for (const Shape* shape : {&a, &b}) {
+    std::int64_t product = 1;
+    for (std::int64_t size : *shape) cuts.push_back(product *= size);
+  }
+  std::ranges::sort(cuts);
+  Shape sizes;
+  std::int64_t previous = 1;
+  for (std::int64_t cut : cuts) {
+    if (cut % previous != 0) return std::nullopt;
+    if (cut > previous) sizes.push_back(cut / previous);
+    previous = cut;
+  }
+  return sizes;
+}
+
 std::string to_text(std::span<const std::int64_t> sizes) {
   return fmt::format("[{}]", fmt::join(sizes, " "));
 }

@@ -26,6 +26,10 @@ Shape resolve_reshape(const Shape& from, Shape wanted);
 /// The distance in elements between neighbours along each axis of a row-major tensor.
 Shape row_major_strides(const Shape& shape);
 
+/// The coarsest shape that two shapes of as many elements both come from by joining neighbouring
+/// axes, if there is one. It has no axes of size 1.
+std::optional<Shape> common_refinement(const Shape& a, const Shape& b);
+
 /// As "[32 768]".
 std::string to_text(std::span<const std::int64_t> sizes);
 

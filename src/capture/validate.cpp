@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/ggml_types.h"
 
 namespace einloom::capture {
 namespace {
@@ -24,9 +25,8 @@ void validate_block(const TensorRecord& tensor) {
   constexpr std::int64_t largest = 1 << 16;
   bool valid = tensor.block_elements > 0 && tensor.block_elements <= largest &&
                tensor.block_bytes > 0 && tensor.block_bytes <= largest;
-  for (int type = 0; type < GGML_TYPE_COUNT; ++type) {
-    const ggml_type_traits& traits = *ggml_get_type_traits(static_cast<ggml_type>(type));
-    if (traits.type_name == nullptr || tensor.type != traits.type_name) continue;
+  if (const std::optional<ggml_type> type = find_ggml_type(tensor.type)) {
+    const ggml_type_traits& traits = *ggml_get_type_traits(*type);
     valid &= tensor.block_elements == traits.blck_size && tensor.block_bytes == traits.type_size;
   }
   if (!valid) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "base/text.h"
 
 namespace einloom::inspect {
 namespace {
@@ -23,10 +24,6 @@ constexpr std::string_view product_ops[] = {"MUL_MAT",   "MUL_MAT_ID",        "O
                                             "CONV_2D_DW"};
 // The CPU looks these up in tables of f16.
 constexpr std::string_view tabulated_ops[] = {"GELU", "GELU_QUICK", "GEGLU", "GEGLU_QUICK"};
-
-bool is_among(std::span<const std::string_view> ops, std::string_view op) {
-  return std::ranges::count(ops, op) > 0;
-}
 
 bool only_moves(const Operation& operation) {
   const bool picks_nearest = operation.op == "UPSCALE" && (operation.parameters[0] & 0xff) == 0;

@@ -5,6 +5,8 @@
 
 namespace einloom::inspect {
 
+inline constexpr double largest_f16 = 65504;
+
 /// The error of rounding a value to some format, as a standard deviation.
 struct Rounding {
   double relative = 0;

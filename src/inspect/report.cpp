@@ -15,12 +15,6 @@ using capture::TensorRecord;
 
 constexpr std::size_t most_lines = 10;
 
-std::string title(const Finding& finding) {
-  return fmt::format("graph {}, node {}: {} {:?}", finding.graph, finding.node,
-                     printable(finding.function.empty() ? finding.op : finding.function),
-                     finding.name);
-}
-
 /// As "[0..3 8]", without the trailing dimensions that say nothing.
 std::string box_text(const Index& first, const Index& last) {
   int rank = 4;
@@ -31,10 +25,6 @@ std::string box_text(const Index& first, const Index& last) {
         first[i] == last[i] ? fmt::to_string(first[i]) : fmt::format("{}..{}", first[i], last[i]);
   }
   return fmt::format("[{}]", fmt::join(ranges, " "));
-}
-
-void add_field(std::string& text, std::string_view label, std::string_view value) {
-  if (!value.empty()) text += fmt::format("  {:<8} {}\n", label, printable(value));
 }
 
 void add_comparison(std::string& text, const Comparison& comparison) {
@@ -108,6 +98,16 @@ std::string nodes_text(std::span<const int> nodes) {
   if (nodes.size() == 1) return fmt::format("node {}", nodes[0]);
   return fmt::format("nodes {} {} {}", nodes.front(), nodes.size() == 2 ? "and" : "to",
                      nodes.back());
+}
+
+std::string title(const Finding& finding) {
+  return fmt::format("graph {}, node {}: {} {:?}", finding.graph, finding.node,
+                     printable(finding.function.empty() ? finding.op : finding.function),
+                     finding.name);
+}
+
+void add_field(std::string& text, std::string_view label, std::string_view value) {
+  if (!value.empty()) text += fmt::format("  {:<8} {}\n", label, printable(value));
 }
 
 std::string to_text(const Finding& finding) { return title(finding) + "\n" + details(finding); }

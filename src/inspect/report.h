@@ -105,6 +105,12 @@ struct Report {
 
 /// For a terminal: control characters from the capture are escaped.
 std::string to_text(const Report& report);
+/// The graph, the node, the op and the tensor's name.
+std::string title(const Finding& finding);
+
+/// Appends a line of a finding's details, unless `value` is empty.
+void add_field(std::string& text, std::string_view label, std::string_view value);
+
 /// A title, and a line for each thing that is known.
 std::string to_text(const Finding& finding);
 

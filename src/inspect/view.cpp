@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include "base/ggml_types.h"
 
 namespace einloom::inspect {
 namespace {
@@ -26,13 +27,8 @@ void load(const std::byte* row, std::int64_t stride, std::span<double> values,
 }  // namespace
 
 std::optional<ggml_type> find_type(std::string_view name) {
-  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
-    const auto type = static_cast<ggml_type>(number);
-    const ggml_type_traits& traits = *ggml_get_type_traits(type);
-    const bool readable = traits.is_quantized ? traits.to_float != nullptr : traits.blck_size == 1;
-    if (readable && name == traits.type_name) return type;
-  }
-  return std::nullopt;
+  const std::optional<ggml_type> type = find_ggml_type(name);
+  return type && (!ggml_is_quantized(*type) || is_decodable(*type)) ? type : std::nullopt;
 }
 
 std::optional<DType> storable_type(ggml_type type) {

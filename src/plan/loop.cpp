@@ -1,7 +1,6 @@
 #include "plan/loop.h"
 
 #include <algorithm>
-#include <set>
 
 namespace einloom::plan {
 namespace {
@@ -38,24 +37,6 @@ void coalesce(Loop& loop) {
     inner = axis;
   }
   reshape_domain(loop, domain);
-}
-
-/// The coarsest shape that both come from by joining neighbouring axes, if there is one.
-std::optional<Shape> common_refinement(const Shape& a, const Shape& b) {
-  std::set<std::int64_t> boundaries;
-  for (const Shape* shape : {&a, &b}) {
-    std::int64_t points = 1;
-    for (auto size = shape->rbegin(); size != shape->rend(); ++size)
-      boundaries.insert(points *= *size);
-  }
-  Shape refined;
-  std::int64_t inner = 1;
-  for (std::int64_t boundary : boundaries) {
-    if (boundary % inner != 0) return std::nullopt;
-    refined.insert(refined.begin(), boundary / inner);
-    inner = boundary;
-  }
-  return refined;
 }
 
 /// Whether `small` has a point for each row of `large`, and may be repeated along that row.

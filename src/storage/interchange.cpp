@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include <nlohmann/json.hpp>
 #include "base/error.h"
 #include "base/shape.h"
 #include "storage/atomic_file.h"
@@ -39,15 +40,6 @@ std::size_t bytes_of(const ExportedTensor& tensor) {
 template <class Integer>
 std::string little_endian(Integer number) {
   return {reinterpret_cast<const char*>(&number), sizeof number};
-}
-
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const unsigned char character : text) {
-    const bool is_plain = character >= ' ' && character != '"' && character != '\\';
-    quoted += is_plain ? std::string(1, character) : fmt::format("\\u{:04x}", character);
-  }
-  return quoted + '"';
 }
 
 void write(const std::string& path, const std::string& header,
@@ -85,15 +77,15 @@ void write_safetensors(const std::string& path, std::span<const ExportedTensor> 
   std::vector<ExportedTensor> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const ExportedTensor& tensor) { return type_of(tensor).bytes; });
-  std::vector<std::string> entries;
+  nlohmann::json entries = nlohmann::json::object();
   std::size_t offset = 0;
   for (const ExportedTensor& tensor : ordered) {
-    entries.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                                  json_string(tensor.name), type_of(tensor).safetensors,
-                                  fmt::join(tensor.shape, ","), offset, offset + bytes_of(tensor)));
+    entries[tensor.name] = {{"dtype", type_of(tensor).safetensors},
+                            {"shape", tensor.shape},
+                            {"data_offsets", {offset, offset + bytes_of(tensor)}}};
     offset += bytes_of(tensor);
   }
-  std::string header = fmt::format("{{{}}}", fmt::join(entries, ","));
+  std::string header = entries.dump();
   header.resize(round_up(std::ssize(header), 8), ' ');
   write(path, little_endian<std::uint64_t>(header.size()) + header, ordered);
 }

@@ -1,7 +1,6 @@
 #include "storage/safetensors.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
@@ -9,6 +8,7 @@
 #include "base/error.h"
 #include "base/json_depth.h"
 #include "base/shape.h"
+#include "base/text.h"
 
 namespace einloom {
 namespace {
@@ -80,8 +80,7 @@ Json parse(std::string_view header) {
 const SafetensorsType& type_of(const Json& fields) {
   const auto dtype = fields.find("dtype");
   if (dtype == fields.end() || !dtype->is_string()) fail("it has no dtype");
-  std::string name = dtype->get<std::string>();
-  for (char& letter : name) letter = std::tolower(static_cast<unsigned char>(letter));
+  const std::string name = lower_case(dtype->get<std::string>());
   const auto* type = std::ranges::find(types, name, &SafetensorsType::name);
   if (type == std::end(types)) fail("its type {:?} is not supported. Save it as bf16 or f32", name);
   return *type;

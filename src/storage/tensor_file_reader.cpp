@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/ggml_types.h"
 #include "storage/checksum.h"
 #include "storage/gguf_header.h"
 #include "storage/safetensors.h"
@@ -135,7 +136,7 @@ FileTensor TensorFile::adopt(const GgufTensor& tensor) {
     default: break;
   }
   const ggml_type_traits& traits = *ggml_get_type_traits(tensor.type);
-  if (!traits.is_quantized || traits.to_float == nullptr) {
+  if (!is_decodable(tensor.type)) {
     fail("{}: the tensor {:?} has the type {}, which ggml {} cannot decode", path_, tensor.name,
          traits.type_name, ggml_version());
   }

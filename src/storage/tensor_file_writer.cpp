@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/ggml_types.h"
 #include "storage/atomic_file.h"
 #include "storage/checksum.h"
 #include "storage/gguf_header.h"
@@ -24,11 +25,7 @@ std::string escaped(std::string_view text) {
 }
 
 ggml_type ggml_type_of(const TensorInfo& info) {
-  for (int type = 0; type < GGML_TYPE_COUNT && !info.quantized.empty(); ++type) {
-    const char* name = ggml_type_name(static_cast<ggml_type>(type));
-    if (name != nullptr && info.quantized == name) return static_cast<ggml_type>(type);
-  }
-  ensure(info.quantized.empty(), "a quantized format is one of ggml's");
+  if (!info.quantized.empty()) return ggml_type_named(info.quantized);
   switch (info.type.dtype) {
     case DType::f32: return GGML_TYPE_F32;
     case DType::f16: return GGML_TYPE_F16;

@@ -134,7 +134,7 @@ TEST_F(Capture, HoldsAndExportsStridedAndQuantizedViews) {
   ASSERT_EQ(einloom({"export", path, "-o", folder / "x.safetensors", "--name", "hal*"}).status, 0);
   const std::string file = read_file(folder / "x.safetensors");
   EXPECT_TRUE(file.substr(8).starts_with(
-      R"({"graph0.node2.hal\u0022ves":{"dtype":"F32","shape":[2,32],"data_offsets":[0,256]}})"));
+      R"({"graph0.node2.hal\"ves":{"data_offsets":[0,256],"dtype":"F32","shape":[2,32]}})"));
   ASSERT_EQ(file.size(), 8 + static_cast<unsigned char>(file[0]) + 256);
   const char* values = reinterpret_cast<const char*>(exact.data());
   EXPECT_TRUE(file.ends_with(std::string(values + 128, 128) + std::string(values + 384, 128)));

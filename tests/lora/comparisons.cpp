@@ -2,9 +2,9 @@
 
 #include <ggml-cpp.h>
 
+#include "base/ggml_types.h"
 #include "support/samples.h"
 #include "support/tolerance.h"
-#include "targets/ggml/translate.h"
 
 namespace einloom::testing {
 
@@ -22,7 +22,7 @@ std::string write_encoded(const std::string& path, const Arrays& arrays,
   const gguf_context_ptr file(gguf_init_empty());
   for (const auto& [name, array] : arrays) {
     const Shape ne(array.shape().rbegin(), array.shape().rend());
-    const ggml_type type = ne.size() > 1 ? ggml_target::type_named(format) : GGML_TYPE_F32;
+    const ggml_type type = ne.size() > 1 ? ggml_type_named(format) : GGML_TYPE_F32;
     ggml_tensor* tensor = ggml_new_tensor(memory.get(), type, ne.size(), ne.data());
     ggml_quantize_chunk(type, array.data<float>().data(), tensor->data, 0, ggml_nrows(tensor),
                         ne[0], nullptr);

@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/ggml_types.h"
 #include "capture/validate.h"
 
 namespace einloom::capture::moshi {
@@ -85,12 +86,7 @@ bool may_be_rounded(const Entry& entry, const Call& call) {
 }
 
 void lay_out(TensorRecord& tensor, const std::string& type, std::array<std::int64_t, 4> ne) {
-  const ggml_type_traits* traits = nullptr;
-  for (int index = 0; index < GGML_TYPE_COUNT; ++index) {
-    const ggml_type_traits* candidate = ggml_get_type_traits(static_cast<ggml_type>(index));
-    if (candidate->blck_size > 0 && type == candidate->type_name) traits = candidate;
-  }
-  if (traits == nullptr) fail("ggml {} has no type {:?}", ggml_version(), type);
+  const ggml_type_traits* traits = ggml_get_type_traits(ggml_type_named(type));
   tensor.type = type;
   tensor.block_elements = traits->blck_size;
   tensor.block_bytes = static_cast<std::int64_t>(traits->type_size);

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include "base/text.h"
 
 namespace einloom::inspect::headroom {
 namespace {
@@ -18,10 +19,6 @@ constexpr std::string_view products[] = {"MUL_MAT", "MUL_MAT_ID"};
 constexpr std::string_view convolutions[] = {"CONV_2D", "CONV_3D", "CONV_TRANSPOSE_1D",
                                              "CONV_TRANSPOSE_2D"};
 constexpr std::string_view attention = "FLASH_ATTN_EXT";
-
-bool is_in(std::span<const std::string_view> ops, std::string_view op) {
-  return std::ranges::find(ops, op) != ops.end();
-}
 
 /// A block's largest magnitude over the f16 that the type stores for it. 0 for other types.
 double stored_ratio(ggml_type type) {
@@ -169,18 +166,18 @@ Hazards of_attention(const Operation& operation) {
 bool may_use_f16(const capture::TensorRecord& node) {
   if (computes_nothing(node) || element_count(node) == 0) return false;
   const std::optional<ggml_type> type = find_type(node.type);
-  return type == GGML_TYPE_F16 || (type && is_in(copies, node.op) && stored_ratio(*type) > 0) ||
-         is_in(products, node.op) || is_in(convolutions, node.op) || node.op == attention;
+  return type == GGML_TYPE_F16 || (type && is_among(copies, node.op) && stored_ratio(*type) > 0) ||
+         is_among(products, node.op) || is_among(convolutions, node.op) || node.op == attention;
 }
 
 std::vector<Hazard> hazards_of(const Operation& operation, bool is_mask) {
   const std::string& op = operation.op;
   const auto is_empty = [](const View& source) { return source.defined() && !source.elements(); };
   if (std::ranges::any_of(operation.sources, is_empty)) return {};
-  if (is_in(products, op)) return of_product(operation);
+  if (is_among(products, op)) return of_product(operation);
   if (op == attention) return of_attention(operation);
-  if (is_in(copies, op)) return of_cast(operation, 0, is_mask);
-  if (is_in(patch_copies, op) && operation.has(1)) return of_cast(operation, 1, false);
+  if (is_among(copies, op)) return of_cast(operation, 0, is_mask);
+  if (is_among(patch_copies, op) && operation.has(1)) return of_cast(operation, 1, false);
   if (operation.result.type() == GGML_TYPE_F16) return of_f16_result(operation, is_mask);
   Hazards hazards;
   if (operation.has(0) && operation.has(1) && operation.sources[0].type() == GGML_TYPE_F16)

@@ -2,10 +2,9 @@
 #pragma once
 
 #include "inspect/headroom/peaks.h"
+#include "inspect/precision.h"
 
 namespace einloom::inspect::headroom {
-
-inline constexpr double largest_f16 = 65504;
 
 /// One place inside an op where a value must fit f16.
 struct Hazard {

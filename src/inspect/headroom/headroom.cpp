@@ -115,27 +115,20 @@ class Ranking {
   std::map<std::pair<std::string, int>, std::size_t> places_;
 };
 
-std::string title(const Finding& op) {
-  return fmt::format("graph {}, node {}: {} {:?}", op.graph, op.node,
-                     printable(op.function.empty() ? op.op : op.function), op.name);
-}
-
 std::string details(const HeadroomReport& report, const Exposure& exposure) {
   const Finding& op = exposure.op;
   std::string text =
       fmt::format("{}: {}\n", exposure.hazards[0].overflows() ? "Overflows" : "At risk", title(op));
-  const auto add = [&](std::string_view label, const std::string& value) {
-    if (!value.empty()) text += fmt::format("  {:<8} {}\n", label, printable(value));
-  };
-  add("site", op.site);
-  add("group", op.group);
-  add("sources", fmt::to_string(fmt::join(op.sources, ", ")));
+  add_field(text, "site", op.site);
+  add_field(text, "group", op.group);
+  add_field(text, "sources", fmt::to_string(fmt::join(op.sources, ", ")));
   for (const Hazard& hazard : exposure.hazards) {
     if (!report.is_at_risk(hazard)) continue;
-    add("hazard",
+    add_field(
+        text, "hazard",
         fmt::format("{}: {:.6g}, headroom {:.2f}x (back ends: {})", hazard.what,
                     hazard.peak.in_order, hazard.headroom(), fmt::join(hazard.back_ends, ", ")));
-    add("remedy", report.remedy(exposure, hazard));
+    add_field(text, "remedy", report.remedy(exposure, hazard));
   }
   return text + "\n";
 }

@@ -5,19 +5,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include <nlohmann/json.hpp>
 #include "capture/printable.h"
 
 namespace einloom::inspect::page {
 namespace {
 
-/// Printable text is valid UTF-8 without control characters, so that JSON escapes only two.
 std::string json_string(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : capture::printable(text)) {
-    if (c == '"' || c == '\\') result += '\\';
-    result += c;
-  }
-  return result + '"';
+  return nlohmann::json(capture::printable(text)).dump();
 }
 
 std::string event(char phase, std::int64_t nanoseconds, std::string_view more = "") {

@@ -2,8 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include <cmath>
 #include <cstring>
+#include "base/text.h"
 
 namespace einloom::inspect {
 namespace {
@@ -25,16 +25,6 @@ std::string hex_text(std::span<const std::byte> bytes) {
 }
 
 template <class Number>
-std::string number_text(Number number) {
-  if (std::isnan(number)) return "NAN";
-  if (std::isinf(number)) return number < 0 ? "-INFINITY" : "INFINITY";
-  std::string digits = fmt::to_string(number);
-  if (std::is_floating_point_v<Number> && digits.find_first_of(".e") == std::string::npos)
-    digits += ".0";
-  return std::is_same_v<Number, float> ? digits + "f" : digits;
-}
-
-template <class Number>
 std::string numbers_text(std::string_view type, std::span<const std::byte> bytes) {
   if (bytes.size() / sizeof(Number) > most_listed_numbers) return hex_text(bytes);
   std::string list;
@@ -42,7 +32,7 @@ std::string numbers_text(std::string_view type, std::span<const std::byte> bytes
   for (std::size_t at = 0; at < bytes.size(); at += sizeof(Number)) {
     Number number;
     std::memcpy(&number, &bytes[at], sizeof number);
-    const std::string word = number_text(number);
+    const std::string word = c_literal(number);
     const bool fits = column + word.size() < line_width;
     list += fmt::format("{}{}{}", at == 0 ? "" : ",", fits ? " " : new_line, word);
     column = (fits ? column + 2 : new_line.size()) + word.size();
@@ -60,8 +50,6 @@ std::string string_literal(std::string_view text) {
   }
   return quoted + "\"";
 }
-
-std::string float_literal(float number) { return number_text(number); }
 
 std::string bytes_literal(const capture::TensorRecord& tensor, const Bytes& bytes) {
   if (tensor.nb != dense_strides(tensor)) return hex_text(bytes);

@@ -4,10 +4,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <cctype>
 #include <cmath>
 #include <set>
 
+#include "base/ggml_types.h"
+#include "base/text.h"
 #include "inspect/rebuild.h"
 #include "inspect/reduce/literals.h"
 #include "inspect/reduce/program_parts.h"
@@ -50,11 +51,6 @@ constexpr Constructor constructors[] = {{"ADD"},
                                         {"MUL_MAT_ID", false, true},
                                         {"OUT_PROD", false, true}};
 
-std::string with_letters(std::string text, int (*convert)(int)) {
-  std::ranges::transform(text, text.begin(), [&](unsigned char c) { return convert(c); });
-  return text;
-}
-
 std::string variable(int tensor) { return tensor == none ? "nullptr" : fmt::format("t{}", tensor); }
 
 std::string variables(const std::vector<int>& tensors) {
@@ -76,10 +72,9 @@ std::string constructor_call(const capture::GraphRecord& graph, const TensorReco
   if (!has_usual_type || std::ranges::count(unexplained, 0) != std::ssize(unexplained) ||
       tensor.function == "XIELU")
     return "";
-  const std::string epsilon = constructor->has_epsilon
-                                  ? ", " + float_literal(std::bit_cast<float>(tensor.op_params[0]))
-                                  : "";
-  return fmt::format("ggml_{}(ctx, {}{})", with_letters(op_description(tensor), std::tolower),
+  const std::string epsilon =
+      constructor->has_epsilon ? ", " + c_literal(std::bit_cast<float>(tensor.op_params[0])) : "";
+  return fmt::format("ggml_{}(ctx, {}{})", lower_case(op_description(tensor)),
                      variables(tensor.sources), epsilon);
 }
 
@@ -140,9 +135,8 @@ class ProgramWriter {
     if (const std::string call = constructor_call(excerpt_.graph, tensor); !call.empty()) {
       line("ggml_tensor* {} = {};  // {}", name, call, type_text(tensor));
     } else {
-      line("ggml_tensor* {} = ggml_new_tensor_4d(ctx, GGML_TYPE_{}, {});", name,
-           with_letters(ggml_type_name(find_type(tensor.type).value()), std::toupper),
-           fmt::join(tensor.ne, ", "));
+      line("ggml_tensor* {} = ggml_new_tensor_4d(ctx, {}, {});", name,
+           type_constant(ggml_type_named(tensor.type)), fmt::join(tensor.ne, ", "));
       if (tensor.view_source != none || tensor.nb != dense_strides(tensor)) {
         parts_.insert(program_parts::views);
         line("view({}, {}, {}, {{{}}});", name, variable(tensor.view_source),

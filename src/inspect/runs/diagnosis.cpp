@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "inspect/layout.h"
+#include "inspect/precision.h"
 #include "inspect/runs/changes.h"
 #include "inspect/runs/threshold.h"
 
@@ -16,8 +17,6 @@ namespace {
 
 using capture::none;
 using capture::TensorRecord;
-
-constexpr double largest_f16 = 65504;
 
 /// As "input 0" or "the output", with its node if there are several. An input is named by the last
 /// node up to `latest` that reads it.

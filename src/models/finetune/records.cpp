@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_depth.h"
+#include "base/text.h"
 
 namespace einloom::models {
 namespace {
@@ -119,9 +120,7 @@ Record read_record(std::string_view line) {
 }
 
 std::string extension_of(const std::string& path) {
-  std::string extension = path.substr(std::min(path.rfind('.'), path.size()));
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
+  return lower_case(path.substr(std::min(path.rfind('.'), path.size())));
 }
 
 /// `text` starts with no blank.

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/ggml_types.h"
 #include "runtime/host_memory.h"
 #include "targets/ggml/backend.h"
 #include "targets/ggml/scalars.h"
-#include "targets/ggml/translate.h"
 
 namespace einloom::ggml_target {
 
@@ -16,7 +16,7 @@ DeviceBuffer::DeviceBuffer(const Stored& stored)
       context_(make_context(ggml_tensor_overhead())) {
   if (bytes() == 0) return;
   const ggml_type storage =
-      stored.quantized ? type_named(stored.quantized->format) : storage_for(type().dtype);
+      stored.quantized ? ggml_type_named(stored.quantized->format) : storage_for(type().dtype);
   tensor_ = ggml_new_tensor(context_.get(), storage, GGML_MAX_DIMS, extents_of(shape_).data());
 }
 

@@ -5,9 +5,10 @@
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <cmath>
 
 #include "base/error.h"
+#include "base/ggml_types.h"
+#include "base/text.h"
 #include "targets/ggml/host.h"
 
 namespace einloom::ggml_target {
@@ -18,22 +19,6 @@ std::string as_comment(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char c) { return std::iscntrl(c) != 0 || c == '\\' || c == '?'; }, '_');
   return "// " + text;
-}
-
-std::string float_text(float number) {
-  if (std::isnan(number)) return "NAN";
-  if (std::isinf(number)) return number < 0 ? "-INFINITY" : "INFINITY";
-  const std::string digits = fmt::to_string(number);
-  return digits + (digits.find_first_of(".e") == std::string::npos ? ".0f" : "f");
-}
-
-std::string with_letters(std::string text, int (*convert)(int)) {
-  std::ranges::transform(text, text.begin(), [&](unsigned char c) { return convert(c); });
-  return text;
-}
-
-std::string type_constant(ggml_type type) {
-  return "GGML_TYPE_" + with_letters(ggml_type_name(type), std::toupper);
 }
 
 std::string layout_text(const ggml_tensor* tensor) {
@@ -64,7 +49,7 @@ class Statements {
   }
   std::string extents() const { return fmt::to_string(fmt::join(tensor_->ne, ", ")); }
   std::int32_t integer(int index) const { return tensor_->op_params[index]; }
-  std::string number(int index) const { return float_text(std::bit_cast<float>(integer(index))); }
+  std::string number(int index) const { return c_literal(std::bit_cast<float>(integer(index))); }
   std::size_t view_offset() const { return tensor_->view_offs - tensor_->src[0]->view_offs; }
   bool changes_type() const { return tensor_->type != tensor_->src[0]->type; }
 
@@ -75,7 +60,7 @@ class Statements {
   }
 
   std::string call() const {
-    const std::string name = with_letters(ggml_op_desc(tensor_), std::tolower);
+    const std::string name = lower_case(ggml_op_desc(tensor_));
     switch (tensor_->op) {
       case GGML_OP_RESHAPE:
       case GGML_OP_REPEAT: return function(name + "_4d", source(0), extents());
@@ -123,7 +108,7 @@ class Statements {
   std::string adjustments() const {
     if (tensor_->op == GGML_OP_MUL_MAT || tensor_->op == GGML_OP_FLASH_ATTN_EXT) {
       return fmt::format("  ggml_{}_set_prec({}, GGML_PREC_F32);\n",
-                         with_letters(ggml_op_desc(tensor_), std::tolower), name_);
+                         lower_case(ggml_op_desc(tensor_)), name_);
     }
     if (tensor_->op == GGML_OP_SOFT_MAX && tensor_->src[2] != nullptr) {
       return fmt::format("  ggml_soft_max_add_sinks({}, {});\n", name_, source(2));

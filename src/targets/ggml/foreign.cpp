@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/ggml_types.h"
 #include "notation/expression.h"
 #include "notation/operations.h"
 #include "targets/ggml/scalars.h"
@@ -30,8 +31,7 @@ DType dtype_of(const ggml_tensor& tensor) {
   for (DType dtype : {DType::f32, DType::f16, DType::bf16, DType::i32}) {
     if (tensor.type == storage_for(dtype)) return dtype;
   }
-  const ggml_type_traits& traits = *ggml_get_type_traits(tensor.type);
-  if (traits.is_quantized && traits.to_float != nullptr) return DType::f32;
+  if (is_decodable(tensor.type)) return DType::f32;
   fail("{} must be f32, f16, bf16, i32 or quantized", to_text(tensor));
 }
 

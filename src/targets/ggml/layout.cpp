@@ -61,23 +61,6 @@ std::optional<std::vector<Runs>> split(const Runs& runs, const Shape& shape) {
   return groups;
 }
 
-std::optional<Shape> common_refinement(const Shape& a, const Shape& b) {
-  Shape cuts;
-  for (const Shape* shape : {&a, &b}) {
-    std::int64_t product = 1;
-    for (std::int64_t size : *shape) cuts.push_back(product *= size);
-  }
-  std::ranges::sort(cuts);
-  Shape sizes;
-  std::int64_t previous = 1;
-  for (std::int64_t cut : cuts) {
-    if (cut % previous != 0) return std::nullopt;
-    if (cut > previous) sizes.push_back(cut / previous);
-    previous = cut;
-  }
-  return sizes;
-}
-
 MemoryOrder::MemoryOrder(Runs runs) : runs_(std::move(runs)) {
   for (int i = 0; i < runs_.size(); ++i) {
     if (runs_[i].stride != 0) order_.push_back(i);

@@ -30,9 +30,6 @@ bool is_dense(const Runs& runs);
 
 /// The runs of each axis, or nothing if an axis ends inside a run that it does not divide.
 std::optional<std::vector<Runs>> split(const Runs& runs, const Shape& shape);
-/// The coarsest shape that refines two shapes of as many elements, without axes of size 1.
-std::optional<Shape> common_refinement(const Shape& a, const Shape& b);
-
 /// The order in which some runs lie in memory. An op that treats all elements or rows alike can
 /// work in that order, and needs no copy of a permuted operand.
 class MemoryOrder {

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/ggml_types.h"
 #include "targets/ggml/contraction.h"
 #include "targets/ggml/host.h"
 #include "targets/ggml/indexing.h"
@@ -108,7 +109,7 @@ class Translation {
     const Node* reader = readers(node)[0];
     if (reader != nullptr && reader->op == Op::dequantize) {
       const auto& [format, shape] = reader->get<ir::Quantized>();
-      return value_of(emitter_, sources_.upload(array, type_named(format), shape), shape);
+      return value_of(emitter_, sources_.upload(array, ggml_type_named(format), shape), shape);
     }
     Bounds bounds;
     if (!is_float(array.dtype())) {
@@ -192,14 +193,6 @@ class Translation {
 
 std::vector<Value> translate(const ir::Graph& graph, Emitter& emitter, const Sources& sources) {
   return Translation(graph, emitter, sources).run();
-}
-
-ggml_type type_named(std::string_view name) {
-  for (int type = 0; type < GGML_TYPE_COUNT; ++type) {
-    const char* known = ggml_get_type_traits(static_cast<ggml_type>(type))->type_name;
-    if (known != nullptr && name == known) return static_cast<ggml_type>(type);
-  }
-  fail("ggml {} has no format {:?}", ggml_version(), name);
 }
 
 }  // namespace einloom::ggml_target

@@ -21,7 +21,4 @@ struct Sources {
 /// may be changed in place.
 std::vector<Value> translate(const ir::Graph& graph, Emitter& emitter, const Sources& sources);
 
-/// The type that ggml calls `name`.
-ggml_type type_named(std::string_view name);
-
 }  // namespace einloom::ggml_target

@@ -22,6 +22,11 @@ std::uint64_t hash_of(const Node& node) {
   return random_bits(hash, std::bit_cast<std::uint64_t>(node.get<Literal>().fill.value));
 }
 
+/// The quotient of two such numbers rounds to the same f32, whether it is taken in f32 or float64.
+bool is_f32(std::optional<double> number) {
+  return number && convert(*number, DType::f32) == *number;
+}
+
 /// Builds the new graph. Each node is rewritten as it is added, so its inputs are simple already.
 class Simplifier {
  public:
@@ -115,6 +120,8 @@ class Simplifier {
       const DType from = graph_.type(node.inputs[0]).dtype;
       return literal(convert(convert(*first, from), node.type().dtype), node.type());
     }
+    if (node.is(Scalar::divide) && is_f32(first) && is_f32(literal_value(node.inputs[1])))
+      return literal(*first / *literal_value(node.inputs[1]), node.type());
     if (node.is(Scalar::multiply) && first == 1) return node.inputs[1];
     if (node.is(Scalar::multiply) || node.is(Scalar::divide)) {
       if (literal_value(node.inputs[1]) == 1) return node.inputs[0];

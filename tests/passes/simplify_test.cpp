@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "ir/text.h"
+#include "ops/primitives.h"
 #include "support/graphs.h"
 #include "support/random_programs.h"
 
@@ -39,6 +40,12 @@ std::string left_of(Tensor (*function)(Tensor)) {
     if (node.op != ir::Op::input) names += (names.empty() ? "" : " ") + std::string(name_of(node));
   }
   return names;
+}
+
+TEST(Simplify, DividesNumbersOnlyWhereEveryDeviceWouldAgree) {
+  EXPECT_EQ(left_of([](Tensor x) { return x * (full_like(x, 1) / 3); }), "literal multiply");
+  EXPECT_EQ(left_of([](Tensor x) { return x * (full_like(x, 0.1) / 3); }),
+            "literal literal divide expand multiply");
 }
 
 TEST(Simplify, MergesEqualNodesAndDropsUnusedOnes) {

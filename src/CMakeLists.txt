@@ -36,7 +36,7 @@ target_link_libraries(einloom PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,einloom-core
 einloom_exports(einloom exports.map)
 
 # g++ vectorizes loops of unknown length only from -O3 on.
-set_property(SOURCE inspect/headroom/peaks.cpp PROPERTY COMPILE_OPTIONS -O3)
+set_property(SOURCE inspect/headroom/peaks.cpp targets/cpu/loop.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 if(EINLOOM_HAS_CPU)
   # The flag, not the imported target, which would name the compiler's runtime where the prefix
@@ -46,7 +46,7 @@ if(EINLOOM_HAS_CPU)
   # Kernels see one block of memory as floats and as their bits.
   file(GLOB cpu_sources targets/cpu/*.cpp)
   set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
-  set_property(SOURCE targets/cpu/tile_products.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+  set_property(SOURCE targets/cpu/tile_compounds.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()
 

@@ -30,7 +30,7 @@ class HostMemory {
   std::byte* data_ = nullptr;
 };
 
-class HostBuffer final : public Buffer {
+class HostBuffer : public Buffer {
  public:
   explicit HostBuffer(const Type& type)
       : Buffer(type), memory_(bytes(), to_text(type)), data_(memory_.data()) {}

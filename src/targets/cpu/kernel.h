@@ -23,6 +23,7 @@ struct Share {
   RowConsumer* consumer = nullptr;  // only for a kernel that has `rows`
 
   Range of(std::int64_t items) const {
+    if (count == 1) return {0, items};  // dividing would show in kernels of a microsecond
     return {items * index / count, items * (index + 1) / count};
   }
 };

@@ -14,21 +14,30 @@ const std::byte* take_guard(plan::Loop& loop, const Environment& environment) {
 }  // namespace
 
 LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment)
-    : guard_(take_guard(loop, environment)), program_(compile_tiles(loop, environment.buffers)) {
+    : guard_(take_guard(loop, environment)),
+      program_(compile_tiles(loop, environment.buffers)),
+      tiles_(program_.tiling.tiles()),
+      chunks_(program_.tiling.chunks()) {
   for (std::int32_t bits : program_.literals)
     literals_.insert(literals_.end(), widest_vector, bits);
   for (std::int64_t points : program_.register_points) registers_.push_back(reserve(points * 4));
 
   const std::int64_t points = element_count(loop.domain);
-  std::int64_t most_shares = program_.tiling.tiles();
+  std::int64_t most_shares = tiles_;
   for (const Stream& stream : program_.streams) {
     const plan::Buffer& buffer = environment.buffers[stream.access.buffer];
+    const int stream_number = static_cast<int>(walks_.size());
     Walk& walk = walks_.emplace_back(Walk{.dtype = buffer.dtype, .elements = buffer.elements});
+    const auto outer = std::span(stream.access.strides).first(program_.tiling.axis + 1);
+    if (tiles_ > 1 && std::ranges::count(outer, 0) != std::ssize(outer))
+      moving_.push_back({stream_number, outer.back() * program_.tiling.chunk});
     if (!buffer.has_memory()) continue;
     walk.memory = environment.address(stream.access);
     walk.element_bytes = static_cast<std::int64_t>(size_of(buffer.dtype));
     if (stream.combine) {
       walk.totals = reserve(buffer.elements * sizeof(double));
+      walk.element_bytes = sizeof(double);
+      accumulated_.push_back(stream_number);
       // Merging the shares' totals must stay a small part of the work.
       most_shares = std::clamp<std::int64_t>(points / buffer.elements / 16, 1, most_shares);
     } else if (plan::follows_points(stream.access, program_.tiling.domain) &&
@@ -39,6 +48,9 @@ LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment)
   pointers_ = reserve((walks_.size() + registers_.size() + program_.literals.size() + 1) *
                       sizeof(std::byte*));
   offsets_ = reserve(walks_.size() * sizeof(std::int64_t));
+  const Tiling& tiling = program_.tiling;
+  whole_tile_ = counts_of(tiling.chunk);
+  last_tile_ = counts_of(tiling.domain[tiling.axis] - (chunks_ - 1) * tiling.chunk);
   divide(most_shares, static_cast<double>(points) * static_cast<double>(loop.body.size()),
          environment.threads);
   prologue_ = resolved(program_.prologue);
@@ -47,49 +59,47 @@ LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment)
 
 void LoopKernel::run(Share share) {
   start(share.scratch);
-  run_tiles(share.of(program_.tiling.tiles()), share.scratch);
+  run_tiles(share.of(tiles_), share.scratch);
 }
 
 void LoopKernel::start(std::byte* scratch) {
-  auto** pointers = reinterpret_cast<std::byte**>(scratch + pointers_) + walks_.size();
+  auto** pointers = reinterpret_cast<std::byte**>(scratch + pointers_);
+  for (const Walk& walk : walks_) *pointers++ = walk.totals ? scratch + *walk.totals : walk.memory;
   for (std::size_t offset : registers_) *pointers++ = scratch + offset;
   for (std::size_t i = 0; i < literals_.size(); i += widest_vector) {
     *pointers++ = reinterpret_cast<std::byte*>(&literals_[i]);
   }
   *pointers = nullptr;
-  for (std::size_t stream = 0; stream < walks_.size(); ++stream) {
+  for (const int stream : accumulated_) {
     const Walk& walk = walks_[stream];
-    if (!walk.totals) continue;
     std::fill_n(reinterpret_cast<double*>(scratch + *walk.totals), walk.elements,
                 ir::identity_of(*program_.streams[stream].combine, walk.dtype));
   }
   std::fill_n(reinterpret_cast<std::int64_t*>(scratch + offsets_), walks_.size(), 0);
-  execute(prologue_, program_.tiling.points(), scratch);
+  execute(prologue_, whole_tile_, scratch);
 }
 
 void LoopKernel::run_tiles(Range tiles, std::byte* scratch) {
   if (is_skipped()) return;
-  auto* offsets = reinterpret_cast<std::int64_t*>(scratch + offsets_);
-  const Tiling& tiling = program_.tiling;
-  const std::int64_t chunks = tiling.chunks();
-  std::int64_t chunk = tiles.begin % chunks;
+  std::int64_t chunk = tiles.begin == 0 ? 0 : tiles.begin % chunks_;
   for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, ++chunk) {
-    if (chunk == chunks) chunk = 0;
-    if (tile == tiles.begin || chunk == 0) {
-      seek(tile / chunks, chunk, offsets);
-    } else {
-      move(tiling.axis, tiling.chunk, offsets);
+    if (chunk == chunks_) chunk = 0;
+    const bool jumps = tile == tiles.begin || chunk == 0;
+    for (const auto& [stream, step] : moving_) {
+      std::int64_t& offset = reinterpret_cast<std::int64_t*>(scratch + offsets_)[stream];
+      const std::int64_t distance =
+          jumps ? line_offset(stream, tile) + chunk * step - offset : step;
+      offset += distance;
+      reinterpret_cast<std::byte**>(scratch + pointers_)[stream] +=
+          distance * walks_[stream].element_bytes;
     }
-    const std::int64_t length =
-        std::min(tiling.chunk, tiling.domain[tiling.axis] - chunk * tiling.chunk);
-    execute(body_, length * tiling.inner_points, scratch);
+    execute(body_, chunk + 1 < chunks_ ? whole_tile_ : last_tile_, scratch);
   }
 }
 
 void LoopKernel::merge_totals(std::byte* scratch, int areas, std::size_t stride) {
-  for (std::size_t stream = 0; stream < walks_.size(); ++stream) {
+  for (const int stream : accumulated_) {
     const Walk& walk = walks_[stream];
-    if (!walk.totals) continue;
     auto* totals = reinterpret_cast<double*>(scratch + *walk.totals);
     for (int area = 1; area < areas; ++area) {
       const auto* more = reinterpret_cast<const double*>(scratch + area * stride + *walk.totals);
@@ -109,9 +119,8 @@ Range LoopKernel::tiles_within(Range points) const {
   const Tiling& tiling = program_.tiling;
   const std::int64_t line = tiling.domain[tiling.axis] * tiling.inner_points;  // of all chunks
   const std::int64_t begin =
-      points.begin / line * tiling.chunks() + divide_up(points.begin % line, tiling.points());
-  const std::int64_t end =
-      points.end / line * tiling.chunks() + points.end % line / tiling.points();
+      points.begin / line * chunks_ + divide_up(points.begin % line, tiling.points());
+  const std::int64_t end = points.end / line * chunks_ + points.end % line / tiling.points();
   return {begin, std::max(begin, end)};
 }
 
@@ -143,47 +152,42 @@ std::vector<LoopKernel::Resolved> LoopKernel::resolved(
     Resolved& last = result.emplace_back(Resolved{operation, number_of(operation.out)});
     std::ranges::transform(operation.in, last.in.begin(),
                            [&](Place place) { return number_of(place); });
+    if (operation.stream < 0) continue;
+    last.runs = &program_.streams[operation.stream].runs;
+    last.first = program_.streams[operation.stream].access.offset;
   }
   return result;
 }
 
-void LoopKernel::seek(std::int64_t outer, std::int64_t chunk, std::int64_t* offsets) const {
+LoopKernel::Counts LoopKernel::counts_of(std::int64_t length) const {
+  const auto at = [&](Level level) {
+    return points_at(level, length * program_.tiling.inner_points, program_.tiling.row_length);
+  };
+  return {at(Level::uniform), at(Level::row), at(Level::point)};
+}
+
+std::int64_t LoopKernel::line_offset(int stream, std::int64_t tile) const {
+  if (tile < chunks_) return 0;
   const Tiling& tiling = program_.tiling;
-  std::fill_n(offsets, walks_.size(), 0);
-  move(tiling.axis, chunk * tiling.chunk, offsets);
-  for (int axis = tiling.axis - 1; axis > 0; --axis) {
-    move(axis, outer % tiling.domain[axis], offsets);
-    outer /= tiling.domain[axis];
-  }
+  std::int64_t offset = 0;
+  std::int64_t line = tile / chunks_;
+  for (int axis = tiling.axis - 1; axis > 0; line /= tiling.domain[axis--])
+    offset += line % tiling.domain[axis] * program_.streams[stream].access.strides[axis];
+  return offset;
 }
 
-void LoopKernel::move(int axis, std::int64_t steps, std::int64_t* offsets) const {
-  for (const Stream& stream : program_.streams) *offsets++ += steps * stream.access.strides[axis];
-}
-
-void LoopKernel::execute(const std::vector<Resolved>& operations, std::int64_t points,
+void LoopKernel::execute(const std::vector<Resolved>& operations, const Counts& counts,
                          std::byte* scratch) const {
-  auto** pointers = reinterpret_cast<std::byte**>(scratch + pointers_);
+  auto* const* pointers = reinterpret_cast<std::byte**>(scratch + pointers_);
   const auto* offsets = reinterpret_cast<const std::int64_t*>(scratch + offsets_);
-  for (std::size_t i = 0; i < walks_.size(); ++i) {
-    const Walk& walk = walks_[i];
-    pointers[i] = walk.totals ? scratch + *walk.totals + offsets[i] * sizeof(double)
-                              : walk.memory + offsets[i] * walk.element_bytes;
-  }
-  TileArguments tile{.row_length = program_.tiling.row_length};
-  const std::array counts = {points_at(Level::uniform, points, tile.row_length),
-                             points_at(Level::row, points, tile.row_length), points};
-  for (const auto& [operation, out, in] : operations) {
-    tile.out = pointers[out];
-    tile.in = {pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[in[3]]};
-    tile.mask = operation.mask;
-    tile.count = counts[static_cast<int>(operation.level)];
-    if (operation.stream >= 0) {
-      const Stream& stream = program_.streams[operation.stream];
-      tile.runs = &stream.runs;
-      tile.first = stream.access.offset + offsets[operation.stream];
-    }
-    operation.function(tile);
+  for (const auto& [operation, out, in, runs, first] : operations) {
+    operation.function({.out = pointers[out],
+                        .in = {pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[in[3]]},
+                        .mask = operation.mask,
+                        .count = counts[static_cast<int>(operation.level)],
+                        .runs = runs,
+                        .first = runs != nullptr ? first + offsets[operation.stream] : 0,
+                        .row_length = program_.tiling.row_length});
   }
 }
 

@@ -33,7 +33,7 @@ class LoopKernel final : public Kernel {
     DType dtype = DType::f32;
     std::int64_t elements = 0;
     std::byte* memory = nullptr;
-    std::int64_t element_bytes = 0;
+    std::int64_t element_bytes = 0;     // of the totals, if it has any
     std::optional<std::size_t> totals;  // in the scratch area
   };
 
@@ -43,21 +43,37 @@ class LoopKernel final : public Kernel {
     TileOperation operation;
     int out = 0;
     std::array<int, most_operands> in{};
+    const Runs* runs = nullptr;  // of its stream, if it has one
+    std::int64_t first = 0;      // and that stream's offset in its buffer
   };
+
+  /// A stream that differs from tile to tile, and the elements between its chunks.
+  struct Moving {
+    int stream = 0;
+    std::int64_t step = 0;
+  };
+
+  /// The points of a tile, by `Level`.
+  using Counts = std::array<std::int64_t, 3>;
 
   bool is_skipped() const { return guard_ != nullptr && *guard_ == std::byte{0}; }
   int number_of(Place place) const;
   std::vector<Resolved> resolved(const std::vector<TileOperation>& operations) const;
 
-  /// Each stream's offset at a chunk of the `outer`th position on the leading axes.
-  void seek(std::int64_t outer, std::int64_t chunk, std::int64_t* offsets) const;
-  void move(int axis, std::int64_t steps, std::int64_t* offsets) const;
-  void execute(const std::vector<Resolved>& operations, std::int64_t points,
+  /// Of a tile with `length` positions of the tiling's axis.
+  Counts counts_of(std::int64_t length) const;
+  /// A stream's offset at the first chunk of the position on the leading axes that `tile` has.
+  std::int64_t line_offset(int stream, std::int64_t tile) const;
+  void execute(const std::vector<Resolved>& operations, const Counts& counts,
                std::byte* scratch) const;
 
   const std::byte* guard_;  // if the loop has one
   TileProgram program_;
+  std::int64_t tiles_, chunks_;  // of the tiling
+  Counts whole_tile_{}, last_tile_{};
   std::vector<Walk> walks_;
+  std::vector<Moving> moving_;
+  std::vector<int> accumulated_;  // the streams that have totals
   std::vector<Walk> streamed_;  // those with consecutive elements at consecutive points, once each
   std::vector<std::int32_t> literals_;  // a whole vector of each
   std::vector<std::size_t> registers_;

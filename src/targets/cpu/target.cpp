@@ -12,6 +12,7 @@
 #include "plan/profile.h"
 #include "runtime/host_memory.h"
 #include "runtime/workspace.h"
+#include "targets/cpu/buffer.h"
 #include "targets/cpu/kernel.h"
 #include "targets/cpu/loop.h"
 #include "targets/cpu/onednn.h"
@@ -96,6 +97,7 @@ class CpuExecutable final : public Executable {
     const auto scratch_held = scratch_->lock();
     const ThreadLimit limit(threads_);
     std::byte* scratch = scratch_->data();
+    const Share whole{.scratch = scratch};
     Clock::time_point start = Clock::now();
     // Reading the clock after each kernel would slow a run of microseconds, so few of those do.
     const bool is_timed = start >= next_timing_;
@@ -106,7 +108,7 @@ class CpuExecutable final : public Executable {
     for (std::size_t step = 0; step < kernels_.size(); ++step) {
       if (!kernels_[step]) continue;
       Kernel& kernel = *kernels_[step];
-      kernel.shares() == 1 ? kernel.run({0, 1, scratch}) : run_in_parallel(kernel, scratch);
+      kernel.shares() == 1 ? kernel.run(whole) : run_in_parallel(kernel, scratch);
       kernel.finish(scratch);
       if (!is_timed) continue;
       const Clock::time_point end = Clock::now();
@@ -191,7 +193,7 @@ class CpuTarget final : public Target {
   }
 
   std::unique_ptr<Buffer> allocate(const Stored& stored) override {
-    return std::make_unique<HostBuffer>(stored.type);
+    return std::make_unique<CpuBuffer>(stored.type, shared_.threads);
   }
   std::unique_ptr<Buffer> borrow(const Stored& stored, std::span<std::byte> memory) override {
     return HostBuffer::borrow(stored.type, memory);

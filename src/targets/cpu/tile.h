@@ -1,4 +1,4 @@
-// The operations of a fused loop. Each handles one tile: a few hundred points, held as arrays of
+// The operations of a fused loop. Each handles one tile: up to a thousand points, held as arrays of
 // 32-bit lanes that stay in the first-level cache. Floats are f32 there, and all else is i32.
 #pragma once
 
@@ -51,6 +51,13 @@ enum class Conversion {
   decode_bf16,
 };
 
+/// Chains of operations that are common enough to have a function of their own.
+enum class Compound {
+  relu_of_sum,       // relu(a + b)
+  choice_by_less,    // where(a < b, c, d), of floats a and b and any c and d
+  quotient_by_root,  // a / (sqrt(b) + c)
+};
+
 struct MemoryFunctions {
   /// Each is indexed by `ir::Combine`.
   struct Reductions {
@@ -71,6 +78,7 @@ TileFunction scalar_function(ir::Scalar scalar, DType operand_type);
 /// An addition, subtraction or multiplication of floats. An operand that is a product comes as its
 /// two factors, and at least one is.
 TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_product);
+TileFunction compound_function(Compound compound);
 TileFunction conversion_function(Conversion conversion);
 MemoryFunctions memory_functions();
 

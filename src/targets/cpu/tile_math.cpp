@@ -109,13 +109,13 @@ TileFunction on_numbers(Scalar scalar) {
 
 TileFunction choose_scalar(Scalar scalar, DType operand_type) {
   switch (scalar) {
-    case Scalar::relu: return UNARY(float, hn::IfThenZeroElse(x < splat(0), x));
+    case Scalar::relu: return UNARY(float, relu(x));
     case Scalar::exp: return UNARY(float, exponential(x));
     case Scalar::expm1: return UNARY(float, exponential_minus_one(x));
     case Scalar::log: return UNARY(float, logarithm(x));
     case Scalar::log1p: return UNARY(float, logarithm_of_one_plus(x));
-    case Scalar::sqrt: return UNARY(float, hn::Sqrt(x));
-    case Scalar::rsqrt: return UNARY(float, splat(1) / hn::Sqrt(x));
+    case Scalar::sqrt: return UNARY(float, square_root(x));
+    case Scalar::rsqrt: return UNARY(float, splat(1) / square_root(x));
     case Scalar::sin: return UNARY(float, sine(x));
     case Scalar::cos: return UNARY(float, cosine(x));
     case Scalar::tanh: return UNARY(float, hyperbolic_tangent(x));

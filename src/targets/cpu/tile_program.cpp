@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
 #include <utility>
 
 #include "base/dtype.h"
+#include "targets/cpu/tile_joining.h"
 #include "targets/cpu/tile_registers.h"
 
 namespace einloom::cpu {
@@ -14,8 +14,8 @@ namespace {
 using plan::Instruction;
 using Kind = Instruction::Kind;
 
-// Long enough to hide the cost of a call, and short enough that a dozen fit the first-level cache.
-constexpr std::int64_t points_per_tile = 512;
+// Long enough to hide the cost of a call, and short enough that several fit the first-level cache.
+constexpr std::int64_t points_per_tile = 1024;
 
 void list_places(Runs& runs) {
   const std::int64_t reach = (runs.length - 1) * runs.stride;
@@ -56,48 +56,6 @@ struct Value {
   bool same_in_every_tile = true;
 };
 
-/// Moves each multiplication of floats into the arithmetic that alone reads it, which saves
-/// storing and loading the product. Every value must still have a register of its own.
-void absorb_products(TileProgram& program) {
-  using ir::Scalar;
-  const TileFunction multiply = scalar_function(Scalar::multiply, DType::f32);
-  std::vector<int> reads(program.register_points.size());
-  std::vector<TileOperation*> producers(reads.size());
-  for (TileOperation& operation : program.body) {
-    if (operation.out.kind == Place::Kind::registers) producers[operation.out.index] = &operation;
-    for (Place place : operation.in) {
-      if (place.kind == Place::Kind::registers) ++reads[place.index];
-    }
-  }
-  const auto is_absorbable = [&](Place place) {
-    return place.kind == Place::Kind::registers && reads[place.index] == 1 &&
-           producers[place.index] != nullptr && producers[place.index]->function == multiply;
-  };
-  // From the end, so that a sum takes the last product of a chain before that takes its own.
-  for (TileOperation& operation : std::views::reverse(program.body)) {
-    const std::array is_product = {is_absorbable(operation.in[0]), is_absorbable(operation.in[1])};
-    if (!is_product[0] && !is_product[1]) continue;
-    for (const Scalar scalar : {Scalar::add, Scalar::subtract, Scalar::multiply}) {
-      if (operation.function != scalar_function(scalar, DType::f32)) continue;
-      const TileOperation old = operation;
-      operation.function = function_of_products(scalar, is_product);
-      for (int side = 0, next = 0; side < 2; ++side) {
-        if (!is_product[side]) {
-          operation.in[next] = old.in[side];
-          operation.mask[next++] = old.mask[side];
-          continue;
-        }
-        TileOperation& product = *producers[old.in[side].index];
-        std::copy_n(product.in.begin(), 2, &operation.in[next]);
-        std::copy_n(product.mask.begin(), 2, &operation.mask[next]);
-        next += 2;
-        product.function = nullptr;
-      }
-    }
-  }
-  std::erase_if(program.body, [](const TileOperation& each) { return each.function == nullptr; });
-}
-
 /// Gives each value a register of its own; `assign_registers` then shares them.
 class Compiler {
  public:
@@ -115,7 +73,7 @@ class Compiler {
       if (line.writes()) writes.push_back(write(line, values[line.operands[0]]));
     }
     program_.body.insert(program_.body.end(), writes.begin(), writes.end());
-    absorb_products(program_);
+    join_operations(program_);
     assign_registers(program_, memory_.store[2]);
     return std::move(program_);
   }
@@ -251,6 +209,8 @@ class Compiler {
     if (buffer.kind == plan::Buffer::Kind::counter)
       return emit(memory_.counter, memory.level, {memory}, stream);
     const std::size_t bytes = size_of(buffer.dtype);
+    if (bytes == 4 && memory.level == Level::uniform)
+      return emit(memory_.spread, memory.level, {memory});
     if (bytes == 4 && program_.streams[stream].runs.is_contiguous()) return memory;
     return decoded(emit(memory_.load.at(bytes / 2), memory.level, {memory}, stream), buffer.dtype);
   }

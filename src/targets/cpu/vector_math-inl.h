@@ -48,6 +48,26 @@ HWY_INLINE Floats smaller(Floats a, Floats b) {
 HWY_INLINE Ints larger(Ints a, Ints b) { return hn::Max(a, b); }
 HWY_INLINE Ints smaller(Ints a, Ints b) { return hn::Min(a, b); }
 
+HWY_INLINE Floats relu(Floats x) { return hn::IfThenZeroElse(x < splat(0), x); }
+
+/// Rounded correctly. With AVX-512, refining an estimate takes a third of the divider's time.
+HWY_INLINE Floats square_root(Floats x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Floats least = splat(0x1p-78F);  // below it, the residual would underflow
+  const auto is_in_range = hn::And(x >= least, x < splat(INFINITY));
+  if (hn::AllTrue(floats, hn::Or(is_in_range, x == splat(0)))) {
+    const Floats inverse = hn::ApproximateReciprocalSqrt(hn::Max(x, least));
+    const Floats rough = x * inverse;
+    const Floats half_inverse = inverse * splat(0.5F);
+    const Floats shortfall = hn::NegMulAdd(rough, half_inverse, splat(0.5F));
+    const Floats root = hn::MulAdd(rough, shortfall, rough);
+    const Floats residual = hn::NegMulAdd(root, root, x);
+    return hn::MulAdd(residual, hn::MulAdd(half_inverse, shortfall, half_inverse), root);
+  }
+#endif
+  return hn::Sqrt(x);
+}
+
 /// In integers, because the baseline has no instruction for f16 and Highway's stand-in no infinity.
 HWY_INLINE Floats decode_f16(Ints bits) {
   const Ints size = hn::And(bits, hn::Set(ints, 0x7FFF));

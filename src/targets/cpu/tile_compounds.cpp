@@ -1,10 +1,10 @@
-// The tile operations that multiply their operands on the way in. This file is compiled without
-// contraction, so each product is rounded as it would be in an operation of its own.
+// The tile operations that take several steps. This file is compiled without contraction, so each
+// step is rounded as it would be in an operation of its own.
 #include "targets/cpu/tile.h"
 #include "targets/cpu/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "targets/cpu/tile_products.cpp"
+#define HWY_TARGET_INCLUDE "targets/cpu/tile_compounds.cpp"
 #include <hwy/foreach_target.h>
 
 #include "targets/cpu/tile_map-inl.h"
@@ -57,6 +57,20 @@ TileFunction choose_of_products(Scalar scalar, bool first, bool second) {
   return of_products<Scalar::multiply>(first, second);
 }
 
+TileFunction choose_compound(Compound compound) {
+  switch (compound) {
+    case Compound::relu_of_sum:
+      return vectorized<float, 2>([](Floats a, Floats b) HWY_ATTR { return relu(a + b); });
+    case Compound::choice_by_less:
+      return vectorized<float, 4>([](Floats a, Floats b, Floats c, Floats d)
+                                      HWY_ATTR { return hn::IfThenElse(a < b, c, d); });
+    case Compound::quotient_by_root: break;
+  }
+  // The divider works in the shadow of the root's multiplications.
+  return vectorized<float, 3>([](Floats a, Floats b, Floats c)
+                                  HWY_ATTR { return a / (square_root(b) + c); });
+}
+
 }  // namespace
 }  // namespace einloom::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -65,9 +79,14 @@ HWY_AFTER_NAMESPACE();
 namespace einloom::cpu {
 
 HWY_EXPORT(choose_of_products);
+HWY_EXPORT(choose_compound);
 
 TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_product) {
   return HWY_DYNAMIC_DISPATCH(choose_of_products)(scalar, is_product[0], is_product[1]);
+}
+
+TileFunction compound_function(Compound compound) {
+  return HWY_DYNAMIC_DISPATCH(choose_compound)(compound);
 }
 
 }  // namespace einloom::cpu

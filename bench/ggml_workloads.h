@@ -3,6 +3,7 @@
 
 #include <ggml-cpp.h>
 
+#include <cstdint>
 #include <string>
 
 namespace bench {

@@ -4,6 +4,7 @@
 #include <ggml-cpp.h>
 
 #include <array>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>

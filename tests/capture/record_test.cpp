@@ -329,6 +329,14 @@ TEST_F(Record, PassesOnArgumentsStreamsStatusAndSignals) {
   expect_model(Reader(path), Reader(path).graph(0));
 }
 
+TEST_F(Record, LetsAProgramWithAddressSanitizerStart) {
+  const Finished run = run_command({"/usr/bin/env", "ASAN_OPTIONS=verbosity=0",
+                                    built_program("einloom"), "record", "-o", path, "--", "sh",
+                                    "-c", "\"$0\" once >/dev/null; echo $ASAN_OPTIONS", plain});
+  EXPECT_EQ(run.status, 0) << run.err;
+  EXPECT_EQ(run.out, "verify_asan_link_order=0:verbosity=0\n");
+}
+
 TEST_F(Record, NamesBadUsageBeforeItRunsAnything) {
   const std::vector<std::pair<Words, std::string>> cases = {
       {{"-o", path, "--", folder / "missing"}, "missing: cannot be run"},

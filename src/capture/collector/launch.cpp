@@ -10,6 +10,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <map>
 
 #include "base/error.h"
 #include "capture/collector/server.h"
@@ -81,17 +82,21 @@ void accept_recorders(const Descriptor& listener, Server& server) {
 }
 
 std::vector<std::string> environment_with(const std::string& recorder, const std::string& socket) {
-  const std::string preload = "LD_PRELOAD=";
-  const std::string socket_name = std::string(socket_variable) + "=";
-  std::vector<std::string> variables = {preload + recorder, socket_name + socket};
+  // Lists that keep the user's entries behind ours. AddressSanitizer would refuse to start behind a
+  // preloaded library, although this one replaces none of its functions.
+  std::map<std::string, std::string> lists = {{"LD_PRELOAD", recorder},
+                                              {"ASAN_OPTIONS", "verify_asan_link_order=0"}};
+  std::vector<std::string> variables = {fmt::format("{}={}", socket_variable, socket)};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string variable = *entry;
-    if (variable.starts_with(preload)) {
-      variables.front() += ":" + variable.substr(preload.size());
-    } else if (!variable.starts_with(socket_name)) {
+    const std::string name = variable.substr(0, variable.find('='));
+    if (lists.contains(name) && name != variable) {
+      lists[name] += ":" + variable.substr(name.size() + 1);
+    } else if (name != socket_variable) {
       variables.push_back(variable);
     }
   }
+  for (const auto& [name, list] : lists) variables.push_back(fmt::format("{}={}", name, list));
   return variables;
 }
 

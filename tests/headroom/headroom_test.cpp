@@ -36,9 +36,12 @@ class Bench {
     buffers_.emplace_back(ggml_backend_alloc_ctx_tensors(*this, backend_.get()));
     Floats values(ggml_nelements(tensor));
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = pattern[i % pattern.size()];
-    std::vector<std::int32_t> words(values.begin(), values.end());
-    if (type != GGML_TYPE_I32)
+    std::vector<std::int32_t> words(values.size());
+    if (type == GGML_TYPE_I32) {
+      words.assign(values.begin(), values.end());
+    } else {
       ggml_quantize_chunk(type, values.data(), words.data(), 0, ggml_nrows(tensor), ne[0], nullptr);
+    }
     ggml_backend_tensor_set(tensor, words.data(), 0, ggml_nbytes(tensor));
     return tensor;
   }

@@ -22,6 +22,12 @@ add_executable(loader loader.cpp)
 target_link_libraries(loader PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(loader PRIVATE GGML_CPU_LIBRARY="$<TARGET_FILE:ggml::ggml-cpu>")
 
+# A sanitizer would refuse RTLD_DEEPBIND.
+foreach(target late loader)
+  target_compile_options(${target} PRIVATE -fno-sanitize=all -g0)
+  target_link_options(${target} PRIVATE -fno-sanitize=all $<$<CXX_COMPILER_ID:Clang>:-Qunused-arguments>)
+endforeach()
+
 add_library(other-ggml MODULE other_ggml.cpp)
 target_link_libraries(other-ggml PRIVATE ${EINLOOM_GGML} ${CMAKE_DL_LIBS})
 

@@ -161,8 +161,9 @@ void callbacks() {
     ggml_backend_sched_graph_compute(schedulers[i % 2], models[i % 2].graph);
   }
   for (ggml_backend_sched_t scheduler : schedulers) ggml_backend_sched_free(scheduler);
-  ggml_backend_sched_graph_compute(models[2].schedule(),
-                                   models[2].graph);  // perhaps at an old address
+  ggml_backend_sched_t third = models[2].schedule();  // perhaps at an old address
+  ggml_backend_sched_graph_compute(third, models[2].graph);
+  ggml_backend_sched_free(third);
 }
 
 void throwing() {
@@ -179,6 +180,7 @@ void throwing() {
     std::printf("caught %s\n", error.what());
   }
   once();
+  ggml_backend_sched_free(scheduler);
 }
 
 /// One graph object, whose input and parameter change. The fourth run overflows.

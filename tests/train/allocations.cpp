@@ -10,9 +10,14 @@ std::atomic<std::int64_t> count;
 
 std::int64_t einloom::testing::allocations() { return count; }
 
-void* operator new(std::size_t size) {
+// AddressSanitizer has its own version of this one, whose memory `free` must not be given.
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
   ++count;
-  if (void* memory = std::malloc(size == 0 ? 1 : size)) return memory;
+  return std::malloc(size == 0 ? 1 : size);
+}
+
+void* operator new(std::size_t size) {
+  if (void* memory = operator new(size, std::nothrow)) return memory;
   throw std::bad_alloc();
 }
 

@@ -36,7 +36,10 @@ void* compile_and_load(const std::string& source) {
   }
   const Finished compiled = run_command(
       {EINLOOM_CXX_COMPILER, "-std=c++20", "-O0", "-pipe", "-shared", "-fPIC", "-Wl,-Bsymbolic",
-       "-fno-gnu-unique", "-ffp-contract=off", "-fno-exceptions", "-fno-asynchronous-unwind-tables",
+#ifndef __clang__  // only g++ shares static variables among libraries
+       "-fno-gnu-unique",
+#endif
+       "-ffp-contract=off", "-fno-exceptions", "-fno-asynchronous-unwind-tables",
        write_file(folder / "kernels.cpp", source), "-o", folder / "kernels.so"});
   if (compiled.status != 0) fail("the kernels do not compile:\n{:.4000}", compiled.err);
   void* library = dlopen((folder / "kernels.so").c_str(), RTLD_NOW);

@@ -80,6 +80,15 @@ class Record : public ::testing::Test {
     EXPECT_EQ(run.out, run_command(program).out);
   }
 
+  void expect_every_entry(const Words& program) const {
+    record_unchanged(program);
+    const Reader reader(path);
+    ASSERT_EQ(reader.graph_numbers().size(), entries.size());
+    EXPECT_EQ(reader.run().command, program);
+    for (std::size_t entry = 0; entry < entries.size(); ++entry)
+      expect_entry(reader, reader.graph(entry), entry);
+  }
+
   static Words on_other_ggml(const std::string& build) {
     return {"/usr/bin/env", "OTHER_GGML=" + build, "LD_PRELOAD=" + subject("libother-ggml.so")};
   }
@@ -103,25 +112,21 @@ class Record : public ::testing::Test {
   const std::string plain = subject("plain");
 };
 
-TEST_F(Record, SeesEveryEntryPointHoweverGgmlIsLoaded) {
-  const std::string late = subject("liblate.so");
-  for (const Words& program : {Words{plain, "each-entry"},
-                               {subject("loader"), "local", late, "each-entry"},
-                               {subject("loader"), "sealed", late, "each-entry"}}) {
-    SCOPED_TRACE(program[1]);
-    record_unchanged(program);
-    const Reader reader(path);
-    ASSERT_EQ(reader.graph_numbers().size(), entries.size());
-    EXPECT_EQ(reader.run().command, program);
-    for (std::size_t entry = 0; entry < entries.size(); ++entry)
-      expect_entry(reader, reader.graph(entry), entry);
-    const GraphRecord graph = reader.graph(0);
-    if (program[0] == plain) continue;
+TEST_F(Record, SeesEveryEntryPoint) { expect_every_entry({plain, "each-entry"}); }
+
+// Apart, because ThreadSanitizer cannot follow the threads of a program that lacks its runtime.
+using RecordALoader = Record;
+
+TEST_F(RecordALoader, SeesEveryEntryPointHoweverGgmlIsLoaded) {
+  for (const std::string how : {"local", "sealed"}) {
+    SCOPED_TRACE(how);
+    expect_every_entry({subject("loader"), how, subject("liblate.so"), "each-entry"});
+    const GraphRecord graph = Reader(path).graph(0);
     EXPECT_EQ(site_text(graph, tensor_of(graph, 1)), "(anonymous namespace)::Model::build");
   }
 }
 
-TEST_F(Record, AStaticGgmlIsAnErrorWithARemedyAndLosesNoFile) {
+TEST_F(RecordALoader, AStaticGgmlIsAnErrorWithARemedyAndLosesNoFile) {
   write_file(path, "earlier");
   const Finished run = record({subject("loader"), "static", subject("liblate.so"), "once"});
   EXPECT_EQ(run.status, 2);

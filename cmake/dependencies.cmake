@@ -9,6 +9,9 @@ find_path(EINLOOM_SQLITE_HEADERS sqlite3.h REQUIRED)
 find_path(EINLOOM_ZSTD_HEADERS zstd.h REQUIRED)
 find_path(EINLOOM_XXHASH_HEADERS xxhash.h REQUIRED)
 
+# Libraries of their own before glibc 2.34, and conda-forge builds against an older one.
+set(EINLOOM_LIBC_PARTS ${CMAKE_DL_LIBS} -pthread)
+
 # A parent project that vendors ggml has its target already.
 if(TARGET ggml)
   set(EINLOOM_GGML ggml)

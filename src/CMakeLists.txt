@@ -14,7 +14,8 @@ list(REMOVE_ITEM sources ${core_sources})
 add_library(einloom-core STATIC ${core_sources})
 target_include_directories(einloom-core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_directories(einloom-core PUBLIC ${EINLOOM_CONDA_LIBRARIES})
-target_link_libraries(einloom-core PUBLIC fmt::fmt PRIVATE ZLIB::ZLIB ${EINLOOM_GGML})
+target_link_libraries(einloom-core
+  PUBLIC fmt::fmt PRIVATE ZLIB::ZLIB ${EINLOOM_GGML} ${EINLOOM_LIBC_PARTS})
 
 add_library(einloom-internal STATIC EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(einloom-internal

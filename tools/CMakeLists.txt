@@ -35,7 +35,7 @@ target_compile_options(einloom-front PRIVATE -O0)
 target_include_directories(einloom-front PRIVATE ${PROJECT_SOURCE_DIR}/include ../src)
 target_link_directories(einloom-front PRIVATE ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(einloom-front PRIVATE
-  fmt::fmt CLI11::CLI11 ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
+  fmt::fmt CLI11::CLI11 ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD} ${EINLOOM_LIBC_PARTS})
 
 add_executable(notation-cases notation_cases.cpp)
 einloom_program(notation-cases einloom-internal)

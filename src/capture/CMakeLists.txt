@@ -81,6 +81,7 @@ add_library(einloom-record MODULE
   ${shared_objects})
 einloom_recorder_part(einloom-record)
 target_include_directories(einloom-record PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(einloom-record PRIVATE ${EINLOOM_LIBC_PARTS})
 einloom_exports(einloom-record intercept/exports.map)
 target_link_options(einloom-record PRIVATE -static-libstdc++ -static-libgcc
   LINKER:-Bsymbolic,--as-needed,--gc-sections,-z,defs)

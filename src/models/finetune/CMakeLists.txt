@@ -12,7 +12,7 @@ add_library(einloom-finetune STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(einloom-finetune PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_include_directories(einloom-finetune SYSTEM PUBLIC ${EINLOOM_LLAMA_HEADERS})
 target_link_libraries(einloom-finetune PUBLIC einloom-internal
-  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML} ${CMAKE_DL_LIBS})
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML})
 target_compile_definitions(einloom-finetune INTERFACE EINLOOM_HAS_FINETUNE)
 einloom_path_definition(llama EINLOOM_LLAMA_LIBRARY "${EINLOOM_LLAMA}")
 set_property(SOURCE tokenizer.cpp PROPERTY COMPILE_DEFINITIONS "${llama}")

@@ -44,6 +44,8 @@ requirements:
     - onednn >=3.13,<4 omp*
   run_exports:
     - ${{ pin_subpackage("einloom", upper_bound="x") }}
+  ignore_run_exports:
+    by_name: [xxhash]  # compiled in
 
 tests:
   - requirements:

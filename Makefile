@@ -100,13 +100,13 @@ configure: .deps/.environment
 	  -DEINLOOM_TESTS=$$(test -e .deps/.environment-dev && echo ON || echo OFF) > /dev/null
 
 # Installs the packages of the .yml files among the prerequisites. Naming them on the command line
-# is the one form that micromamba, mamba and conda all take.
+# is the one form that micromamba, mamba and conda all take. micromamba's --quiet would hide its errors.
 define install
 	$(if $(CONDA),,$(error einloom gets its libraries from conda-forge, and found no micromamba, mamba or conda. Install micromamba: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html))
 	@echo "Installing $(filter %.yml,$^) into $(@D)/"
-	@set -f; "$(CONDA)" $$(test -d $(@D)/conda-meta && echo install || echo create) --yes --quiet \
+	@set -f; "$(CONDA)" $$(test -d $(@D)/conda-meta && echo install || echo create) --yes \
 	  --prefix ./$(@D) --override-channels --channel conda-forge \
-	  $$(sed -n 's/^  - \([^ ]*=[^ ]*\).*/\1/p' $(filter %.yml,$^))
+	  $$(sed -n 's/^  - \([^ ]*=[^ ]*\).*/\1/p' $(filter %.yml,$^)) > /dev/null
 	@touch $@
 endef
 

@@ -17,6 +17,7 @@ dependencies:
   - nlohmann_json=3.12
   - onednn=3.13.*=omp*
   - openmpi=5.0
+  - python=3.11  # or micromamba keeps the newest, for which environment-dev.yml may have no builds
   - xxhash=0.8
   - zlib=1.3
   - zstd=1.5

@@ -1,12 +1,15 @@
-// `einloom finetune`, from the command line to llama.cpp's programs.
+// `einloom finetune`, from the command line to llama.cpp.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "base/random.h"
 #include "models/chat_templates.h"
+#include "models/finetune/tokenizer.h"
 #include "models/llama_cpp.h"
 #include "models/tiny_model.h"
 #include "support/command.h"
@@ -51,6 +54,26 @@ std::string chats(int count) {
   return ::testing::AssertionFailure() << "status " << run.status << ": " << run.err;
 }
 
+/// Through libllama, because llama-perplexity may exit before its logging thread prints the result.
+double held_out_perplexity(const std::string& model, const std::string& adapter = "") {
+  constexpr int texts = 7, length = 64, first_scored = length / 2;
+  const models::Tokenizer tokenizer(model);
+  double loss = 0;
+  for (int text = 0; text < texts; ++text) {
+    models::Tokens tokens = tokenizer.encode_start(sentences(20, 99 + text));
+    EXPECT_GE(tokens.size(), length);
+    tokens.resize(length);
+    const std::vector<double> logits = llama_cpp_logits(model, tokens, adapter);
+    for (int next = first_scored; next < length; ++next) {
+      const auto row = std::span(logits).subspan((next - 1) * tokenizer.size(), tokenizer.size());
+      double odds = 0;
+      for (const double logit : row) odds += std::exp(logit - row[tokens[next]]);
+      loss += std::log(odds);
+    }
+  }
+  return std::exp(loss / (texts * (length - first_scored)));
+}
+
 class Finetune : public ::testing::Test {
  protected:
   Words command(const Words& options) const {
@@ -86,17 +109,6 @@ class Finetune : public ::testing::Test {
                        command(options));
   }
 
-  double held_out_perplexity(const Words& model) const {
-    const std::string text = write_file(folder_ / "held-out.txt", sentences(20, 99));
-    const Finished finished =
-        run_command(Words{llama_cpp_program("llama-perplexity"), "-f", text, "-c", "64", "-b", "64",
-                          "-t", "1", "--device", "none", "--fit", "off"} +
-                    model);
-    const std::string said = finished.out + finished.err, lead = "Final estimate: PPL = ";
-    EXPECT_NE(said.find(lead), std::string::npos) << said;
-    return std::stod(said.substr(said.find(lead) + lead.size()));
-  }
-
   void use_text() { data_ = write_file(folder_ / "data.txt", sentences(100, 1)); }
 
   TemporaryFolder folder_;
@@ -111,8 +123,7 @@ TEST_F(Finetune, AnAdapterLowersThePerplexityThatLlamaCppMeasures) {
   const Json json = report({"--steps", "40", "--length", "64", "--rate", "0.01"});
   EXPECT_EQ(json["output"], output_);
   EXPECT_LT(json["perplexity"], json["perplexity_before"].get<double>() / 10);
-  EXPECT_LT(held_out_perplexity({"-m", model_, "--lora", output_}),
-            held_out_perplexity({"-m", model_}) / 10);
+  EXPECT_LT(held_out_perplexity(model_, output_), held_out_perplexity(model_) / 10);
 }
 
 TEST_F(Finetune, FullTrainingWritesAModelThatLlamaCppRuns) {
@@ -123,7 +134,7 @@ TEST_F(Finetune, FullTrainingWritesAModelThatLlamaCppRuns) {
   report({"--full", "--steps", "40", "--length", "64", "--rate", "0.01"});
   EXPECT_EQ(read_file(model_), base);
   EXPECT_EQ(read_file(output_).size(), base.size());
-  EXPECT_LT(held_out_perplexity({"-m", output_}), held_out_perplexity({"-m", model_}) / 10);
+  EXPECT_LT(held_out_perplexity(output_), held_out_perplexity(model_) / 10);
 }
 
 TEST_F(Finetune, TheDefaultsTrainOnChatsAndLeaveThreeFiles) {

@@ -39,14 +39,14 @@ test: .deps/.environment-dev $(FOR_CUDA) configure
 	@$(BIN)/cmake --build --preset release
 	@$(BIN)/ctest --preset release
 
-lint: .deps/.environment-dev $(FOR_CUDA) configure
+lint: .deps/.environment-dev $(FOR_CUDA)
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES)
 	@$(BIN)/biome ci --colors=off
 	@$(BIN)/ruff format --check
 	@$(BIN)/ruff check
 	@$(BIN)/mypy bench python scripts src
-	@printf '%s\n' $(filter %.cpp,$(SOURCES)) | \
-	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(BIN)/clang-tidy -p build --quiet
+	@$(BIN)/cmake --preset lint --log-level=WARNING > /dev/null
+	@$(BIN)/python scripts/tidy.py build/lint $(filter %.cpp,$(SOURCES))
 
 FUZZ ?= $(basename $(notdir $(wildcard tests/fuzz/targets/*.cpp)))
 FUZZ_SECONDS ?= 600

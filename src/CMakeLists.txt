@@ -1,8 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 einloom_split_subdirectories(sources subdirectories)
-if(NOT EINLOOM_HAS_CPU)
-  list(FILTER sources EXCLUDE REGEX "/targets/cpu/")
-endif()
 file(GLOB_RECURSE command_sources inspect/*.cpp models/*.cpp)
 set(core_sources ${sources})
 list(REMOVE_ITEM core_sources ${command_sources})
@@ -37,17 +34,9 @@ target_link_libraries(einloom PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,einloom-core
 einloom_exports(einloom exports.map)
 
 # g++ vectorizes loops of unknown length only from -O3 on.
-set_property(SOURCE inspect/headroom/peaks.cpp targets/cpu/loop.cpp PROPERTY COMPILE_OPTIONS -O3)
+set_property(SOURCE inspect/headroom/peaks.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 if(EINLOOM_HAS_CPU)
-  # The flag, not the imported target, which would name the compiler's runtime where the prefix
-  # has its own. oneDNN and our loops must share one.
-  target_link_libraries(einloom-core PRIVATE DNNL::dnnl hwy::hwy ${OpenMP_CXX_FLAGS})
-  target_compile_options(einloom-core PRIVATE ${OpenMP_CXX_FLAGS})
-  # Kernels see one block of memory as floats and as their bits.
-  file(GLOB cpu_sources targets/cpu/*.cpp)
-  set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
-  set_property(SOURCE targets/cpu/tile_compounds.cpp APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()
 
@@ -58,3 +47,5 @@ endif()
 foreach(subdirectory IN LISTS subdirectories)
   add_subdirectory(${subdirectory})
 endforeach()
+einloom_unity_build(einloom-core)
+einloom_unity_build(einloom-internal)

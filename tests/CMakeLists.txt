@@ -11,6 +11,12 @@ target_compile_definitions(test-support PUBLIC
   EINLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}" EINLOOM_BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(test-support PUBLIC
   einloom-internal GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML})
+einloom_unity_build(test-support)
+
+# The ggml graphs that the tests of several folders make.
+add_library(test-scenes STATIC inspect/op_families.cpp inspect/scene.cpp)
+target_link_libraries(test-scenes PUBLIC test-support)
+einloom_unity_build(test-scenes)
 
 # lavapipe is a Vulkan device without a GPU. ggml ignores it unless it is named, and gets some
 # matrix products wrong on it with cooperative matrices.
@@ -26,9 +32,11 @@ list(REMOVE_ITEM folders CMakeLists.txt support)
 foreach(folder IN LISTS folders)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   einloom_split_subdirectories(sources subdirectories)
+  list(FILTER sources EXCLUDE REGEX "/inspect/(op_families|scene)\\.cpp$")
   if(sources)
     add_executable(${folder}-tests ${sources})
-    target_link_libraries(${folder}-tests PRIVATE test-support)
+    target_link_libraries(${folder}-tests PRIVATE test-scenes)
+    einloom_unity_build(${folder}-tests)
     add_test(NAME ${folder} COMMAND ${folder}-tests --gtest_brief=1)
     set_tests_properties(${folder} PROPERTIES ENVIRONMENT "${test_environment}")
   endif()
@@ -38,14 +46,11 @@ foreach(subdirectory IN LISTS subdirectories)
   add_subdirectory(${subdirectory})
 endforeach()
 
-target_sources(lift-tests PRIVATE inspect/op_families.cpp inspect/scene.cpp)
-
 add_dependencies(headroom-tests einloom-command)
 add_dependencies(inspect-tests einloom-command)
 add_dependencies(notation-tests notation-cases)
 add_dependencies(programs-tests programs)
-set_property(SOURCE programs/help_test.cpp PROPERTY COMPILE_DEFINITIONS
-  EINLOOM_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(programs-tests PRIVATE EINLOOM_VERSION="${PROJECT_VERSION}")
 
 if(EINLOOM_HAS_CPU)
   target_compile_definitions(ops-tests PRIVATE EINLOOM_HAS_CPU)
@@ -60,13 +65,13 @@ endif()
 # These compile the C that `einloom explain` prints.
 find_path(EINLOOM_GGML_HEADERS ggml.h REQUIRED)
 add_dependencies(ggml-tests einloom-command ggml-splice notation-cases)
-set_property(SOURCE ggml/explain_test.cpp PROPERTY COMPILE_DEFINITIONS
+target_compile_definitions(ggml-tests PRIVATE
   EINLOOM_C_COMPILER="${CMAKE_C_COMPILER}" EINLOOM_GGML_HEADERS="${EINLOOM_GGML_HEADERS}")
 target_link_libraries(ggml-tests PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(ggml-tests PRIVATE LINKER:--export-dynamic-symbol=einloom_host_op)
 
 add_dependencies(page-tests einloom-command)
-set_property(SOURCE page/command_test.cpp PROPERTY COMPILE_DEFINITIONS EINLOOM_DOT="${EINLOOM_DOT}")
+target_compile_definitions(page-tests PRIVATE EINLOOM_DOT="${EINLOOM_DOT}")
 # Its browser tests are listed apart, so that ctest shows when they were skipped.
 set_property(TEST page APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Browser.*)
 add_test(NAME page-browser COMMAND page-tests --gtest_filter=Browser.*)

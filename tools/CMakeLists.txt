@@ -1,5 +1,4 @@
 file(GLOB verbs CONFIGURE_DEPENDS *.cpp)
-list(FILTER verbs EXCLUDE REGEX "/notation_cases.cpp$")
 add_executable(einloom-command ${verbs})
 set_target_properties(einloom-command PROPERTIES
   OUTPUT_NAME einloom-verbs RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec)
@@ -23,8 +22,9 @@ foreach(part CPU CUDA MPI FINETUNE)
 endforeach()
 list(TRANSFORM parts TOLOWER)
 list(JOIN parts " " parts)
-set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS
+target_compile_definitions(einloom-command PRIVATE
   EINLOOM_OPTIONAL_PARTS="$<IF:$<STREQUAL:${parts},>,none,${parts}>")
+einloom_unity_build(einloom-command)
 
 # The front program links no ggml, so it takes just the parts that `record` needs.
 add_executable(einloom-front front/main.cpp record.cpp
@@ -32,13 +32,11 @@ add_executable(einloom-front front/main.cpp record.cpp
   $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom-collector>)
 set_target_properties(einloom-front PROPERTIES OUTPUT_NAME einloom)
 target_compile_options(einloom-front PRIVATE -O0)
+set_target_properties(einloom-front PROPERTIES UNITY_BUILD ${EINLOOM_UNITY_BUILD})
 target_include_directories(einloom-front PRIVATE ${PROJECT_SOURCE_DIR}/include ../src)
 target_link_directories(einloom-front PRIVATE ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(einloom-front PRIVATE
   fmt::fmt CLI11::CLI11 ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD} ${EINLOOM_LIBC_PARTS})
-
-add_executable(notation-cases notation_cases.cpp)
-einloom_program(notation-cases einloom-internal)
 
 if(EINLOOM_HAS_CUDA)
   add_dependencies(programs einloom-cuda)

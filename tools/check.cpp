@@ -10,7 +10,7 @@
 namespace einloom::tools {
 namespace {
 
-struct Arguments {
+struct CheckArguments {
   std::string path;
   inspect::CheckOptions options;
   bool json = false;
@@ -58,14 +58,14 @@ Json report_json(const inspect::Report& report) {
           {"notes", report.notes}};
 }
 
-inspect::Report checked(const Arguments& arguments) {
+inspect::Report checked(const CheckArguments& arguments) {
   ProgressLine line;
   inspect::CheckOptions options = arguments.options;
   options.on_progress = [&](const inspect::Progress& at) { line.show(at); };
   return inspect::check(arguments.path, options);
 }
 
-void run(const Arguments& arguments) {
+void run(const CheckArguments& arguments) {
   const inspect::Report report = checked(arguments);
   if (arguments.json) {
     print_json(report_json(report));
@@ -136,7 +136,7 @@ void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
 }
 
 void add_check(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CheckArguments>();
   CLI::App* verb = app.add_subcommand("check", "Name the first wrong op of a capture");
   verb->add_option("FILE", arguments->path, "The capture")->required();
   add_check_options(*verb, arguments->options);

@@ -45,9 +45,9 @@ Shape integers_in(std::string_view list, char separator, std::string_view word) 
 }
 
 /// The operands and sizes of a question, as a trace takes them.
-class Arguments {
+class NotationArguments {
  public:
-  explicit Arguments(const Question& question)
+  explicit NotationArguments(const Question& question)
       : question_(question),
         family_(notation::operation_named(question.operation).signature.family),
         shapes_(std::ranges::count_if(question.words, is_shape)) {
@@ -126,7 +126,7 @@ struct Answer {
 };
 
 Answer answer(const Question& question) {
-  Arguments arguments(question);
+  NotationArguments arguments(question);
   const Pattern pattern(question.expression);
   const lowering::Request request(question.operation, pattern, arguments.list);
   const Origin origin = {.site = {"command line"}, .call = question.operation};

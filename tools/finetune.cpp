@@ -30,7 +30,7 @@ Json to_json(const models::DataSize& size) {
           {"learned_tokens", size.learned_tokens}};
 }
 
-void print_as_json(const FinetuneOptions& options, const FinetuneReport& report) {
+void print_report_as_json(const FinetuneOptions& options, const FinetuneReport& report) {
   const Json object = {
       {"output", report.finished() ? Json(options.output) : Json()},
       {"checkpoint", report.finished() ? Json() : Json(report.checkpoint)},
@@ -53,7 +53,7 @@ void print_as_json(const FinetuneOptions& options, const FinetuneReport& report)
   print_json(object);
 }
 
-void print_text(const FinetuneOptions& options, const FinetuneReport& report) {
+void print_report(const FinetuneOptions& options, const FinetuneReport& report) {
   if (!report.finished()) {
     fmt::println("stopped after step {} of {}. The same command resumes from {}", report.steps,
                  report.planned_steps, report.checkpoint);
@@ -89,7 +89,7 @@ void run(const FinetuneOptions& options, bool as_json) {
     if (process_rank() == 0) throw;
     throw CLI::RuntimeError(bad_input);  // the first process has the same error, and prints it
   }
-  if (process_rank() == 0) (as_json ? print_as_json : print_text)(options, report);
+  if (process_rank() == 0) (as_json ? print_report_as_json : print_report)(options, report);
   if (!report.finished()) throw CLI::RuntimeError(interrupted);
 }
 

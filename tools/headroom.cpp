@@ -15,7 +15,7 @@ using inspect::headroom::HeadroomReport;
 
 constexpr std::array kind_names = {"cast", "operand", "sums", "block_sums"};
 
-struct Arguments {
+struct HeadroomArguments {
   std::string path;
   inspect::headroom::HeadroomOptions options;
   int top = 10;
@@ -62,7 +62,7 @@ Json report_json(const HeadroomReport& report) {
           {"ops", ops}};
 }
 
-void run(const Arguments& arguments) {
+void run(const HeadroomArguments& arguments) {
   const HeadroomReport report = measure_headroom(arguments.path, arguments.options);
   if (arguments.json) {
     print_json(report_json(report));
@@ -75,7 +75,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_headroom(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<HeadroomArguments>();
   CLI::App* verb = app.add_subcommand("headroom", "Predict which ops of a capture overflow f16");
   verb->add_option("FILE", arguments->path, "A capture of a run that works")->required();
   verb->add_option("--graphs", arguments->options.graphs,

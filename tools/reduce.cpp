@@ -9,7 +9,7 @@
 namespace einloom::tools {
 namespace {
 
-struct Arguments {
+struct ReduceArguments {
   std::string path;
   inspect::ReduceOptions options;
   bool json = false;
@@ -30,14 +30,14 @@ Json reduction_json(const inspect::Reduction& reduction) {
           {"files", reduction.files}};
 }
 
-inspect::Reduction reduced(const Arguments& arguments) {
+inspect::Reduction reduced(const ReduceArguments& arguments) {
   ProgressLine line;
   inspect::ReduceOptions options = arguments.options;
   options.check.on_progress = [&](const inspect::Progress& at) { line.show(at); };
   return inspect::reduce(arguments.path, options);
 }
 
-void run(const Arguments& arguments) {
+void run(const ReduceArguments& arguments) {
   const inspect::Reduction reduction = reduced(arguments);
   if (arguments.json) {
     print_json(reduction_json(reduction));
@@ -50,7 +50,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_reduce(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ReduceArguments>();
   CLI::App* verb =
       app.add_subcommand("reduce", "Shrink a wrong op to a reproducer that needs only ggml");
   verb->add_option("FILE", arguments->path, "The capture")->required();

@@ -11,21 +11,21 @@
 namespace einloom::tools {
 namespace {
 
-struct Arguments {
+struct ViewArguments {
   std::string path;
   std::string output;
   inspect::CheckOptions options;
   bool json = false;
 };
 
-inspect::page::Page made_page(const Arguments& arguments) {
+inspect::page::Page made_page(const ViewArguments& arguments) {
   ProgressLine line;
   inspect::CheckOptions options = arguments.options;
   options.on_progress = [&](const inspect::Progress& at) { line.show(at); };
   return inspect::page::make_page(arguments.path, options);
 }
 
-void run(const Arguments& arguments) {
+void run(const ViewArguments& arguments) {
   if (!arguments.output.ends_with(".html") && !arguments.output.ends_with(".htm"))
     fail("{}: the name must end in .html, or a browser will not open it", arguments.output);
   AtomicFile file(arguments.output);  // before the work, in case it cannot be written
@@ -47,7 +47,7 @@ void run(const Arguments& arguments) {
 }  // namespace
 
 void add_view(CLI::App& app) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ViewArguments>();
   CLI::App* verb = app.add_subcommand("view", "Write a capture as one self-contained HTML page");
   verb->add_option("FILE", arguments->path, "The capture")->required();
   verb->add_option("-o,--output", arguments->output, "The page, a .html file")->required();

@@ -22,6 +22,7 @@ file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.cpp)
 list(REMOVE_ITEM recorder_sources ${protocol_sources})
 add_library(einloom-recorder OBJECT ${recorder_sources})
 einloom_recorder_part(einloom-recorder)
+einloom_unity_build(einloom-recorder)
 set(recorder_objects $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom-recorder>)
 
 # The other end, which writes the file. It calls no function of ggml.
@@ -32,7 +33,8 @@ einloom_recorder_part(einloom-collector)
 target_include_directories(einloom-collector SYSTEM PRIVATE
   ${EINLOOM_DW_HEADERS} ${EINLOOM_SQLITE_HEADERS} ${EINLOOM_ZSTD_HEADERS})
 target_link_libraries(einloom-collector PRIVATE fmt::fmt)
-set_property(SOURCE writer.cpp PROPERTY COMPILE_DEFINITIONS EINLOOM_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(einloom-collector PRIVATE EINLOOM_VERSION="${PROJECT_VERSION}")
+einloom_unity_build(einloom-collector)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp moshi/*.cpp)
 list(REMOVE_ITEM sources ${protocol_sources} ${collector_sources})

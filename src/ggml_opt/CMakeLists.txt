@@ -13,3 +13,4 @@ target_compile_definitions(einloom-ggml-opt PRIVATE
 # ggml has functions of the same names, which calls within this library must never reach.
 einloom_exports(einloom-ggml-opt exports.map)
 target_link_options(einloom-ggml-opt PRIVATE LINKER:-Bsymbolic-functions)
+einloom_unity_build(einloom-ggml-opt)

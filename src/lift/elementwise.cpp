@@ -97,7 +97,7 @@ Tensor sgd_step(const Use& x) {
   return x.like_result(0) * (1 - s[rate] * s[decay]) - s[rate] * x.like_result(1);
 }
 
-constexpr Rule rules[] = {
+constexpr Rule elementwise_table[] = {
     {"ADD", [](const Use& x) { return x[0] + second(x); }},
     {"ADD1", [](const Use& x) { return x[0] + reshape(x[1], {}); }},
     {"ADD_ID", add_by_index},
@@ -150,7 +150,7 @@ constexpr Rule rules[] = {
 
 }  // namespace
 
-std::span<const Rule> elementwise_rules() { return rules; }
+std::span<const Rule> elementwise_rules() { return elementwise_table; }
 
 std::array<Tensor, 2> adamw_moments(Builder& builder, const Node& node,
                                     std::span<const Tensor> sources) {

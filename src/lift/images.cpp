@@ -223,7 +223,7 @@ Tensor resampled(const Use& x) {
   return images;
 }
 
-constexpr Rule rules[] = {
+constexpr Rule image_table[] = {
     {"IM2COL", image_to_columns},
     {"IM2COL_BACK", image_to_columns_back},
     {"CONV_2D", [](const Use& x) { return convolved(x, 1); }},
@@ -259,6 +259,6 @@ bool pools_largest(const Use& x) {
   return x.integer(0) == 0;
 }
 
-std::span<const Rule> image_rules() { return rules; }
+std::span<const Rule> image_rules() { return image_table; }
 
 }  // namespace einloom::lift

@@ -142,7 +142,7 @@ Tensor rolled(const Use& x) {
   return result;
 }
 
-constexpr Rule rules[] = {
+constexpr Rule movement_table[] = {
     {"DUP", copy},
     {"CPY", copy},
     {"CONT", copy},
@@ -169,6 +169,6 @@ constexpr Rule rules[] = {
 
 }  // namespace
 
-std::span<const Rule> movement_rules() { return rules; }
+std::span<const Rule> movement_rules() { return movement_table; }
 
 }  // namespace einloom::lift

@@ -129,7 +129,7 @@ Tensor timestep_embedding(const Use& x) {
   return pad(cat({cos(angles), sin(angles)}, 3), {{0, spare}});
 }
 
-constexpr Rule rules[] = {
+constexpr Rule position_table[] = {
     {"ROPE", [](const Use& x) { return Rotation(x).apply(1); }},
     {"ROPE_BACK", [](const Use& x) { return Rotation(x).apply(-1); }},
     {"TIMESTEP_EMBEDDING", timestep_embedding},
@@ -138,6 +138,6 @@ constexpr Rule rules[] = {
 
 }  // namespace
 
-std::span<const Rule> position_rules() { return rules; }
+std::span<const Rule> position_rules() { return position_table; }
 
 }  // namespace einloom::lift

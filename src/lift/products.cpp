@@ -70,7 +70,7 @@ Tensor flash_attention(const Use& x) {
   return permute(where(blind, 0, grouped_product(x, shares, transposed(x[2]))), {0, 2, 1, 3});
 }
 
-constexpr Rule rules[] = {
+constexpr Rule product_table[] = {
     {"MUL_MAT", [](const Use& x) { return grouped_product(x, x[1], x[0]); }},
     {"MUL_MAT_ID", expert_product},
     {"OUT_PROD",
@@ -89,6 +89,6 @@ Tensor score_bias(const Use& x, std::size_t source, const Shape& scores) {
   return x.real(1) > 0 ? mask * slopes(x, scores[1], x.real(1)) : mask;
 }
 
-std::span<const Rule> product_rules() { return rules; }
+std::span<const Rule> product_rules() { return product_table; }
 
 }  // namespace einloom::lift

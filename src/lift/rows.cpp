@@ -70,7 +70,7 @@ Tensor soft_label_loss_back(const Use& x) {
   return (softmax(x.like_result(1)) - x.like_result(2)) * (reshape(x[0], {}) / row_count(x[1]));
 }
 
-constexpr Rule rules[] = {
+constexpr Rule row_table[] = {
     {"SUM", [](const Use& x) { return total(x[0]); }},
     {"SUM_ROWS", [](const Use& x) { return row_sum(x[0]); }},
     {"MEAN", [](const Use& x) { return row_mean(x[0]); }},
@@ -93,6 +93,6 @@ constexpr Rule rules[] = {
 
 }  // namespace
 
-std::span<const Rule> row_rules() { return rules; }
+std::span<const Rule> row_rules() { return row_table; }
 
 }  // namespace einloom::lift

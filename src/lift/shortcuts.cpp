@@ -88,7 +88,7 @@ Tensor all_experts(const Use& x) {
   return reshape(gather_rows(products, reshape(x[2], {rows[1] * rows[2], -1})), x.shape());
 }
 
-constexpr Rule rules[] = {
+constexpr Rule shortcut_table[] = {
     {"ROPE", plain_rope},       {"FLASH_ATTN_EXT", plain_attention}, {"POOL_1D", plain_pool_1d},
     {"POOL_2D", plain_pool_2d}, {"UPSCALE", repeated_pixels},        {"SET", placed<false>},
     {"ACC", placed<true>},      {"MUL_MAT_ID", all_experts},
@@ -113,6 +113,6 @@ Tensor attention_by_heads(Tensor queries, Tensor keys, Tensor values,
   return attention(by_time(queries), by_time(keys), by_time(values), options);
 }
 
-std::span<const Rule> shortcut_rules() { return rules; }
+std::span<const Rule> shortcut_rules() { return shortcut_table; }
 
 }  // namespace einloom::lift

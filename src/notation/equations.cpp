@@ -8,8 +8,6 @@
 namespace einloom::notation {
 namespace {
 
-using Kind = Verdict::Kind;
-
 constexpr std::int64_t ceiling = std::int64_t{1} << 61;
 constexpr std::int64_t search_budget = 4'000'000;  // visits to parts of formulas
 
@@ -115,13 +113,13 @@ class Search {
     }
   }
 
-  Kind run(Values& values) {
+  Verdict::Kind run(Values& values) {
     explore();
-    if (solutions_ > 1) return Kind::many_solutions;
-    if (spent_ > search_budget) return Kind::too_entangled;
-    if (solutions_ == 0) return Kind::no_solution;
+    if (solutions_ > 1) return Verdict::Kind::many_solutions;
+    if (spent_ > search_budget) return Verdict::Kind::too_entangled;
+    if (solutions_ == 0) return Verdict::Kind::no_solution;
     values = solution_;
-    return Kind::solved;
+    return Verdict::Kind::solved;
   }
 
  private:
@@ -217,7 +215,7 @@ Verdict solve_equations(const std::vector<Equation>& equations, std::int64_t sma
   std::vector<std::size_t> open(equations.size());
   for (std::size_t i = 0; i < open.size(); ++i) open[i] = i;
   if (const auto broken = substitute(equations, open, smallest, values)) {
-    return {Kind::contradiction, *broken};
+    return {Verdict::Kind::contradiction, *broken};
   }
   if (open.empty()) return {};
 
@@ -227,7 +225,8 @@ Verdict solve_equations(const std::vector<Equation>& equations, std::int64_t sma
     coupled.push_back(equations[index]);
     collect_unknowns(*equations[index].formula, values, unknowns);
   }
-  if (count_distinct(coupled, values) < unknowns.size()) return {Kind::many_solutions, open[0]};
+  if (count_distinct(coupled, values) < unknowns.size())
+    return {Verdict::Kind::many_solutions, open[0]};
   return {Search(coupled, unknowns, smallest, values).run(values), open[0]};
 }
 

@@ -7,8 +7,6 @@
 namespace einloom::notation {
 namespace {
 
-using Kind = Dimension::Kind;
-
 // Two axes side by side: the parts `index` and `index + 1` of `group`.
 struct Pair {
   Dimension* group;
@@ -43,9 +41,9 @@ class Fuser {
   // Also replaces each group of one part by that part.
   void survey(Dimension& dimension) {
     while (dimension.parts.size() == 1) dimension = Dimension(std::move(dimension.parts[0]));
-    if (dimension.kind == Kind::axis) ++uses_[dimension.axis];
+    if (dimension.kind == Dimension::Kind::axis) ++uses_[dimension.axis];
     for (Dimension& part : dimension.parts) survey(part);
-    if (dimension.kind == Kind::sum && !fuses_sums_) return;
+    if (dimension.kind == Dimension::Kind::sum && !fuses_sums_) return;
     for (std::size_t end = dimension.parts.size(); end > 1; --end) {
       const Dimension& left = dimension.parts[end - 2];
       const Dimension& right = dimension.parts[end - 1];
@@ -57,7 +55,7 @@ class Fuser {
   }
 
   bool is_free(const Dimension& dimension) const {
-    return dimension.kind == Kind::axis && !draft_.facts[dimension.axis].has_parameter;
+    return dimension.kind == Dimension::Kind::axis && !draft_.facts[dimension.axis].has_parameter;
   }
 
   bool is_bracketed(const Dimension& leaf) const {
@@ -104,7 +102,7 @@ class Fuser {
     AxisFacts fused{.is_number = a.is_number && b.is_number,
                     .is_partly_bracketed = a.is_partly_bracketed || b.is_partly_bracketed};
     if (a.smallest == 0 || b.smallest == 0) return std::nullopt;
-    if (pair.group->kind == Kind::product) {
+    if (pair.group->kind == Dimension::Kind::product) {
       if (a.smallest > a.divisor && b.smallest > b.divisor) return std::nullopt;
       fused.divisor = saturating_multiply(a.divisor, b.divisor);
       fused.smallest = saturating_multiply(a.smallest, b.smallest);
@@ -119,7 +117,7 @@ class Fuser {
   void replace(const std::vector<Pair>& copies, const AxisFacts& facts) {
     std::vector<Axis>& axes = draft_.solution.axes;
     const Pair& first = copies[0];
-    const char* between = first.group->kind == Kind::sum ? " + " : " ";
+    const char* between = first.group->kind == Dimension::Kind::sum ? " + " : " ";
     std::string name = "(" + bare_name(first.left()) + between + bare_name(first.right()) + ")";
     axes.push_back({std::move(name), 0, axes[first.left()].bracketed});
     draft_.facts.push_back(facts);

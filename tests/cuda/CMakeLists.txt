@@ -13,11 +13,12 @@ if(EINLOOM_HAS_CUDA)
   target_link_libraries(cuda-tests PRIVATE einloom-cuda-compiler)
   add_dependencies(cuda-tests einloom-cuda)
 endif()
-set_property(SOURCE ${sources} PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/bench)
+target_include_directories(cuda-tests PRIVATE ${PROJECT_SOURCE_DIR}/bench)
 set_property(SOURCE host/kernels.cpp PROPERTY COMPILE_DEFINITIONS
   EINLOOM_CXX_COMPILER="${CMAKE_CXX_COMPILER}")
 # Unlike other tests, these spend their time in their own code.
 set_property(SOURCE host/grid.cpp host/libraries.cpp PROPERTY COMPILE_OPTIONS -O2)
+einloom_unity_build(cuda-tests)
 
 add_test(NAME cuda COMMAND cuda-tests --gtest_brief=1)
 
@@ -28,6 +29,7 @@ if(EINLOOM_HAS_CUDA)
   file(GLOB host_sources CONFIGURE_DEPENDS host/*.cpp)
   add_library(cuda-stand-in MODULE ${host_sources} ../support/command.cpp ../support/files.cpp)
   target_link_libraries(cuda-stand-in PRIVATE einloom-cuda-planning test-support)
+  einloom_unity_build(cuda-stand-in)
   einloom_exports(cuda-stand-in ${PROJECT_SOURCE_DIR}/src/targets/cuda/exports.map)
   set_target_properties(cuda-stand-in PROPERTIES
     OUTPUT_NAME einloom-cuda LIBRARY_OUTPUT_DIRECTORY ${prefix}/lib)

@@ -1,11 +1,12 @@
 file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
-add_library(fuzz-targets STATIC target.cpp ${targets} ../inspect/op_families.cpp ../inspect/scene.cpp)
-target_link_libraries(fuzz-targets PUBLIC test-support)
+add_library(fuzz-targets STATIC target.cpp ${targets})
+target_link_libraries(fuzz-targets PUBLIC test-scenes)
 # The reader of chat data needs nothing of libllama, without which its own library is not built.
 target_sources(fuzz-targets PRIVATE ${PROJECT_SOURCE_DIR}/src/models/finetune/records.cpp)
 
 add_executable(fuzz-tests limits_test.cpp seeds_test.cpp)
 target_link_libraries(fuzz-tests PRIVATE fuzz-targets)
+einloom_unity_build(fuzz-tests)
 add_test(NAME fuzz COMMAND fuzz-tests --gtest_brief=1)
 
 add_library(fuzz-entry OBJECT libfuzzer.cpp)

@@ -22,9 +22,6 @@ using capture::NodeState;
 using inspect::Index;
 using inspect::Report;
 
-constexpr ggml_type f32 = GGML_TYPE_F32;
-constexpr ggml_type i32 = GGML_TYPE_I32;
-
 Report checked(const std::string& path, const std::string& device = "") {
   return inspect::check(
       path, {.device = device, .replay_server = {built_program("einloom"), "serve-replays"}});

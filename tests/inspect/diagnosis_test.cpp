@@ -18,9 +18,6 @@ namespace {
 using inspect::Report;
 using Texts = std::vector<std::string>;
 
-constexpr ggml_type f32 = GGML_TYPE_F32;
-constexpr ggml_type i32 = GGML_TYPE_I32;
-
 Texts server() { return {built_program("einloom"), "serve-replays"}; }
 
 Texts causes_of(const Report& report) {

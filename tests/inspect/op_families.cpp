@@ -5,10 +5,7 @@
 namespace einloom::testing {
 namespace {
 
-constexpr ggml_type f32 = GGML_TYPE_F32;
-constexpr ggml_type f16 = GGML_TYPE_F16;
 constexpr ggml_type bf16 = GGML_TYPE_BF16;
-constexpr ggml_type i32 = GGML_TYPE_I32;
 constexpr ggml_type q8_0 = GGML_TYPE_Q8_0;
 
 ggml_tensor* parameter(ggml_tensor* tensor) {

@@ -11,6 +11,10 @@
 
 namespace einloom::testing {
 
+inline constexpr ggml_type f32 = GGML_TYPE_F32;
+inline constexpr ggml_type f16 = GGML_TYPE_F16;
+inline constexpr ggml_type i32 = GGML_TYPE_I32;
+
 /// A graph under construction, in host memory. Sizes are in ggml's order.
 class Scene {
  public:

@@ -13,7 +13,7 @@ namespace {
 
 using T = ggml_tensor*;
 
-constexpr std::int64_t batch = 4, classes = 10;
+constexpr std::int64_t examples = 4, kinds = 10;
 
 /// The steps of a plan on the cpu device.
 struct Steps {
@@ -26,10 +26,10 @@ struct Steps {
 Steps steps_of(const Traced<Outputs>& logits, const Weights& weights, const Sample& inputs,
                std::int64_t rows) {
   const auto loss = [&](Trace& t, Tensor x, Tensor labels) {
-    return mean(cross_entropy(reshape(logits(t, {x}).tensors[0], {rows, classes}), labels));
+    return mean(cross_entropy(reshape(logits(t, {x}).tensors[0], {rows, kinds}), labels));
   };
   const std::string all =
-      Trainer(loss, weights).explain({inputs.draw(0), integers({rows}, 0, classes - 1).draw(1)});
+      Trainer(loss, weights).explain({inputs.draw(0), integers({rows}, 0, kinds - 1).draw(1)});
   Steps steps{.text = all.substr(all.find("on cpu:"))};
   std::istringstream lines(steps.text);
   for (std::string line; std::getline(lines, line);) {
@@ -85,14 +85,14 @@ class Kernels : public ::testing::Test {
 };
 
 TEST_F(Kernels, OfAPerceptron) {
-  T x = s.reals({48, batch});
-  const auto twin = [&](Trace& t, Tensor y) { return dense(t, relu(dense(t, y, 40)), classes); };
-  expect_the_same(x, dense(ggml_relu(s, dense(x, 40)), classes), twin, reals({batch, 48}));
+  T x = s.reals({48, examples});
+  const auto twin = [&](Trace& t, Tensor y) { return dense(t, relu(dense(t, y, 40)), kinds); };
+  expect_the_same(x, dense(ggml_relu(s, dense(x, 40)), kinds), twin, reals({examples, 48}));
 }
 
 TEST_F(Kernels, OfAConvolutionalNetwork) {
-  T images = s.reals({144, batch});
-  T x = ggml_reshape_4d(s, images, 12, 12, 1, batch);
+  T images = s.reals({144, examples});
+  T x = ggml_reshape_4d(s, images, 12, 12, 1, examples);
   for (const std::int64_t outputs : {8, 16}) {
     x = ggml_conv_2d(s, parameter(s, {3, 3, x->ne[2], outputs}), x, 1, 1, 1, 1, 1, 1);
     x = ggml_relu(s, ggml_add(s, x, parameter(s, {1, 1, outputs})));
@@ -104,23 +104,23 @@ TEST_F(Kernels, OfAConvolutionalNetwork) {
                       {.padding = 1});
       y = max_pool(relu(y), 2);
     }
-    return dense(t, reshape(y, {batch, -1}), classes);
+    return dense(t, reshape(y, {examples, -1}), kinds);
   };
-  expect_the_same(images, dense(ggml_reshape_2d(s, x, 144, batch), classes), twin,
-                  reals({batch, 1, 12, 12}));
+  expect_the_same(images, dense(ggml_reshape_2d(s, x, 144, examples), kinds), twin,
+                  reals({examples, 1, 12, 12}));
 }
 
 TEST_F(Kernels, OfATransformer) {
   constexpr std::int64_t length = 12, width = 32, heads = 2, head = width / heads;
-  T tokens = s.listed({length * batch}, i32, {0});
+  T tokens = s.listed({length * examples}, i32, {0});
   T positions = s.listed({length}, i32, {0});
   const auto norm = [&](T y) {
     return ggml_mul(s, ggml_rms_norm(s, y, 1e-5F), parameter(s, {width}));
   };
-  T x = ggml_get_rows(s, parameter(s, {width, classes}), tokens);
+  T x = ggml_get_rows(s, parameter(s, {width, kinds}), tokens);
   T h = norm(x);
   const auto split = [&] {
-    return ggml_reshape_4d(s, product(h, width), head, heads, length, batch);
+    return ggml_reshape_4d(s, product(h, width), head, heads, length, examples);
   };
   const auto turned = [&] {
     return ggml_permute(s, ggml_rope(s, split(), positions, head, GGML_ROPE_TYPE_NEOX), 0, 2, 1, 3);
@@ -128,24 +128,24 @@ TEST_F(Kernels, OfATransformer) {
   T mixed = ggml_mul_mat(s, turned(), turned());
   mixed = ggml_soft_max(s, ggml_diag_mask_inf(s, ggml_scale(s, mixed, 0.25F), 0));
   mixed = ggml_mul_mat(s, ggml_cont(s, ggml_permute(s, split(), 1, 2, 0, 3)), mixed);
-  mixed = ggml_cont_2d(s, ggml_permute(s, mixed, 0, 2, 1, 3), width, length * batch);
+  mixed = ggml_cont_2d(s, ggml_permute(s, mixed, 0, 2, 1, 3), width, length * examples);
   x = ggml_add(s, x, product(mixed, width));
   h = norm(x);
   x = ggml_add(s, x, product(ggml_swiglu_split(s, product(h, 40), product(h, 40)), width));
 
   const auto twin = [&](Trace& t, Tensor y) {
-    y = embedding(y, weight(t, {classes, width}));
+    y = embedding(y, weight(t, {kinds, width}));
     Tensor normed = rms_norm(y, weight(t, {width}));
     const auto by_heads = [&] {
-      return reshape(product(t, normed, width), {batch, length, heads, head});
+      return reshape(product(t, normed, width), {examples, length, heads, head});
     };
     Tensor out = attention(rope(by_heads()), rope(by_heads()), by_heads(), {.causal = true});
     y = y + product(t, reshape(out, y.shape()), width);
     normed = rms_norm(y, weight(t, {width}));
     y = y + product(t, silu(product(t, normed, 40)) * product(t, normed, 40), width);
-    return product(t, rms_norm(y, weight(t, {width})), classes);
+    return product(t, rms_norm(y, weight(t, {width})), kinds);
   };
-  expect_the_same(tokens, product(norm(x), classes), twin, integers({batch, length}, 0, 9));
+  expect_the_same(tokens, product(norm(x), kinds), twin, integers({examples, length}, 0, 9));
 }
 
 }  // namespace

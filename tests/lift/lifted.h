@@ -9,10 +9,6 @@
 
 namespace einloom::testing {
 
-inline constexpr ggml_type f32 = GGML_TYPE_F32;
-inline constexpr ggml_type f16 = GGML_TYPE_F16;
-inline constexpr ggml_type i32 = GGML_TYPE_I32;
-
 /// Seeded values below `bound` in magnitude, marked as a parameter.
 ggml_tensor* parameter(Scene& s, Shape ne, double bound = 1);
 

@@ -10,16 +10,16 @@ namespace {
 
 using T = ggml_tensor*;
 
-constexpr std::int64_t batch = 2, channels = 16, head_width = 8;
+constexpr std::int64_t latents = 2, channels = 16, head_width = 8;
 
 class UNet {
  public:
-  explicit UNet(Scene& s) : s_(s), context_(s.reals({24, 5, batch})) {}
+  explicit UNet(Scene& s) : s_(s), context_(s.reals({24, 5, latents})) {}
 
   T predict_noise() {
-    time_ = ggml_timestep_embedding(s_, s_.listed({batch}, f32, {999, 41}), channels, 10000);
+    time_ = ggml_timestep_embedding(s_, s_.listed({latents}, f32, {999, 41}), channels, 10000);
     time_ = linear(ggml_silu_inplace(s_, linear(time_, 4 * channels)), 4 * channels);
-    T outer = transformer(residual(convolved(s_.reals({8, 8, 4, batch}), channels, 3), channels));
+    T outer = transformer(residual(convolved(s_.reals({8, 8, 4, latents}), channels, 3), channels));
     T x = convolved(ggml_pad(s_, outer, 1, 1, 0, 0), channels, 3, {.stride = 2, .padding = 0});
     x = residual(transformer(residual(x, 2 * channels), /*flash=*/true), 2 * channels);
     x = convolved(ggml_upscale(s_, x, 2, GGML_SCALE_MODE_NEAREST), 2 * channels, 3);
@@ -60,7 +60,7 @@ class UNet {
   T residual(T x, std::int64_t outputs) {
     T y = convolved(ggml_silu_inplace(s_, group_norm(x)), outputs, 3);
     T shift = linear(ggml_silu(s_, time_), outputs);
-    y = ggml_add(s_, y, ggml_reshape_4d(s_, shift, 1, 1, outputs, batch));
+    y = ggml_add(s_, y, ggml_reshape_4d(s_, shift, 1, 1, outputs, latents));
     y = convolved(ggml_silu_inplace(s_, group_norm(y)), outputs, 3);
     return ggml_add(s_, y, x->ne[2] == outputs ? x : convolved(x, outputs, 1));
   }
@@ -70,10 +70,10 @@ class UNet {
     const std::int64_t width = x->ne[0];
     const std::int64_t heads = width / head_width;
     const auto by_heads = [&](T source, bool transposed) {
-      T y = ggml_reshape_4d(s_, linear(source, width), head_width, heads, source->ne[1], batch);
+      T y = ggml_reshape_4d(s_, linear(source, width), head_width, heads, source->ne[1], latents);
       y = ggml_cont(s_,
                     transposed ? ggml_permute(s_, y, 1, 2, 0, 3) : ggml_permute(s_, y, 0, 2, 1, 3));
-      return ggml_reshape_3d(s_, y, y->ne[0], y->ne[1], heads * batch);
+      return ggml_reshape_3d(s_, y, y->ne[0], y->ne[1], heads * latents);
     };
     T q = by_heads(x, false);
     T k = by_heads(context, false);
@@ -84,20 +84,20 @@ class UNet {
       y = ggml_flash_attn_ext(s_, q, ggml_cast(s_, k, f16), ggml_cast(s_, v, f16), nullptr, factor,
                               0, 0);
       ggml_flash_attn_ext_set_prec(y, GGML_PREC_F32);
-      y = ggml_view_4d(s_, y, head_width, heads, x->ne[1], batch, y->nb[1], y->nb[2],
+      y = ggml_view_4d(s_, y, head_width, heads, x->ne[1], latents, y->nb[1], y->nb[2],
                        heads * y->nb[1], 0);
     } else {
       T shares = ggml_soft_max_inplace(s_, ggml_scale_inplace(s_, ggml_mul_mat(s_, k, q), factor));
-      y = ggml_reshape_4d(s_, ggml_mul_mat(s_, v, shares), head_width, x->ne[1], heads, batch);
+      y = ggml_reshape_4d(s_, ggml_mul_mat(s_, v, shares), head_width, x->ne[1], heads, latents);
       y = ggml_permute(s_, y, 0, 2, 1, 3);
     }
-    return linear(ggml_cont_3d(s_, y, width, x->ne[1], batch), width);
+    return linear(ggml_cont_3d(s_, y, width, x->ne[1], latents), width);
   }
 
   T geglu(T x) {
     T both = linear(x, 4 * x->ne[0]);
     const auto half = [&](int index) {
-      return ggml_cont(s_, ggml_view_3d(s_, both, 2 * x->ne[0], x->ne[1], batch, both->nb[1],
+      return ggml_cont(s_, ggml_view_3d(s_, both, 2 * x->ne[0], x->ne[1], latents, both->nb[1],
                                         both->nb[2], index * both->nb[1] / 2));
     };
     return linear(ggml_mul(s_, half(0), ggml_gelu_inplace(s_, half(1))), x->ne[0]);
@@ -106,7 +106,7 @@ class UNet {
   T transformer(T images, bool flash = false) {
     const std::int64_t* ne = images->ne;
     T x = ggml_cont(s_, ggml_permute(s_, convolved(group_norm(images), ne[2], 1), 1, 2, 0, 3));
-    x = ggml_reshape_3d(s_, x, ne[2], ne[0] * ne[1], batch);
+    x = ggml_reshape_3d(s_, x, ne[2], ne[0] * ne[1], latents);
     T normed = layer_norm(x);
     x = ggml_add(s_, attention(normed, normed, flash), x);
     x = ggml_add(s_, attention(layer_norm(x), context_, flash), x);

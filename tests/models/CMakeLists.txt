@@ -9,6 +9,7 @@ add_executable(models-tests ${sources})
 target_link_libraries(models-tests PRIVATE test-support einloom-finetune ${EINLOOM_LLAMA})
 target_compile_definitions(models-tests PRIVATE
   EINLOOM_LLAMA_PROGRAMS="${llama_prefix}/bin" EINLOOM_PYTHON="${EINLOOM_PYTHON}")
+einloom_unity_build(models-tests)
 add_dependencies(models-tests einloom-command)
 if(EINLOOM_HAS_MPI)
   add_dependencies(models-tests einloom-mpi)

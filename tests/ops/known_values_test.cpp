@@ -32,7 +32,7 @@ void check(const Known& known, const std::string& device) {
   }
 }
 
-[[maybe_unused]] const bool registered = [] {
+[[maybe_unused]] const bool known_values_registered = [] {
   for (auto family : {known_scalars, known_reductions, known_layers}) {
     for (const Known& known : family()) {
       add_device_tests("KnownValues", known.name, std::bind_front(check, known));

@@ -28,7 +28,7 @@ Tensor floats(Trace& t, const Shape& shape, const Values& values) {
   return t.constant(Array::of(DType::f32, shape, values));
 }
 
-Tensor integers(Trace& t, const Shape& shape, const Values& values) {
+Tensor integer_constant(Trace& t, const Shape& shape, const Values& values) {
   return t.constant(Array::of(DType::i32, shape, values));
 }
 
@@ -56,7 +56,7 @@ TEST_P(NotationTest, TakesADiagonalBeforeOtherAxes) {
 
 TEST_P(NotationTest, SetAtBroadcastsItsUpdates) {
   EXPECT_EQ(values([](Trace& t) {
-              return set_at("[a] c, i, i", t.full({3, 2}, 0), integers(t, {2}, {0, 2}),
+              return set_at("[a] c, i, i", t.full({3, 2}, 0), integer_constant(t, {2}, {0, 2}),
                             floats(t, {2}, {70, 80}));
             }),
             (Values{70, 70, 0, 0, 80, 80}));
@@ -91,15 +91,16 @@ TEST_P(NotationTest, NoCoordinateReachesANeighbouringRow) {
   const Values places{0, 4, 1, -1, -1, 5, 2, 0, 1 << 30, 1, 1, 2};
   EXPECT_EQ(values([&](Trace& t) {
               return get_at("[h w], p [2] -> p", counting(t, {2, 4}) + 1,
-                            integers(t, {6, 2}, places));
+                            integer_constant(t, {6, 2}, places));
             }),
             (Values{0, 0, 0, 0, 0, 7}));
   EXPECT_EQ(values([&](Trace& t) {
-              return add_at("[h w], p [2],", t.full({2, 4}, 0), integers(t, {6, 2}, places), 1);
+              return add_at("[h w], p [2],", t.full({2, 4}, 0), integer_constant(t, {6, 2}, places),
+                            1);
             }),
             (Values{0, 0, 0, 0, 0, 0, 1, 0}));
   EXPECT_EQ(values([](Trace& t) {
-              return set_at("b [n], b,", t.full({2, 2}, 0), integers(t, {2}, {2, -1}), 9);
+              return set_at("b [n], b,", t.full({2, 2}, 0), integer_constant(t, {2}, {2, -1}), 9);
             }),
             (Values{0, 0, 0, 0}));
 }
@@ -146,7 +147,7 @@ TEST_P(NotationTest, LayersWorkAlongAnyAxes) {
             1e-6);
   EXPECT_LT(gap([](Trace& t) {
               const Tensor logits = wavy(t, {2, 4, 3});
-              const Tensor labels = integers(t, {3, 2}, {0, 3, 1, 2, 99, -1});
+              const Tensor labels = integer_constant(t, {3, 2}, {0, 3, 1, 2, 99, -1});
               const Tensor mask = t.arange(3) < 2;
               return std::array{
                   cross_entropy("b [k] t, t b, t -> b t", logits, labels, mask),
@@ -158,7 +159,7 @@ TEST_P(NotationTest, LayersWorkAlongAnyAxes) {
 // Differences are taken inside the trace, where the reference keeps float64.
 TEST(NotationGradients, MatchFiniteDifferences) {
   using Function = std::function<Tensor(Trace&, Tensor)>;
-  const auto places = [](Trace& t) { return integers(t, {3, 2}, {1, 2, 0, 0, 5, 1}); };
+  const auto places = [](Trace& t) { return integer_constant(t, {3, 2}, {1, 2, 0, 0, 5, 1}); };
   const std::vector<Function> functions = {
       [](Trace&, Tensor x) { return id("a b b -> (b 2) a", x); },
       [](Trace&, Tensor x) { return id("a (1 + b) c -> c (1 + b) a", x); },

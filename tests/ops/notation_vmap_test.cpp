@@ -9,19 +9,19 @@
 namespace einloom::testing {
 namespace {
 
-using Function = std::function<Tensor(Tensor, Tensor)>;
+using Mapped = std::function<Tensor(Tensor, Tensor)>;
 
 using VmapTest = DeviceTest;
 ON_EVERY_DEVICE(VmapTest);
 
-Tensor wavy(Trace& t, const Shape& shape, double phase) {
+Tensor sines(Trace& t, const Shape& shape, double phase) {
   return sin(reshape(t.arange(element_count(shape)), shape) * 1.7 + phase);
 }
 
 Tensor below(Tensor x, int bound) { return (abs(x) * (bound - 0.01)).as(DType::i32); }
 
 // Each takes two tensors of shape [2 4 2 4]. Together they use every op that has a batching rule.
-const std::vector<std::pair<const char*, Function>> functions = {
+const std::vector<std::pair<const char*, Mapped>> mapped_functions = {
     {"elementwise", [](Tensor x, Tensor y) { return where(x > y, exp(x), detach(y) * y); }},
     {"movement",
      [](Tensor x, Tensor y) {
@@ -54,7 +54,7 @@ const std::vector<std::pair<const char*, Function>> functions = {
 };
 
 // The function's value and its gradients by both operands, side by side.
-Tensor with_gradients(const Function& function, Tensor x, Tensor y) {
+Tensor with_gradients(const Mapped& function, Tensor x, Tensor y) {
   const Tensor value = function(x, y);
   const std::vector<Tensor> slopes = gradients(sum(sin(value)), {x, y});
   return cat({reshape(value, {-1}), reshape(slopes[0], {-1}), reshape(slopes[1], {-1})}, 0);
@@ -65,14 +65,14 @@ TEST_P(VmapTest, AgreesWithALoop) {
     const char* text;
     bool first, second;
   };
-  for (const auto& entry : functions) {
+  for (const auto& entry : mapped_functions) {
     const auto example = [&](Tensor x, Tensor y) { return with_gradients(entry.second, x, y); };
     for (const Looping& looping : {Looping{"n [s...], n [s...] -> n [r]", true, true},
                                    Looping{"n [s...], [s...] -> n [r]", true, false},
                                    Looping{"[s...], n [s...] -> n [r]", false, true}}) {
       const auto gap = [&](Trace& t) {
-        const Tensor xs = wavy(t, {3, 2, 4, 2, 4}, 0.3);
-        const Tensor ys = wavy(t, {3, 2, 4, 2, 4}, 2);
+        const Tensor xs = sines(t, {3, 2, 4, 2, 4}, 0.3);
+        const Tensor ys = sines(t, {3, 2, 4, 2, 4}, 2);
         std::vector<Tensor> rows(3);
         for (int i = 0; i < 3; ++i) {
           rows[i] = example(xs[looping.first ? i : 0], ys[looping.second ? i : 0]);
@@ -88,8 +88,8 @@ TEST_P(VmapTest, AgreesWithALoop) {
 
 TEST_P(VmapTest, NestsAndIsDifferentiable) {
   const auto gaps = [](Trace& t) {
-    const Tensor x = wavy(t, {2, 4, 3}, 0);
-    const Tensor w = wavy(t, {5, 4}, 1);
+    const Tensor x = sines(t, {2, 4, 3}, 0);
+    const Tensor w = sines(t, {5, 4}, 1);
     const auto inner = [](Tensor a, Tensor b) { return sum(a * b); };
     const Tensor flat = vmap("a [c] b, d [c] -> b (d a)", inner, x, w);
     const Tensor nested = vmap(

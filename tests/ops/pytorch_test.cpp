@@ -223,7 +223,7 @@ void check(Case c, const std::string& device) {
   }
 }
 
-[[maybe_unused]] const bool registered = [] {
+[[maybe_unused]] const bool pytorch_registered = [] {
   for (const Case& c : pytorch_cases())
     add_device_tests("PyTorch", c.name, std::bind_front(check, c));
   return true;

@@ -23,7 +23,7 @@ std::string types_of(Tensor (*function)(In), DType second = DType::f32) {
 
 constexpr std::string_view kept = "f32 f16 bf16 i32 bool";
 constexpr std::string_view numbers = "f32 f16 bf16 i32 i32";
-constexpr std::string_view floats = "f32 f16 bf16 f32 f32";
+constexpr std::string_view all_floats = "f32 f16 bf16 f32 f32";
 
 TEST(Promotion, OfTwoTensors) {
   using Function = Tensor (*)(In);
@@ -42,17 +42,17 @@ TEST(Promotion, OfTwoTensors) {
 TEST(Promotion, WithANumber) {
   EXPECT_EQ(types_of([](In x) { return x[0] * true; }), kept);
   EXPECT_EQ(types_of([](In x) { return x[0] * 2; }), numbers);
-  EXPECT_EQ(types_of([](In x) { return x[0] * 2.0; }), floats);
-  EXPECT_EQ(types_of([](In x) { return clamp(x[0], 0, 0.5); }), floats);
+  EXPECT_EQ(types_of([](In x) { return x[0] * 2.0; }), all_floats);
+  EXPECT_EQ(types_of([](In x) { return clamp(x[0], 0, 0.5); }), all_floats);
 }
 
 TEST(ResultTypes, OfFunctions) {
   EXPECT_EQ(types_of([](In x) { return abs(x[0]); }), kept);
   EXPECT_EQ(types_of([](In x) { return floor_divide(x[0], 2); }), numbers);
-  EXPECT_EQ(types_of([](In x) { return x[0] / 2; }), floats);
-  EXPECT_EQ(types_of([](In x) { return pow(x[0], 2); }), floats);
-  EXPECT_EQ(types_of([](In x) { return relu(x[0]); }), floats);
-  EXPECT_EQ(types_of([](In x) { return softplus(x[0]); }), floats);
+  EXPECT_EQ(types_of([](In x) { return x[0] / 2; }), all_floats);
+  EXPECT_EQ(types_of([](In x) { return pow(x[0], 2); }), all_floats);
+  EXPECT_EQ(types_of([](In x) { return relu(x[0]); }), all_floats);
+  EXPECT_EQ(types_of([](In x) { return softplus(x[0]); }), all_floats);
   EXPECT_EQ(types_of([](In x) { return x[0] < 1; }), "bool bool bool bool bool");
 }
 
@@ -61,15 +61,15 @@ TEST(ResultTypes, OfReductions) {
   EXPECT_EQ(types_of([](In x) { return sort(x[0]).values; }), kept);
   EXPECT_EQ(types_of([](In x) { return sum(x[0]); }), numbers);
   EXPECT_EQ(types_of([](In x) { return prod(x[0]); }), numbers);
-  EXPECT_EQ(types_of([](In x) { return mean(x[0]); }), floats);
-  EXPECT_EQ(types_of([](In x) { return stddev(x[0]); }), floats);
-  EXPECT_EQ(types_of([](In x) { return softmax(x[0]); }), floats);
+  EXPECT_EQ(types_of([](In x) { return mean(x[0]); }), all_floats);
+  EXPECT_EQ(types_of([](In x) { return stddev(x[0]); }), all_floats);
+  EXPECT_EQ(types_of([](In x) { return softmax(x[0]); }), all_floats);
   EXPECT_EQ(types_of([](In x) { return argmin(x[0]); }), "i32 i32 i32 i32 i32");
 }
 
 TEST(ResultTypes, OfLayers) {
-  EXPECT_EQ(types_of([](In x) { return dropout(x[0], 0.5); }), floats);
-  EXPECT_EQ(types_of([](In x) { return layer_norm(x[0]); }), floats);
+  EXPECT_EQ(types_of([](In x) { return dropout(x[0], 0.5); }), all_floats);
+  EXPECT_EQ(types_of([](In x) { return layer_norm(x[0]); }), all_floats);
   EXPECT_EQ(types_of([](In x) { return linear(x[0], x[1]); }, DType::f16), "f32 f16 f32 f16 f16");
   EXPECT_EQ(types_of([](In x) { return scatter(x[0], x[1], 0.5, 0); }, DType::i32), kept);
   EXPECT_EQ(types_of([](In x) { return cross_entropy(x[0], x[1][0]); }, DType::i32),

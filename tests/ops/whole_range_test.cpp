@@ -105,7 +105,7 @@ double error_in_ulps(double actual, double expected, double least_scale) {
 
 bool is_subnormal(double x) { return x != 0 && std::abs(x) < FLT_MIN; }
 
-void check(const Function& function, const std::string& device) {
+void check_whole_range(const Function& function, const std::string& device) {
   const std::vector<Array> inputs = inputs_for(function.arity);
   const auto run_on = [&](const std::string& name) {
     return Program([&](Trace&, In x) { return function.apply(x); }, Device::open(name))(inputs)[0];
@@ -137,9 +137,9 @@ void check(const Function& function, const std::string& device) {
   EXPECT_EQ(wrong, 0) << "off by up to " << worst << " ulp; " << function.name << examples;
 }
 
-[[maybe_unused]] const bool registered = [] {
+[[maybe_unused]] const bool whole_range_registered = [] {
   for (const Function& function : functions) {
-    add_device_tests("WholeRange", function.name, std::bind_front(check, function));
+    add_device_tests("WholeRange", function.name, std::bind_front(check_whole_range, function));
   }
   return true;
 }();

@@ -55,6 +55,8 @@ def configure(source: Path, build: Path, **settings: str) -> str:
     inherited = ["C_COMPILER", "C_FLAGS", "CXX_COMPILER", "CXX_FLAGS", "CXX_COMPILER_LAUNCHER"]
     names = [f"CMAKE_{name}" for name in [*inherited, "MAKE_PROGRAM", "PREFIX_PATH"]]
     settings = {name: CACHE[name] for name in names if name in CACHE} | settings
+    # Relative paths in the unity files let ccache know them again in another folder.
+    settings["CMAKE_UNITY_BUILD_RELOCATABLE"] = "ON"
     definitions = [f"-D{name}={value}" for name, value in settings.items()]
     return run(CMAKE, "-S", source, "-B", build, "-G", CACHE["CMAKE_GENERATOR"], *definitions)
 

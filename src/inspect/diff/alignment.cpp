@@ -30,8 +30,8 @@ std::string_view chosen_name(const TensorRecord& tensor) {
 }
 
 /// One graph, and what is known of its tensors so far.
-struct Side {
-  explicit Side(const GraphRecord& record)
+struct AlignedGraph {
+  explicit AlignedGraph(const GraphRecord& record)
       : graph(record), roots(find_roots(record)), partners(record.tensors.size(), none) {}
 
   const TensorRecord& result(int node) const { return graph.tensors[graph.nodes[node].tensor]; }
@@ -90,7 +90,7 @@ class Aligner {
 
  private:
   /// Nodes that may correspond share a key: their shape, with their op or one of their inputs.
-  std::vector<std::string> keys(const Side& side, int node) const {
+  std::vector<std::string> keys(const AlignedGraph& side, int node) const {
     const TensorRecord& tensor = side.result(node);
     const std::string shape = einloom::to_text(essential_shape(tensor));
     std::vector<std::string> all = {fmt::format("{} op {}", shape, op_description(tensor))};
@@ -165,7 +165,7 @@ class Aligner {
     return 8 + 8 * same + (has_stranger ? 0 : 3) + labels;
   }
 
-  Side a_, b_;
+  AlignedGraph a_, b_;
   std::unordered_set<std::string_view> leaves_of_b_;
   /// `b`'s nodes by key, the earliest last.
   std::unordered_map<std::string, std::vector<int>> waiting_;

@@ -2,8 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 target_sources(einloom-internal PRIVATE ${sources})
 
 einloom_path_definition(dot EINLOOM_DOT "${EINLOOM_DOT}")
-set_property(SOURCE layout.cpp TARGET_DIRECTORY einloom-internal
-  APPEND PROPERTY COMPILE_DEFINITIONS "${dot}")
+target_compile_definitions(einloom-internal PRIVATE "${dot}")
 
 # The page is one file, so its modules are joined, each after those that it imports.
 set(modules text.js model.js state.js geometry.js diagram.js charts.js rows.js inspector.js
@@ -26,5 +25,4 @@ string(REPLACE [[ src="main.js">]] ">\n${script}" page "${page}")
 string(HEX "${page}" bytes)
 string(REGEX REPLACE "(..)" "'\\\\x\\1',\n" bytes "${bytes}")
 file(CONFIGURE OUTPUT page_template.inc CONTENT "${bytes}")
-set_property(SOURCE page.cpp TARGET_DIRECTORY einloom-internal
-  APPEND PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(einloom-internal PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -15,6 +15,6 @@ target_link_libraries(einloom-finetune PUBLIC einloom-internal
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML})
 target_compile_definitions(einloom-finetune INTERFACE EINLOOM_HAS_FINETUNE)
 einloom_path_definition(llama EINLOOM_LLAMA_LIBRARY "${EINLOOM_LLAMA}")
-set_property(SOURCE tokenizer.cpp PROPERTY COMPILE_DEFINITIONS "${llama}")
 einloom_path_definition(python EINLOOM_PYTHON "${EINLOOM_PYTHON}")
-set_property(SOURCE chat_template.cpp PROPERTY COMPILE_DEFINITIONS "${python}")
+target_compile_definitions(einloom-finetune PRIVATE "${llama}" "${python}")
+einloom_unity_build(einloom-finetune)

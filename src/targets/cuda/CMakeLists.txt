@@ -3,6 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(einloom-cuda-planning STATIC EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(einloom-cuda-planning PUBLIC einloom-core)
 set_target_properties(einloom-cuda-planning PROPERTIES POSITION_INDEPENDENT_CODE ON)
+einloom_unity_build(einloom-cuda-planning)
 
 if(NOT EINLOOM_HAS_CUDA)
   add_custom_target(einloom-cuda
@@ -34,6 +35,7 @@ target_include_directories(einloom-cuda SYSTEM PRIVATE
 target_link_libraries(einloom-cuda PRIVATE einloom-cuda-planning einloom-cuda-compiler
   CUDA::cudart CUDA::cublasLt ${EINLOOM_CUDNN} ${EINLOOM_NCCL})
 einloom_exports(einloom-cuda exports.map)
+einloom_unity_build(einloom-cuda)
 target_link_options(einloom-cuda PRIVATE LINKER:--no-undefined,--as-needed)
 # cuDNN's front end runs only while a program is built, and is slow to optimize.
 set_source_files_properties(nvidia/dnn.cpp PROPERTIES

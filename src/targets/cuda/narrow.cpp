@@ -9,7 +9,6 @@ namespace einloom::cuda {
 namespace {
 
 using ir::Op;
-using plan::Buffer;
 using plan::BufferId;
 using plan::Step;
 
@@ -70,7 +69,9 @@ class Narrowing {
   }
 
  private:
-  bool is_temporary(BufferId id) const { return plan_.buffers[id].kind == Buffer::Kind::temporary; }
+  bool is_temporary(BufferId id) const {
+    return plan_.buffers[id].kind == plan::Buffer::Kind::temporary;
+  }
 
   BufferId retype(BufferId id) {
     plan_.buffers[id].dtype = DType::bf16;

@@ -7,14 +7,13 @@
 namespace einloom::cuda {
 namespace {
 
-using plan::Buffer;
 using plan::Instruction;
 using plan::Plan;
 using plan::Step;
 using Kind = Instruction::Kind;
 
 bool is_temporary(const Plan& plan, plan::BufferId id) {
-  return plan.buffers[id].kind == Buffer::Kind::temporary;
+  return plan.buffers[id].kind == plan::Buffer::Kind::temporary;
 }
 
 bool calls(const Step& step, ir::Op op) {
@@ -27,14 +26,15 @@ void fold_literals(Plan& plan) {
   const plan::Usage usage(plan);
   std::erase_if(plan.steps, [&](const Step& step) {
     if (step.loop() == nullptr || step.loop()->body.size() != 2) return false;
-    const Buffer& source = plan.buffers[step.reads()[0]];
+    const plan::Buffer& source = plan.buffers[step.reads()[0]];
     const plan::BufferId id = step.writes()[0];
-    Buffer& buffer = plan.buffers[id];
-    if (source.kind != Buffer::Kind::literal || !is_temporary(plan, id) || buffer.elements > 1 ||
-        element_count(step.loop()->domain) > 1 || usage.writers(id).size() > 1) {
+    plan::Buffer& buffer = plan.buffers[id];
+    if (source.kind != plan::Buffer::Kind::literal || !is_temporary(plan, id) ||
+        buffer.elements > 1 || element_count(step.loop()->domain) > 1 ||
+        usage.writers(id).size() > 1) {
       return false;
     }
-    buffer.kind = Buffer::Kind::constant;
+    buffer.kind = plan::Buffer::Kind::constant;
     buffer.array = std::make_shared<const Array>(Array::of(buffer.dtype, {1}, {source.fill}));
     return true;
   });
@@ -46,8 +46,9 @@ bool decodes_weight(const Plan& plan, const ir::Graph& graph, const Step& step) 
   const bool decodes = loop ? loop->body.size() == 3 && loop->body[1].kind == Kind::cast
                             : calls(step, ir::Op::dequantize);
   if (!decodes || !is_temporary(plan, step.writes()[0])) return false;
-  const Buffer& source = plan.buffers[step.reads()[0]];
-  return source.kind == Buffer::Kind::input && graph.inputs[source.index].role == ir::Role::weight;
+  const plan::Buffer& source = plan.buffers[step.reads()[0]];
+  return source.kind == plan::Buffer::Kind::input &&
+         graph.inputs[source.index].role == ir::Role::weight;
 }
 
 /// Decodes a weight just before each call that reads it. Else all of a model would wait in f32 for
@@ -68,7 +69,7 @@ void decode_for_each_use(Plan& plan, const ir::Graph& graph) {
     for (plan::View& input : call ? std::span(call->inputs) : std::span<plan::View>()) {
       if (decoders[input.buffer] == nullptr) continue;
       Step& decoder = steps.emplace_back(*decoders[input.buffer]);
-      plan.buffers.push_back(Buffer(plan.buffers[input.buffer]));
+      plan.buffers.push_back(plan::Buffer(plan.buffers[input.buffer]));
       input.buffer = static_cast<plan::BufferId>(plan.buffers.size()) - 1;
       auto* loop = std::get_if<plan::Loop>(&decoder.work);
       (loop ? loop->body.back().access : std::get<plan::Call>(decoder.work).results[0]).buffer =
@@ -94,7 +95,7 @@ std::optional<plan::Call> with_addend(const Plan& plan, plan::Call product,
   const int own = loop.body[0].access.buffer == result.buffer ? 0 : 1;
   const plan::Access& other = loop.body[1 - own].access;
   const plan::Access& sum = loop.body[3].access;
-  const Buffer& addend = plan.buffers[other.buffer];
+  const plan::Buffer& addend = plan.buffers[other.buffer];
   const auto is_whole = [&](const plan::Access& access) {
     return access.offset == 0 && element_count(loop.domain) == element_count(result.shape) &&
            plan::is_dense({access, loop.domain}, plan::row_major_order(loop.domain.size()));

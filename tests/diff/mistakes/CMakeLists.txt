@@ -27,5 +27,4 @@ plant(heads_last "(three h d)" "(three d h)")
 
 file(CONFIGURE OUTPUT mistakes.inc CONTENT "${copies}" @ONLY)
 target_include_directories(diff-tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_sources(diff-tests PRIVATE ../../inspect/scene.cpp)
 add_dependencies(diff-tests einloom-command gpt2)

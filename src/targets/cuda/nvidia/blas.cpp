@@ -8,7 +8,7 @@ using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
 // What NVIDIA recommends from Hopper on. A product takes only what its algorithm needs.
-constexpr std::uint64_t largest_workspace = 32 << 20;
+constexpr std::uint64_t largest_product_workspace = 32 << 20;
 constexpr std::string_view describing = "describe a product to cuBLASLt";
 
 // cuBLASLt checks the size of each attribute, so the callers spell out its type.
@@ -61,7 +61,8 @@ Preference preference_for(const Product& product) {
   cublasLtMatmulPreference_t created = nullptr;
   check(cublasLtMatmulPreferenceCreate(&created), describing);
   Preference preference(created);
-  set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, largest_workspace);
+  set<std::uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                     largest_product_workspace);
   // The other schemes round the parts of a split sum to the result's type.
   set<std::uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                      CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);

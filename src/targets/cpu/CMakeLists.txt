@@ -1,0 +1,29 @@
+if(NOT EINLOOM_HAS_CPU)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(einloom-cpu OBJECT ${sources})
+einloom_hide_symbols(einloom-cpu)
+target_include_directories(einloom-cpu PRIVATE
+  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(einloom-cpu PRIVATE fmt::fmt DNNL::dnnl hwy::hwy ${EINLOOM_GGML})
+# Kernels see one block of memory as floats and as their bits.
+target_compile_options(einloom-cpu PRIVATE ${OpenMP_CXX_FLAGS} -fno-strict-aliasing)
+# g++ vectorizes loops of unknown length only from -O3 on.
+set_property(SOURCE loop.cpp PROPERTY COMPILE_OPTIONS -O3)
+set_property(SOURCE tile_compounds.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+
+# Highway includes such a file once for each instruction set.
+foreach(source IN LISTS sources)
+  file(STRINGS ${source} includes_itself REGEX "hwy/foreach_target.h")
+  if(includes_itself)
+    set_property(SOURCE ${source} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
+endforeach()
+einloom_unity_build(einloom-cpu)
+
+target_sources(einloom-core PRIVATE $<TARGET_OBJECTS:einloom-cpu>)
+# The flag, not the imported target, which would name the compiler's runtime where the prefix has
+# its own. oneDNN and our loops must share one.
+target_link_libraries(einloom-core PRIVATE DNNL::dnnl hwy::hwy ${OpenMP_CXX_FLAGS})

@@ -27,7 +27,8 @@ class Array {
   /// An f32 array. Throws unless `values` fills `shape` exactly.
   Array(Shape shape, const std::vector<float>& values);
 
-  /// An array of any type, with each value converted to it as by `cast`.
+  /// An array of any type, with each value converted to it as by `cast`. For a float type, it
+  /// throws if a finite value is beyond the range of f32.
   static Array of(DType dtype, Shape shape, const std::vector<double>& values);
 
   /// The type of the elements.

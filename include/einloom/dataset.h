@@ -26,17 +26,17 @@ class Dataset {
   static Dataset from_idx(const std::vector<std::string>& paths);
   /// Examples for predicting the next element: `length` elements of `sequence`, and as labels the
   /// same window one element later. A window starts at every multiple of `stride`.
-  static Dataset windows(Array sequence, std::int64_t length, std::int64_t stride = 1);
+  static Dataset windows(Array sequence, WholeNumber length, WholeNumber stride = 1);
 
   /// The number of examples.
   std::int64_t size() const;
   /// The examples from `start` up to, and not including, `stop`.
-  Dataset slice(std::int64_t start, std::int64_t stop) const;
+  Dataset slice(WholeNumber start, WholeNumber stop) const;
   /// The same examples in an order that depends only on `seed`, the size and the shard.
   Dataset shuffled(std::uint64_t seed, const ShuffleOptions& options = {}) const;
 
   /// A copy of `count` examples from `start`, or of as many as there are.
-  std::vector<Array> batch(std::int64_t start, std::int64_t count) const;
+  std::vector<Array> batch(WholeNumber start, WholeNumber count) const;
 
  private:
   friend class detail::Examples;

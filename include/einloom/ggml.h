@@ -39,7 +39,7 @@ struct Ranked {
 namespace einloom::detail {
 
 using SplicedArgument = std::variant<ggml_tensor*, ggml::Ranked, Operand, AxisSize, Shift,
-                                     ReduceOptions, NormOptions, ggml::Options>;
+                                     ReduceOptions, NormOptions, IndexOptions, ggml::Options>;
 
 /// Fills `results`, and throws if the expression has another number of outputs.
 void splice_notation(ggml_context* context, std::string_view operation, const Pattern& pattern,

@@ -30,7 +30,7 @@ struct ModelOptions {
   ggml_cgraph* graph = nullptr;
   /// How many examples the graph has, if they are independent and lie along the outermost axis of
   /// each input and of the output. A call may then have fewer, as a dataset's last batch does.
-  std::optional<std::int64_t> batch;
+  OptionalWholeNumber batch;
   /// As in `WeightsOptions`.
   std::uint64_t seed = 0;
 };

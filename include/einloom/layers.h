@@ -11,7 +11,8 @@ namespace einloom {
 Tensor linear(Tensor x, Tensor weight, Tensor bias = {}, Here here = Here::current());
 
 /// The rows of `table[vocabulary width]` for integer `tokens` of any shape.
-Tensor embedding(Tensor tokens, Tensor table, Here here = Here::current());
+Tensor embedding(Tensor tokens, Tensor table, IndexOptions options = {},
+                 Here here = Here::current());
 
 /// Options of the norms.
 struct NormOptions {
@@ -26,7 +27,7 @@ Tensor layer_norm(Tensor x, Tensor scale = {}, Tensor bias = {}, NormOptions opt
 Tensor rms_norm(Tensor x, Tensor scale = {}, NormOptions options = {}, Here here = Here::current());
 /// Zero mean and unit variance within each group of channels of `x[b c spatial...]`, then
 /// `scale[c]` and `bias[c]`.
-Tensor group_norm(Tensor x, std::int64_t groups, Tensor scale = {}, Tensor bias = {},
+Tensor group_norm(Tensor x, WholeNumber groups, Tensor scale = {}, Tensor bias = {},
                   NormOptions options = {}, Here here = Here::current());
 
 /// Options of `rope`.
@@ -36,7 +37,7 @@ struct RopeOptions {
   /// Pair i turns by `position * base^(-2i / dimensions)`.
   double base = 10000;
   /// How many leading channels of each head rotate. Without it, all do.
-  std::optional<std::int64_t> dimensions;
+  OptionalWholeNumber dimensions;
   /// Whether pairs are neighbouring channels (ggml's normal mode), not the two halves (NEOX).
   bool interleaved = false;
   /// What divides the angle of each pair, as Llama 3's `rope_freqs.weight` does. One number serves
@@ -70,6 +71,7 @@ Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOpti
 struct Sizes {
   /// From `2` or `{2, 3}`.
   Sizes(std::int64_t size) : list{size} {}
+  Sizes(std::floating_point auto size) = delete;
   Sizes(std::initializer_list<std::int64_t> sizes) : list(sizes) {}
 
   /// The sizes as given.

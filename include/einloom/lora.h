@@ -20,14 +20,15 @@ struct LoraOptions {
   std::vector<std::string> targets = {"*"};
   /// The width of the adapters.
   std::int64_t rank = 8;
-  /// The adapters count `alpha / rank` times.
+  /// The adapters count `alpha / rank` times. Those trained with another alpha are refused.
   double alpha = 16;
   /// In training, the rate of dropout on what a product feeds to A.
   double dropout = 0;
 };
 
-/// Writes only the adapters to a GGUF file, which `Weights::load` adds to the base's weights with
-/// `{.partial = true}`. Throws if there are none.
+/// Writes the adapters with their alpha, and any other tensor that their training changed, to a
+/// GGUF file. `Weights::load` adds it to the base's weights with `{.partial = true}`. Throws if
+/// there are no adapters.
 void save_adapters(const Weights& weights, const std::string& path);
 
 }  // namespace einloom

@@ -45,7 +45,7 @@ Loss cross_entropy_loss(Tensor logits, Tensor labels, Tensor mask = {},
 /// Options of `linear_cross_entropy_loss`.
 struct LinearLossOptions {
   /// The most rows whose logits exist at once. Without it, 128, or more if there are few classes.
-  std::optional<std::int64_t> chunk;
+  OptionalWholeNumber chunk;
 };
 
 /// `cross_entropy_loss(linear(hidden, weight), labels, mask)` for `hidden[... width]` and

@@ -42,7 +42,7 @@ struct AxisSize {
 };
 
 /// The size of an axis. Under an ellipsis, the size of every repetition.
-AxisSize axis(std::string_view name, std::int64_t size);
+AxisSize axis(std::string_view name, WholeNumber size);
 /// A size for each repetition of an axis under an ellipsis, which also sets their number.
 AxisSize axis(std::string_view name, std::initializer_list<std::int64_t> sizes);
 AxisSize axis(std::string_view name, const Shape& sizes);
@@ -56,7 +56,7 @@ struct Shift {
 };
 
 /// One distance for all bracketed axes, or a distance for each.
-Shift shift(std::int64_t distance);
+Shift shift(WholeNumber distance);
 Shift shift(std::initializer_list<std::int64_t> distances);
 
 /// What `solve_axes` finds.
@@ -74,7 +74,7 @@ namespace detail {
 
 /// Only shape queries take a `Shape`, or `std::nullopt` for an unknown one.
 using Argument = std::variant<Operand, TensorFactory, Shape, std::nullopt_t, AxisSize, Shift,
-                              ReduceOptions, NormOptions>;
+                              ReduceOptions, NormOptions, IndexOptions>;
 using Arguments = std::span<const Argument>;
 using MappedFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
@@ -352,8 +352,9 @@ Tensor cross_entropy(Pattern pattern, const Args&... args) {
   return detail::call_for_one("cross_entropy", pattern, {args...});
 }
 
-// Indexing. Coordinates address the bracketed axes of the first operand in order. If any of them
-// is negative or too large, the read gives 0 and the update is dropped.
+// Indexing. Coordinates address the bracketed axes of the first operand in order. One that is
+// negative or too large is an error when the program runs, unless the call ends with
+// `IndexOptions{.ignore_out_of_range = true}`.
 
 /// `get_at("[v] c, b t -> b t c", table, tokens)`.
 template <class... Args>

@@ -1,7 +1,8 @@
 // Optimizers, and hyper-parameters that change from step to step.
 #pragma once
 
-#include <cstdint>
+#include <einloom/types.h>
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -24,7 +25,7 @@ class Schedule {
   Schedule(Function function) : function_(std::move(function)) {}
 
   /// The value after `step` steps.
-  double operator()(std::int64_t step) const { return constant_ ? *constant_ : function_(step); }
+  double operator()(WholeNumber step) const { return constant_ ? *constant_ : function_(step); }
   /// The number that it was made from, if it was.
   std::optional<double> constant() const { return constant_; }
 
@@ -44,7 +45,7 @@ struct CosineOptions {
 };
 
 /// Rises in equal parts, to be `peak` at the last of the first `steps` steps, and stays there.
-Schedule warm_up(double peak, std::int64_t steps);
+Schedule warm_up(double peak, WholeNumber steps);
 /// Warms up to `peak`, then falls along half a cosine.
 Schedule cosine_decay(double peak, const CosineOptions& options);
 
@@ -75,16 +76,18 @@ struct SGD {
 /// One of the optimizers.
 using Optimizer = std::variant<AdamW, SGD>;
 
-/// Weights that are trained differently from the rest.
+/// Weights that are trained differently from the rest. For each setting, the first group that
+/// matches a weight and gives that setting decides.
 struct ParameterGroup {
   /// A pattern for whole names, with the shell's `*`, `?` and `[...]`: "block.*.bias".
   std::string names;
-  /// The factor on the optimizer's rate.
-  double rate_factor = 1;
+  /// The factor on the optimizer's learning rate.
+  std::optional<double> rate_factor;
   /// Replaces the optimizer's weight decay.
   std::optional<double> weight_decay;
-  /// Whether they stay as they are, with no gradient and no optimizer state.
-  bool frozen = false;
+  /// Whether they stay as they are, with no gradient and no optimizer state. Under LoRA, false
+  /// trains them beside the adapters.
+  std::optional<bool> frozen;
 };
 
 }  // namespace einloom

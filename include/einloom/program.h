@@ -76,8 +76,8 @@ struct ProgramOptions {
   std::optional<LoraOptions> lora;
 };
 
-/// A function that runs on a device. It is traced and compiled once for each combination of input
-/// types and shapes. Call it from one thread at a time.
+/// A function that runs on a device. It is traced and compiled for each combination of input
+/// types and shapes, of which it keeps the latest 128. Call it from one thread at a time.
 class Program {
  public:
   /// A program that finds its weights and state in `weights`, and runs on their device.

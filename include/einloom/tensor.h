@@ -30,7 +30,7 @@ class Tensor {
   /// The number of axes.
   int rank() const;
   /// The size of one axis.
-  std::int64_t size(int axis, Here here = Here::current()) const;
+  std::int64_t size(WholeNumber axis, Here here = Here::current()) const;
 
   /// Converted to another type. The same as `cast`.
   Tensor as(DType dtype, Here here = Here::current()) const;
@@ -50,9 +50,9 @@ class Tensor {
 /// Python's `start:stop:step`. Bounds may be negative or left out, and are clipped to the axis.
 struct Slice {
   /// The first position.
-  std::optional<std::int64_t> start;
+  OptionalWholeNumber start;
   /// The position at which it ends, which is not included.
-  std::optional<std::int64_t> stop;
+  OptionalWholeNumber stop;
   /// The distance between positions. If it is negative, they fall.
   std::int64_t step = 1;
 };
@@ -64,6 +64,7 @@ class Subscripts {
   struct Item {
     /// From a position, a slice or a tensor of indices.
     Item(std::int64_t position) : position(position) {}
+    Item(std::floating_point auto position) = delete;
     Item(Slice slice) : slice(slice) {}
     Item(Tensor indices) : indices(std::move(indices)) {}
 
@@ -77,6 +78,7 @@ class Subscripts {
 
   /// For the first axis alone, or a list for the leading axes.
   Subscripts(std::int64_t position, Here here = Here::current()) : items_{position}, here_(here) {}
+  Subscripts(std::floating_point auto position) = delete;
   Subscripts(Slice slice, Here here = Here::current()) : items_{slice}, here_(here) {}
   Subscripts(Tensor indices, Here here = Here::current()) : items_{indices}, here_(here) {}
   Subscripts(std::initializer_list<Item> items, Here here = Here::current())
@@ -117,6 +119,7 @@ struct Operand {
 struct Axes {
   /// From `1`, `{0, -1}`, a vector or `all_axes`.
   Axes(int axis) : list(std::vector<int>{axis}) {}
+  Axes(std::floating_point auto axis) = delete;  // to compare with a number, use `maximum`
   Axes(std::initializer_list<int> axes) : list(axes) {}
   Axes(std::vector<int> axes) : list(std::move(axes)) {}
   constexpr Axes(std::nullopt_t /*all*/) {}
@@ -137,15 +140,16 @@ Tensor permute(Tensor x, const std::vector<int>& axes, Here here = Here::current
 /// `x` broadcast to `shape`.
 Tensor expand(Tensor x, const Shape& shape, Here here = Here::current());
 /// The pieces joined along an existing axis.
-Tensor cat(const std::vector<Tensor>& pieces, int axis, Here here = Here::current());
+Tensor cat(const std::vector<Tensor>& pieces, WholeNumber axis, Here here = Here::current());
 /// Pieces of the given sizes, which must add up to the size of `axis`.
-std::vector<Tensor> split(Tensor x, const Shape& sizes, int axis, Here here = Here::current());
+std::vector<Tensor> split(Tensor x, const Shape& sizes, WholeNumber axis,
+                          Here here = Here::current());
 /// A slice along one axis.
-Tensor slice(Tensor x, int axis, Slice range, Here here = Here::current());
+Tensor slice(Tensor x, WholeNumber axis, Slice range, Here here = Here::current());
 /// The elements in reverse order along `axes`.
 Tensor flip(Tensor x, const Axes& axes, Here here = Here::current());
 /// Moves the element at i to `(i + shift) mod n`.
-Tensor roll(Tensor x, std::int64_t shift, int axis, Here here = Here::current());
+Tensor roll(Tensor x, WholeNumber shift, WholeNumber axis, Here here = Here::current());
 
 // Elementwise.
 
@@ -285,16 +289,25 @@ Tensor softmax(Tensor x, const Axes& axes = -1, Here here = Here::current());
 /// The logarithm of `softmax`, without underflow.
 Tensor log_softmax(Tensor x, const Axes& axes = -1, Here here = Here::current());
 
-// Indexing by tensors. An index that is negative or too large reads 0 and writes nothing.
+// Indexing by tensors. An index that is negative or too large is an error when the program runs.
+
+/// Options of the ops that take indices.
+struct IndexOptions {
+  /// Whether an index out of range, such as a padding of -1, reads 0 and writes nothing.
+  bool ignore_out_of_range = false;
+};
 
 /// Whole slices of `x` by position: `axis` is replaced by the axes of `indices`.
-Tensor take(Tensor x, Tensor indices, int axis = 0, Here here = Here::current());
+Tensor take(Tensor x, Tensor indices, WholeNumber axis = 0, IndexOptions options = {},
+            Here here = Here::current());
 /// Single elements: `result[i][j] = x[i][indices[i][j]]` for axis 1. `indices` has the rank of `x`,
 /// and its other axes broadcast to those of `x`.
-Tensor gather(Tensor x, Tensor indices, int axis, Here here = Here::current());
+Tensor gather(Tensor x, Tensor indices, WholeNumber axis, IndexOptions options = {},
+              Here here = Here::current());
 /// `x` with `updates` written where `gather` would read. Of two updates to one place the later
 /// wins.
-Tensor scatter(Tensor x, Tensor indices, Operand updates, int axis, Here here = Here::current());
+Tensor scatter(Tensor x, Tensor indices, Operand updates, WholeNumber axis,
+               IndexOptions options = {}, Here here = Here::current());
 
 /// How `scatter_reduce` merges the updates to one place.
 struct ScatterOptions {
@@ -305,10 +318,12 @@ struct ScatterOptions {
   Reduction reduction = Reduction::sum;
   /// Whether the old value takes part. Places without an update keep it either way.
   bool include_old = true;
+  /// As in `IndexOptions`.
+  bool ignore_out_of_range = false;
 };
 
 /// As `scatter`, but the updates to one place are merged.
-Tensor scatter_reduce(Tensor x, Tensor indices, Operand updates, int axis,
+Tensor scatter_reduce(Tensor x, Tensor indices, Operand updates, WholeNumber axis,
                       ScatterOptions options = {}, Here here = Here::current());
 
 // Sorting.
@@ -328,9 +343,9 @@ struct SortOptions {
 };
 
 /// A stable sort along `axis`, with NaN as the largest value.
-Sorted sort(Tensor x, int axis = -1, SortOptions options = {}, Here here = Here::current());
+Sorted sort(Tensor x, WholeNumber axis = -1, SortOptions options = {}, Here here = Here::current());
 /// The `k` largest values along `axis`, largest first.
-Sorted top_k(Tensor x, std::int64_t k, int axis = -1, Here here = Here::current());
+Sorted top_k(Tensor x, WholeNumber k, WholeNumber axis = -1, Here here = Here::current());
 
 // Derivatives.
 

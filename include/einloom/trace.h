@@ -52,9 +52,9 @@ class Trace {
   Tensor full(const Shape& shape, double value, DType dtype = DType::f32,
               Here here = Here::current());
   /// The i32 vector 0, 1, ..., `count - 1`.
-  Tensor arange(std::int64_t count, Here here = Here::current());
+  Tensor arange(WholeNumber count, Here here = Here::current());
   /// The i32 vector from `start` up to, and not including, `stop`.
-  Tensor arange(std::int64_t start, std::int64_t stop, std::int64_t step = 1,
+  Tensor arange(WholeNumber start, WholeNumber stop, WholeNumber step = 1,
                 Here here = Here::current());
 
   /// Random f32 on [0, 1), new at every step and the same on every device.
@@ -64,7 +64,7 @@ class Trace {
 
   /// Opens a group inside the current one: `Group block = t.group("block", 3)` is "block.3".
   Group group(std::string_view name);
-  Group group(std::string_view name, std::int64_t index);
+  Group group(std::string_view name, WholeNumber index);
 
   /// Whether this trace is for a training step. `dropout` does nothing in any other.
   bool training() const;

@@ -12,14 +12,15 @@ namespace einloom {
 
 /// Options of `Trainer`.
 struct TrainerOptions {
-  /// A weight belongs to the first group that matches its name, if any does.
+  /// Other settings for some of the weights, by name.
   std::vector<ParameterGroup> groups;
   /// If the norm of all gradients together is larger than this, they are scaled down to it.
   std::optional<double> clip_norm;
   /// Under `mpirun`, whether the processes train one model together, each on its part of every
   /// batch. If not, each trains on its own.
   bool data_parallel = true;
-  /// Trains adapters, and freezes every other weight. Checkpoints then leave those out.
+  /// Trains adapters, and freezes every other weight that no group unfreezes. Checkpoints then
+  /// leave those out.
   std::optional<LoraOptions> lora;
   /// Patterns for the full names of groups (`Trace::group`), as "block.*". Only the inputs of such
   /// a group are kept, and the backward pass computes the rest again. Results stay the same.
@@ -51,7 +52,7 @@ struct Batching {
   std::int64_t batch = 32;
   /// How many examples a process runs at once, with their gradients accumulated. Without it, its
   /// whole part of the batch.
-  std::optional<std::int64_t> physical_batch;
+  OptionalWholeNumber physical_batch;
 };
 
 /// One optimizer step of `Trainer::fit`.
@@ -62,7 +63,7 @@ struct StepReport {
   std::int64_t epoch = 0;
   /// The learning rate.
   double rate = 0;
-  /// The norm of the gradients before clipping. NaN without `clip_norm`.
+  /// The norm of the gradients, before any clipping.
   double gradient_norm = 0;
   /// The results of this step's batch.
   Results results;
@@ -83,11 +84,11 @@ struct FitOptions {
   /// As in `Batching`.
   std::int64_t batch = 32;
   /// As in `Batching`.
-  std::optional<std::int64_t> physical_batch;
+  OptionalWholeNumber physical_batch;
   /// The run ends after this many epochs. With neither `epochs` nor `steps`, after one.
-  std::optional<std::int64_t> epochs;
+  OptionalWholeNumber epochs;
   /// The run ends after this many optimizer steps.
-  std::optional<std::int64_t> steps;
+  OptionalWholeNumber steps;
 
   /// Whether each epoch has a new order, which the seed of the `Weights` decides.
   bool shuffle = true;
@@ -102,7 +103,10 @@ struct FitOptions {
   /// A file that is written after every epoch and at the end. If it exists, the run resumes there.
   std::string checkpoint;
   /// The checkpoint is also written after every so many steps.
-  std::optional<std::int64_t> checkpoint_every;
+  OptionalWholeNumber checkpoint_every;
+  /// Whether to resume although the loss's code or the first weights have changed since the
+  /// checkpoint, as after a rewrite that computes the same.
+  bool allow_edited_model = false;
   /// A CSV file that gets a row for each step.
   std::string log;
   /// Whether to draw a progress bar on standard error, if that is a terminal.
@@ -123,8 +127,8 @@ struct ResetOptions {
 };
 
 /// Changes weights so that a loss falls. A batch is an array for each tensor of the loss function,
-/// with as many examples as the first one has rows. A loss that is not finite changes nothing, and
-/// throws an `Error` that says where it arose. Call it from one thread at a time.
+/// with as many examples as the first one has rows. A loss or a gradient that is not finite spoils
+/// no weight, and throws an `Error` that says where it arose. Call it from one thread at a time.
 class Trainer {
  public:
   /// Trains every weight that `loss` asks for, unless it is frozen or quantized.
@@ -153,10 +157,10 @@ class Trainer {
   /// optimizer steps.
   template <class... Arrays>
     requires(std::is_same_v<Arrays, Array> && ...)
-  Results accumulate(std::int64_t logical_batch, const Arrays&... batch) {
+  Results accumulate(WholeNumber logical_batch, const Arrays&... batch) {
     return train(logical_batch, std::array<const Array*, sizeof...(batch)>{&batch...});
   }
-  Results accumulate(std::int64_t logical_batch, const std::vector<Array>& batch);
+  Results accumulate(WholeNumber logical_batch, const std::vector<Array>& batch);
 
   /// Runs this batch forward, and changes nothing.
   template <class... Arrays>
@@ -182,7 +186,7 @@ class Trainer {
 
   /// What `accumulate` needs for a batch like this, or `step` if it is the whole logical batch.
   /// It allocates none of that. A step that does not fit is refused with these figures.
-  MemoryNeed memory(const std::vector<Array>& batch, std::int64_t logical_batch = 1) const;
+  MemoryNeed memory(const std::vector<Array>& batch, WholeNumber logical_batch = 1) const;
 
   /// The graph of `step` for a batch like this, and what the device makes of it, as text.
   std::string explain(const std::vector<Array>& batch);

@@ -42,11 +42,12 @@ class Weights {
   void set(std::string_view name, const Array& values);
 
   /// Writes every tensor to a GGUF file, which is replaced whole or not at all. Of processes that
-  /// train these weights together, only process 0 writes.
+  /// train these weights together, only process 0 writes. Throws if a trained weight is not finite.
   void save(const std::string& path) const;
   /// Sets every tensor in a file from `save`, a checkpoint, or any GGUF or safetensors file.
   /// New tensors keep the file's type, quantized ones too. If it throws, nothing has changed.
   /// Unless `partial`, a weight that the file lacks is an error, now or when a program asks for it.
+  /// So is a state, if the model never updates it or the file has an unused tensor of its shape.
   void load(const std::string& path, const LoadOptions& options = {});
 
  private:

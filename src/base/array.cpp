@@ -32,6 +32,8 @@ Array Array::of(DType dtype, Shape shape, const std::vector<double>& values) {
   check_fills(shape, values.size());
   Array array(dtype, std::move(shape));
   for (std::size_t i = 0; i < values.size(); ++i) {
+    if (is_float(dtype) && overflows(values[i], DType::f32))
+      fail("Array::of: value {} is {}, which does not fit {}", i, values[i], name_of(dtype));
     store_element(array.bytes_.data(), i, dtype, values[i]);
   }
   return array;
@@ -64,6 +66,16 @@ Array Array::as(DType dtype) const {
     }
   }
   return result;
+}
+
+Array converted_within_range(const Array& values, DType dtype, std::string_view what) {
+  const std::int64_t count = is_float(dtype) && dtype != values.dtype() ? values.size() : 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double value = load_element(values.bytes().data(), i, values.dtype());
+    if (overflows(value, dtype))
+      fail("{}: element {} is {}, which does not fit {}", what, i, value, name_of(dtype));
+  }
+  return values.as(dtype);
 }
 
 Array Array::reshaped(Shape shape) const& { return Array(*this).reshaped(std::move(shape)); }

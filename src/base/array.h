@@ -9,4 +9,7 @@ namespace einloom {
 
 inline Type type_of(const Array& array) { return {array.dtype(), array.shape()}; }
 
+/// `values.as(dtype)`. Throws, with `what` in front, if that makes a finite value infinite.
+Array converted_within_range(const Array& values, DType dtype, std::string_view what);
+
 }  // namespace einloom

@@ -52,6 +52,10 @@ double convert(double value, DType dtype) {
   return load_element(element.data(), 0, dtype);
 }
 
+bool overflows(double value, DType dtype) {
+  return std::isfinite(value) && std::isinf(convert(value, dtype));
+}
+
 double load_element(const std::byte* elements, std::int64_t index, DType dtype) {
   switch (dtype) {
     case DType::f32: return load<float>(elements, index);

@@ -24,6 +24,9 @@ constexpr DType tensor_type(DType dtype) {
 /// Integers truncate and saturate, with 0 for NaN. A bool is true for anything but zero.
 double convert(double value, DType dtype);
 
+/// Whether `value` is finite, but would become infinite as `dtype`.
+bool overflows(double value, DType dtype);
+
 double load_element(const std::byte* elements, std::int64_t index, DType dtype);
 void store_element(std::byte* elements, std::int64_t index, DType dtype, double value);
 

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <einloom/error.h>
+#include <einloom/types.h>
 #include <fmt/format.h>
 
 #include <source_location>
 #include <string_view>
 
 namespace einloom {
+
+inline std::int64_t format_as(WholeNumber number) { return number; }
 
 /// Reports a user's mistake.
 template <class... Args>

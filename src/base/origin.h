@@ -26,6 +26,7 @@ struct Origin {
   std::vector<std::string> groups;  // outermost first
   std::string call;                 // the library function that the user called, as "softmax"
   Phase phase = Phase::forward;
+  std::uint64_t fingerprint = 0;  // of that call and all that led to it (ops/fingerprint.h)
 };
 
 /// All nodes that one call adds share its origin.

@@ -49,6 +49,18 @@ lift::Graph graph_of(const Call& call, ggml_tensor* output, const ModelOptions& 
   return lift::Graph({&output, 1}, graph_options);
 }
 
+/// The ops that lead to `tensor`, and their shapes. Their parameters are left out, since ggml's
+/// versions lay them out differently.
+Fingerprint outline_of(const ggml_tensor* tensor,
+                       std::map<const ggml_tensor*, Fingerprint>& known) {
+  if (const auto found = known.find(tensor); found != known.end()) return found->second;
+  Fingerprint outline(std::string_view(ggml_op_desc(tensor)), shape_of(tensor));
+  for (const ggml_tensor* source : tensor->src) {
+    if (source != nullptr) outline.add(outline_of(source, known));
+  }
+  return known[tensor] = outline;
+}
+
 /// `x` with its first example repeated until there are `batch`. Zeros might have no finite
 /// gradient, which even a weight of 0 would not hide.
 Tensor filled_up(Tensor x, std::int64_t batch) {
@@ -69,6 +81,8 @@ class Model::State {
         output_shape_(shape_of(output)) {
     check_roles(call, options);
     name_leaves();
+    std::map<const ggml_tensor*, Fingerprint> known;
+    outline = outline_of(output, known);
     // A first trace finds what is in the way, before any data is copied.
     Builder& builder = call.builder();
     graph_.lift(builder, [&](int index) { return builder.argument(type_of_leaf(index)); });
@@ -122,6 +136,7 @@ class Model::State {
   }
 
   Weights weights;
+  Fingerprint outline;
 
  private:
   Type type_of_leaf(int index) const {
@@ -257,7 +272,7 @@ std::string Model::name_of(const ggml_tensor* leaf) const { return state_->name_
 
 Tensor Model::operator()(Trace& trace, const std::vector<Tensor>& inputs, Here here) const {
   const Tensor any = trace.full({}, 0, DType::f32, here);  // for its builder
-  return state_->trace(Call(any, "Model", here), inputs);
+  return state_->trace(Call(any, "Model", here, inputs, state_->outline), inputs);
 }
 
 void Model::copy_to_ggml() const { state_->copy_to_ggml(); }

@@ -152,6 +152,10 @@ void Context::evaluate(ggml_opt_result* result) {
   if (!is_finite) report_not_finite(task);
   if (result != nullptr) step().objective().add_to(*result);
   if (task != Task::evaluate) end_batch(task, is_finite);
+  if (!step().gradient_flaw().empty() && !std::exchange(has_warned_, true)) {
+    warn(step().gradient_flaw() +
+         ". The optimizer takes such elements as zeros, and only this first one is reported");
+  }
 }
 
 void Context::end_batch(Task task, bool is_finite) {

@@ -109,7 +109,6 @@ void Step::start_stepper() {
       .loss = [this](Trace& t) { return trace(t); },
       .weights = Weights(*shared_.device),
       .rule = make_update_rule(optimizer_of(shared_.options.optimizer, shared_.hyper_parameters)),
-      .groups = {{.names = "*"}},
       .conventions = {.always_updates_state = true,
                       .keeps_accumulators = true,
                       .allows_unreached_weights = true,
@@ -176,7 +175,7 @@ bool Step::run(Task task) {
   for (const Port* port : ports_) {
     if (port->is_read) port->copy_in();
   }
-  stepper_->counters() = {.steps = shared_.steps};
+  stepper_->counters() = {.stream = 0, .steps = shared_.steps};
   constexpr std::int64_t endless = std::numeric_limits<std::int64_t>::max();
   const Results results = task == Task::evaluate
                               ? stepper_->evaluate({}, 0, /*keep_predictions=*/false)

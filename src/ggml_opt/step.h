@@ -51,6 +51,8 @@ class Step {
   void apply();
   /// Why the loss of the last `run` was not finite, in words.
   std::string diagnose(Task task);
+  /// What was wrong with the last gradients under a finite loss, or an empty text.
+  const std::string& gradient_flaw() const { return stepper_->gradient_flaw(); }
 
  private:
   bool notice_moves();

@@ -19,6 +19,7 @@ std::string_view name_of(Op op) {
     case Op::dequantize: return "dequantize";
     case Op::barrier: return "barrier";
     case Op::known_gradient: return "known_gradient";
+    case Op::checked_index: return "checked_index";
     case Op::reshape: return "reshape";
     case Op::expand: return "expand";
     case Op::permute: return "permute";

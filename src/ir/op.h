@@ -35,6 +35,7 @@ enum class Op {
   // y, then pairs of an x and the gradient of y by that x, which the backward pass uses in place of
   // y's own. The axes of y, if any, are the first of each x, and number separate cases.
   known_gradient,
+  checked_index,  // i32; Bound: whoever runs the graph reports an element outside [0, size)
 
   // Movement.
   reshape,  // x; Type
@@ -117,6 +118,11 @@ struct Quantized {
   bool operator==(const Quantized&) const = default;
 };
 
+struct Bound {
+  std::int64_t size = 0;
+  bool operator==(const Bound&) const = default;
+};
+
 struct AxisList {
   std::vector<int> axes;
   bool operator==(const AxisList&) const = default;
@@ -180,7 +186,7 @@ struct Window {
 };
 
 using Attributes = std::variant<std::monostate, InputSlot, Literal, Constant, RandomStream, Scalar,
-                                DType, Quantized, Type, AxisList, Lattice, Padding, Combine,
+                                DType, Quantized, Type, Bound, AxisList, Lattice, Padding, Combine,
                                 Reduction, SortOrder, Epsilon, Rope, Attention, Window>;
 
 }  // namespace einloom::ir

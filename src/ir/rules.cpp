@@ -34,6 +34,7 @@ class Rule {
       case Op::scalar: return {elementwise()};
       case Op::cast: return {{get<DType>(), in(0).shape}};
       case Op::detach:
+      case Op::checked_index:
       case Op::barrier: return {in(0)};
       case Op::known_gradient: return {known_gradient()};
       case Op::dequantize: return {{DType::f32, get<Quantized>().shape}};

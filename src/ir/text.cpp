@@ -35,6 +35,7 @@ struct AttributeText {
     return fmt::format(" stream={}", a.stream);
   }
   std::string operator()(const Quantized& a) const { return " " + a.format; }
+  std::string operator()(const Bound& a) const { return fmt::format(" size={}", a.size); }
   std::string operator()(const AxisList& a) const {
     return fmt::format(" axes=[{}]", fmt::join(a.axes, " "));
   }

@@ -28,7 +28,7 @@ class Windows {
 
   /// With zeros for padding.
   Tensor patches(Tensor images) const {
-    return take(reshape(images, {images.shape()[0], images.shape()[1], -1}), pixels_, 2);
+    return take(reshape(images, {images.shape()[0], images.shape()[1], -1}), pixels_, 2, unchecked);
   }
 
   /// With padding that is never the largest.
@@ -40,9 +40,9 @@ class Windows {
   Tensor summed(Tensor patches) const {
     const std::int64_t batch = patches.shape()[0];
     const std::int64_t channels = patches.shape()[1];
-    Tensor sums =
-        scatter_reduce(x_.filled(0, {batch, channels, height_ * width_}),
-                       reshape(pixels_, {1, 1, -1}), reshape(patches, {batch, channels, -1}), 2);
+    Tensor sums = scatter_reduce(
+        x_.filled(0, {batch, channels, height_ * width_}), reshape(pixels_, {1, 1, -1}),
+        reshape(patches, {batch, channels, -1}), 2, {.ignore_out_of_range = true});
     return reshape(sums, {batch, channels, height_, width_});
   }
 
@@ -163,7 +163,7 @@ class Resampling {
       if (from_ == to_) return images;
       std::vector<double> picks(to_);
       for (std::int64_t i = 0; i < to_; ++i) picks[i] = std::trunc(static_cast<float>(i) / factor_);
-      return take(images, x_.constant(DType::i32, {to_}, picks), axis_);
+      return take(images, x_.constant(DType::i32, {to_}, picks), axis_, unchecked);
     }
     x_.require(from_ <= (1 << 26) / to_, "smaller images");
     std::vector<double> weights(to_ * from_);

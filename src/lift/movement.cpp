@@ -51,11 +51,13 @@ Tensor places(const Use& x) {
 Tensor flat(Tensor x) { return reshape(x, {type_of(x).elements()}); }
 
 Tensor set(const Use& x) {
-  return reshape(scatter(flat(x.like_result(0)), places(x), flat(x[1]), 0), x.shape());
+  return reshape(scatter(flat(x.like_result(0)), places(x), flat(x[1]), 0, unchecked), x.shape());
 }
 
 Tensor accumulate(const Use& x) {
-  return reshape(scatter_reduce(flat(x.like_result(0)), places(x), flat(x[1]), 0), x.shape());
+  return reshape(scatter_reduce(flat(x.like_result(0)), places(x), flat(x[1]), 0,
+                                {.ignore_out_of_range = true}),
+                 x.shape());
 }
 
 /// Indices `[1 a b n]` as `[a b n 1]`, which picks whole rows.
@@ -118,7 +120,7 @@ Tensor padded(const Use& x) {
     const std::int64_t size = x[0].shape()[axis];
     x.require(margins[axis].before <= size, "margins no wider than the source");
     Tensor place = x.counting(zero_padded.shape()[axis], 0, 1) - margins[axis].before;
-    circular = take(circular, place - floor_divide(place, size) * size, axis);
+    circular = take(circular, place - floor_divide(place, size) * size, axis, unchecked);
   }
   return circular;
 }
@@ -130,7 +132,7 @@ Tensor reflected(const Use& x) {
   x.require(before >= 0 && after >= 0 && before <= last && after <= last,
             "margins narrower than the source");
   Tensor place = x.counting(before + last + 1 + after, 0, 1) - before;
-  return take(x[0], last - abs(last - abs(place)), 3);
+  return take(x[0], last - abs(last - abs(place)), 3, unchecked);
 }
 
 Tensor rolled(const Use& x) {

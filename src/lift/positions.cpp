@@ -111,7 +111,8 @@ class Rotation {
       frequencies = frequencies / slice(reshape(x_[2], {-1}), 0, {0, pairs_});
     }
     Tensor positions = reshape(x_.indices(1), {(mode_ & multiple) != 0 ? 4 : 1, x_[0].shape()[1]});
-    return transposed(take(positions, x_.constant(DType::i32, {pairs_}, sections))) * frequencies;
+    return transposed(take(positions, x_.constant(DType::i32, {pairs_}, sections), 0, unchecked)) *
+           frequencies;
   }
 
   const Use& x_;

@@ -106,7 +106,7 @@ Tensor Region::places(const Tensor& beside) const {
 
 Tensor Region::read(Tensor memory) const {
   if (element_count(shape_) == 0) return literal(memory, 0, {memory.dtype(), shape_});
-  if (!is_nested_) return take(reshape(memory, {length_}), places(memory));
+  if (!is_nested_) return take(reshape(memory, {length_}), places(memory), 0, unchecked);
   for (const Cut& cut : cuts_) memory = cut.kept(memory);
   Shape in_memory;
   for (const int axis : order_) in_memory.push_back(strides_[axis] == 0 ? 1 : shape_[axis]);
@@ -119,7 +119,7 @@ Tensor Region::written(Tensor memory, Tensor values) const {
   memory = memory.as(promote(memory.dtype(), values.dtype()));
   if (!is_regular()) {
     return scatter(reshape(memory, {length_}), reshape(places(memory), {-1}), reshape(values, {-1}),
-                   0);
+                   0, unchecked);
   }
   std::vector<Tensor> remains = {memory};
   for (const Cut& cut : cuts_) remains.push_back(cut.kept(remains.back()));

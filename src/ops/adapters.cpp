@@ -56,6 +56,12 @@ bool is_adapter_name(std::string_view name) {
   return name.ends_with(a_suffix) || name.ends_with(b_suffix);
 }
 
+bool picks_adapter(const LoraOptions& options, const std::string& name) {
+  const std::string weight = name.substr(0, name.rfind('.'));
+  return std::ranges::any_of(
+      options.targets, [&](const std::string& target) { return name_matches(target, weight); });
+}
+
 void check_lora_options(const LoraOptions& options, std::string_view owner) {
   if (options.targets.empty()) fail("{}: LoRA has no targets. \"*\" picks every matrix", owner);
   if (options.rank < 1 || options.rank > largest_rank) {

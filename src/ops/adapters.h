@@ -11,6 +11,8 @@ namespace einloom {
 
 /// Whether `name` is that of an A or a B.
 bool is_adapter_name(std::string_view name);
+/// Whether the A or B of this name belongs to a target.
+bool picks_adapter(const LoraOptions& options, const std::string& name);
 /// Throws, in the name of `owner`, if an option is out of range.
 void check_lora_options(const LoraOptions& options, std::string_view owner);
 

@@ -17,11 +17,6 @@ namespace {
 constexpr std::string_view undefined_operand =
     "an operand is a Tensor that was never given a value";
 
-Builder& builder_for_call(const Tensor& operand, std::string_view name, Here here) {
-  if (!operand.defined()) throw Error(located(here, name, undefined_operand));
-  return Builder::of(operand);
-}
-
 }  // namespace
 
 Builder& Builder::of(const Tensor& tensor) {
@@ -45,6 +40,20 @@ Tensor Builder::tensor(ir::Value value) {
   tensor.node_ = value.node;
   tensor.result_ = value.result;
   return tensor;
+}
+
+std::uint64_t Builder::fingerprint_of(const Tensor& tensor) const {
+  ir::NodeId id = tensor.node_;
+  // Only an argument, and its conversion from u8, are made outside any call.
+  while (!graph_.nodes[id].origin && !graph_.nodes[id].inputs.empty())
+    id = graph_.nodes[id].inputs[0].node;
+  const ir::Node& node = graph_.nodes[id];
+  if (!node.origin) {
+    const auto* slot = std::get_if<ir::InputSlot>(&node.attributes);
+    return slot != nullptr ? Fingerprint(graph_.inputs[slot->index].name).value() : 0;
+  }
+  const auto number = result_numbers_.find(id);
+  return node.origin->fingerprint + (number != result_numbers_.end() ? number->second : 0);
 }
 
 void Builder::check_open() const {
@@ -201,24 +210,23 @@ std::string Builder::located(std::string_view message) const {
   return einloom::located(origin_, message);
 }
 
-Call::Call(Builder& builder, std::string_view name, Here here)
-    : builder_(builder), outermost_(!builder.origin_) {
-  if (outermost_) {
-    builder.origin_ =
-        std::make_shared<const Origin>(Origin{Site::of(here), builder.groups_, std::string(name)});
-  }
+Builder& Call::builder_of(const Tensor& operand, std::string_view name, Here here) {
+  if (!operand.defined()) throw Error(located(here, name, undefined_operand));
+  return Builder::of(operand);
 }
 
-Call::Call(const Tensor& operand, std::string_view name, Here here)
-    : Call(builder_for_call(operand, name, here), name, here) {}
+void Call::open(std::string_view name, Here here, const Fingerprint& fingerprint) {
+  builder_.origin_ = std::make_shared<const Origin>(Origin{
+      Site::of(here), builder_.groups_, std::string(name), Phase::forward, fingerprint.value()});
+}
 
 Call::~Call() {
   if (outermost_) builder_.origin_.reset();
 }
 
-int Call::axis(const Tensor& x, int axis) const {
+int Call::axis(const Tensor& x, std::int64_t axis) const {
   if (axis < -x.rank() || axis >= x.rank()) fail("{} has no axis {}", to_text(x), axis);
-  return axis < 0 ? axis + x.rank() : axis;
+  return static_cast<int>(axis < 0 ? axis + x.rank() : axis);
 }
 
 std::vector<int> Call::axes(const Tensor& x, const Axes& axes) const {
@@ -235,6 +243,12 @@ std::vector<int> Call::axes(const Tensor& x, const Axes& axes) const {
     result.push_back(found);
   }
   return result;
+}
+
+std::vector<Tensor> Call::numbered(std::vector<Tensor> results) const {
+  for (std::size_t i = 1; outermost_ && i < results.size(); ++i)
+    builder_.result_numbers_[builder_.value(results[i]).node] = i;
+  return results;
 }
 
 void Call::throw_error(std::string_view message) const { throw Error(builder_.located(message)); }
@@ -254,7 +268,7 @@ const Shape& Tensor::shape() const { return type_of(*this).shape; }
 
 int Tensor::rank() const { return type_of(*this).rank(); }
 
-std::int64_t Tensor::size(int axis, Here here) const {
+std::int64_t Tensor::size(WholeNumber axis, Here here) const {
   const Call call(*this, "size", here);
   return shape()[call.axis(*this, axis)];
 }

@@ -2,14 +2,15 @@
 #pragma once
 
 #include <einloom/trace.h>
-#include <fmt/format.h>
 
 #include <map>
 #include <optional>
 #include <span>
 #include <utility>
 
+#include "base/error.h"
 #include "ir/graph.h"
+#include "ops/fingerprint.h"
 
 namespace einloom {
 
@@ -52,6 +53,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
   /// Throws, at the current site, unless `tensor` belongs to this trace.
   ir::Value value(const Tensor& tensor) const;
   Tensor tensor(ir::Value value);
+  std::uint64_t fingerprint_of(const Tensor& tensor) const;
 
   /// Appends a node at the current origin. A broken rule is an `Error` at that origin.
   std::vector<Tensor> add_all(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes);
@@ -102,6 +104,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
   TraceOptions options_;
   ir::Graph graph_;
   std::map<std::string, Entry> entries_;
+  std::map<ir::NodeId, std::size_t> result_numbers_;
   std::vector<std::string> groups_;
   OriginPtr origin_;  // set while a library call is under way
   std::optional<ir::Value> random_key_;
@@ -127,9 +130,16 @@ class OriginScope {
 /// are written with each other and pass no locations around.
 class Call {
  public:
-  Call(Builder& builder, std::string_view name, Here here);
+  /// `arguments` are all else that decides the result, for its fingerprint.
+  template <class... Arguments>
+  Call(Builder& builder, std::string_view name, Here here, const Arguments&... arguments)
+      : builder_(builder), outermost_(!builder.origin_) {
+    if (outermost_) open(name, here, Fingerprint(name, arguments...));
+  }
   /// Throws if `operand` is not defined.
-  Call(const Tensor& operand, std::string_view name, Here here);
+  template <class... Arguments>
+  Call(const Tensor& operand, std::string_view name, Here here, const Arguments&... arguments)
+      : Call(builder_of(operand, name, here), name, here, operand, arguments...) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
@@ -144,11 +154,16 @@ class Call {
   /// Throws unless `operand` is a tensor of this trace.
   void check(const Tensor& operand) const { builder_.value(operand); }
   /// `axis` of `x`, counted from the front.
-  int axis(const Tensor& x, int axis) const;
+  int axis(const Tensor& x, std::int64_t axis) const;
   /// Distinct axes of `x`, counted from the front, in the order given.
   std::vector<int> axes(const Tensor& x, const Axes& axes) const;
 
+  /// The results of a call that has several, each with a fingerprint of its own.
+  std::vector<Tensor> numbered(std::vector<Tensor> results) const;
+
  private:
+  static Builder& builder_of(const Tensor& operand, std::string_view name, Here here);
+  void open(std::string_view name, Here here, const Fingerprint& fingerprint);
   [[noreturn]] void throw_error(std::string_view message) const;
 
   Builder& builder_;

@@ -24,7 +24,7 @@ const Tensor& first_tensor(Operands operands, std::string_view name) {
 /// A `Call` for an op with operands, all of which it checks.
 struct ElementwiseCall : Call {
   ElementwiseCall(std::string_view name, Operands operands)
-      : Call(first_tensor(operands, name), name, operands.begin()->here) {
+      : Call(first_tensor(operands, name), name, operands.begin()->here, operands) {
     std::vector<Tensor> tensors;
     for (const Operand& operand : operands) {
       if (operand.number) continue;
@@ -89,16 +89,17 @@ Tensor elementwise(Scalar scalar, Operands operands) {
 }
 
 /// A function of several nodes, computed in f32 and rounded once.
-template <class Function>
-Tensor composed(std::string_view name, Tensor x, Here here, Function function) {
-  const Call call(x, name, here);
+template <class Function, class... Arguments>
+Tensor composed(std::string_view name, Tensor x, Here here, Function function,
+                const Arguments&... arguments) {
+  const Call call(x, name, here, arguments...);
   return function(x.as(DType::f32)).as(float_type(x.dtype()));
 }
 
 }  // namespace
 
 Tensor cast(Tensor x, DType dtype, Here here) {
-  const Call call(x, "cast", here);
+  const Call call(x, "cast", here, dtype);
   check_tensor_type(call, dtype);
   return x.dtype() == dtype ? x : call.builder().add(ir::Op::cast, {x}, dtype);
 }
@@ -141,8 +142,9 @@ Tensor pow(Operand base, Operand exponent) {
   if (base.number || (exponent.number != 2 && exponent.number != 3)) {
     return elementwise("pow", Scalar::power, {base, exponent});
   }
-  return composed("pow", base.tensor, base.here,
-                  [&](Tensor x) { return exponent.number == 2 ? x * x : x * x * x; });
+  return composed(
+      "pow", base.tensor, base.here,
+      [&](Tensor x) { return exponent.number == 2 ? x * x : x * x * x; }, exponent);
 }
 
 Tensor logaddexp(Operand a, Operand b) {
@@ -196,7 +198,8 @@ Tensor gelu_quick(Tensor x, Here here) {
 }
 
 Tensor leaky_relu(Tensor x, double slope, Here here) {
-  return composed("leaky_relu", x, here, [&](Tensor v) { return where(v > 0, v, slope * v); });
+  return composed(
+      "leaky_relu", x, here, [&](Tensor v) { return where(v > 0, v, slope * v); }, slope);
 }
 
 Tensor elu(Tensor x, Here here) {

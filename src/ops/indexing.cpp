@@ -23,9 +23,10 @@ void check_indices(const Call& call, const Tensor& indices) {
 /// indices vary, the indexed one, and those along which whole rows move.
 class RowForm {
  public:
-  RowForm(const Call& call, const Tensor& x, const Tensor& indices, int axis) {
+  RowForm(const Call& call, const Tensor& x, const Tensor& indices, WholeNumber given_axis,
+          IndexOptions options) {
     check_indices(call, indices);
-    axis = call.axis(x, axis);
+    const int axis = call.axis(x, given_axis);
     picked_shape_ = x.shape();
     bool fits = indices.rank() == x.rank();
     std::vector<int> row_axes;
@@ -49,7 +50,8 @@ class RowForm {
     order_.push_back(axis);
     order_.insert(order_.end(), row_axes.begin(), row_axes.end());
     axis_ = axis;
-    indices_ = reshape(permute(indices, order_), {batch_, indices.shape()[axis]});
+    indices_ = reshape(permute(checked_indices(indices, x.shape()[axis], options), order_),
+                       {batch_, indices.shape()[axis]});
   }
 
   const Tensor& indices() const { return indices_; }
@@ -96,40 +98,42 @@ Combine combine_for(Reduction reduction) {
 
 }  // namespace
 
-Tensor gather(Tensor x, Tensor indices, int axis, Here here) {
-  const Call call(x, "gather", here);
-  const RowForm form(call, x, indices, axis);
+Tensor gather(Tensor x, Tensor indices, WholeNumber axis, IndexOptions options, Here here) {
+  const Call call(x, "gather", here, indices, axis);
+  const RowForm form(call, x, indices, axis, options);
   return form.from_rows(gather_rows(form.to_rows(x), form.indices()));
 }
 
-Tensor take(Tensor x, Tensor indices, int axis, Here here) {
-  const Call call(x, "take", here);
+Tensor take(Tensor x, Tensor indices, WholeNumber axis, IndexOptions options, Here here) {
+  const Call call(x, "take", here, indices, axis);
   check_indices(call, indices);
   axis = call.axis(x, axis);
   Shape lone(x.rank(), 1);
   lone[axis] = type_of(indices).elements();
   Shape shape = x.shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
-  return reshape(gather(x, reshape(indices, lone), axis), shape);
+  return reshape(gather(x, reshape(indices, lone), axis, options), shape);
 }
 
-Tensor embedding(Tensor tokens, Tensor table, Here here) {
-  const Call call(table, "embedding", here);
+Tensor embedding(Tensor tokens, Tensor table, IndexOptions options, Here here) {
+  const Call call(table, "embedding", here, tokens);
   if (table.rank() != 2) call.fail("the table must be [vocabulary width], not {}", to_text(table));
-  return take(table, tokens);
+  return take(table, tokens, 0, options);
 }
 
-Tensor scatter(Tensor x, Tensor indices, Operand updates, int axis, Here here) {
-  const Call call(x, "scatter", here);
-  const RowForm form(call, x, indices, axis);
+Tensor scatter(Tensor x, Tensor indices, Operand updates, WholeNumber axis, IndexOptions options,
+               Here here) {
+  const Call call(x, "scatter", here, indices, updates, axis);
+  const RowForm form(call, x, indices, axis, options);
   Tensor rows = update_rows(call, form, updates, x.dtype());
   return form.from_rows(scatter_rows(form.to_rows(x), form.indices(), rows, Combine::replace));
 }
 
-Tensor scatter_reduce(Tensor x, Tensor indices, Operand updates, int axis, ScatterOptions options,
-                      Here here) {
-  const Call call(x, "scatter_reduce", here);
-  const RowForm form(call, x, indices, axis);
+Tensor scatter_reduce(Tensor x, Tensor indices, Operand updates, WholeNumber axis,
+                      ScatterOptions options, Here here) {
+  const Call call(x, "scatter_reduce", here, indices, updates, axis, options.reduction,
+                  options.include_old);
+  const RowForm form(call, x, indices, axis, {options.ignore_out_of_range});
   const bool is_mean = options.reduction == Reduction::mean;
   const DType dtype = is_mean ? float_type(x.dtype()) : x.dtype();
   const Combine combine = combine_for(options.reduction);

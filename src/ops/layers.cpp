@@ -59,7 +59,7 @@ Tensor attention_bias(Tensor mask, std::int64_t keys) {
 }  // namespace
 
 Tensor linear(Tensor x, Tensor weight, Tensor bias, Here here) {
-  const Call call(x, "linear", here);
+  const Call call(x, "linear", here, weight, bias);
   call.check(weight);
   if (weight.rank() != 2 || x.rank() == 0 || x.shape().back() != weight.shape()[1]) {
     call.fail("x is [... in] and the weight [out in], but they are {} and {}", to_text(x),
@@ -73,22 +73,22 @@ Tensor linear(Tensor x, Tensor weight, Tensor bias, Here here) {
 }
 
 Tensor layer_norm(Tensor x, Tensor scale, Tensor bias, NormOptions options, Here here) {
-  const Call call(x, "layer_norm", here);
+  const Call call(x, "layer_norm", here, scale, bias, options.epsilon);
   const DType dtype = result_type(call, x, {scale, bias});
   return affine(call, normalized(call, Op::layer_norm, x, options), x.rank() - 1, scale, bias)
       .as(dtype);
 }
 
 Tensor rms_norm(Tensor x, Tensor scale, NormOptions options, Here here) {
-  const Call call(x, "rms_norm", here);
+  const Call call(x, "rms_norm", here, scale, options.epsilon);
   const DType dtype = result_type(call, x, {scale});
   return affine(call, normalized(call, Op::rms_norm, x, options), x.rank() - 1, scale, {})
       .as(dtype);
 }
 
-Tensor group_norm(Tensor x, std::int64_t groups, Tensor scale, Tensor bias, NormOptions options,
+Tensor group_norm(Tensor x, WholeNumber groups, Tensor scale, Tensor bias, NormOptions options,
                   Here here) {
-  const Call call(x, "group_norm", here);
+  const Call call(x, "group_norm", here, groups, scale, bias, options.epsilon);
   if (x.rank() < 2 || groups < 1 || x.shape()[1] % groups != 0) {
     call.fail("{} is not [b c spatial...] with channels that split into {} groups", to_text(x),
               groups);
@@ -101,7 +101,8 @@ Tensor group_norm(Tensor x, std::int64_t groups, Tensor scale, Tensor bias, Norm
 }
 
 Tensor rope(Tensor x, const RopeOptions& options, Here here) {
-  const Call call(x, "rope", here);
+  const Call call(x, "rope", here, options.positions, options.base, options.dimensions,
+                  options.interleaved, options.divisors);
   check_heads(call, "x", x);
   if (!(options.base > 0)) call.fail("the base is {}; it must be positive", options.base);
   Tensor positions =
@@ -123,7 +124,8 @@ Tensor rope(Tensor x, const RopeOptions& options, Here here) {
 
 Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOptions& options,
                  Here here) {
-  const Call call(queries, "attention", here);
+  const Call call(queries, "attention", here, keys, values, options.causal, options.offset,
+                  options.mask, options.scale);
   check_heads(call, "the queries", queries);
   check_heads(call, "the keys", keys);
   check_heads(call, "the values", values);
@@ -145,7 +147,7 @@ Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOpti
 }
 
 Tensor dropout(Tensor x, double rate, Here here) {
-  const Call call(x, "dropout", here);
+  const Call call(x, "dropout", here, rate);
   if (!(rate >= 0 && rate <= 1)) call.fail("the rate is {}; it must be between 0 and 1", rate);
   if (rate == 0 || !call.builder().training()) return x.as(float_type(x.dtype()));
   Tensor kept = call.builder().random_uniform(x.shape()) >= rate;
@@ -153,7 +155,7 @@ Tensor dropout(Tensor x, double rate, Here here) {
 }
 
 Tensor cross_entropy(Tensor logits, Tensor labels, Tensor mask, Here here) {
-  const Call call(logits, "cross_entropy", here);
+  const Call call(logits, "cross_entropy", here, labels, mask);
   call.check(labels);
   Shape per_row = labels.shape();
   per_row.push_back(logits.size(-1));

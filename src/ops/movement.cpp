@@ -30,7 +30,7 @@ Tensor slice_forward(Tensor x, int axis, std::int64_t start, std::int64_t step,
 }  // namespace
 
 Tensor reshape(Tensor x, const Shape& shape, Here here) {
-  const Call call(x, "reshape", here);
+  const Call call(x, "reshape", here, shape);
   if (shape == x.shape()) return x;
   Type result{x.dtype(), {}};
   try {
@@ -42,7 +42,7 @@ Tensor reshape(Tensor x, const Shape& shape, Here here) {
 }
 
 Tensor permute(Tensor x, const std::vector<int>& axes, Here here) {
-  const Call call(x, "permute", here);
+  const Call call(x, "permute", here, axes);
   std::vector<int> order = call.axes(x, axes);
   if (order.size() != x.rank())
     call.fail("{} needs {} axes, not {}", to_text(x), x.rank(), order.size());
@@ -51,7 +51,7 @@ Tensor permute(Tensor x, const std::vector<int>& axes, Here here) {
 }
 
 Tensor expand(Tensor x, const Shape& shape, Here here) {
-  const Call call(x, "expand", here);
+  const Call call(x, "expand", here, shape);
   if (shape == x.shape()) return x;
   Shape aligned = x.shape();
   if (shape.size() > aligned.size()) aligned.insert(aligned.begin(), shape.size() - x.rank(), 1);
@@ -63,9 +63,9 @@ Tensor expand(Tensor x, const Shape& shape, Here here) {
   return aligned == shape ? x : call.builder().add(Op::expand, {x}, Type{x.dtype(), shape});
 }
 
-Tensor cat(const std::vector<Tensor>& pieces, int axis, Here here) {
+Tensor cat(const std::vector<Tensor>& pieces, WholeNumber axis, Here here) {
   if (pieces.empty()) throw Error(located(here, "cat", "there are no pieces"));
-  const Call call(pieces[0], "cat", here);
+  const Call call(pieces[0], "cat", here, pieces, axis);
   axis = call.axis(pieces[0], axis);
   DType dtype = pieces[0].dtype();
   for (const Tensor& piece : pieces) {
@@ -75,11 +75,11 @@ Tensor cat(const std::vector<Tensor>& pieces, int axis, Here here) {
   if (pieces.size() == 1) return pieces[0];
   std::vector<Tensor> promoted = pieces;
   for (Tensor& piece : promoted) piece = piece.as(dtype);
-  return call.builder().add_all(Op::concat, promoted, ir::AxisList{{axis}})[0];
+  return call.builder().add_all(Op::concat, promoted, ir::AxisList{{static_cast<int>(axis)}})[0];
 }
 
-std::vector<Tensor> split(Tensor x, const Shape& sizes, int axis, Here here) {
-  const Call call(x, "split", here);
+std::vector<Tensor> split(Tensor x, const Shape& sizes, WholeNumber axis, Here here) {
+  const Call call(x, "split", here, sizes, axis);
   axis = call.axis(x, axis);
   const std::int64_t length = x.shape()[axis];
   const auto fits = [&](std::int64_t size) { return size >= 0 && size <= length; };
@@ -93,11 +93,11 @@ std::vector<Tensor> split(Tensor x, const Shape& sizes, int axis, Here here) {
     pieces.push_back(slice_forward(x, axis, start, 1, size));
     start += size;
   }
-  return pieces;
+  return call.numbered(std::move(pieces));
 }
 
-Tensor slice(Tensor x, int axis, Slice range, Here here) {
-  const Call call(x, "slice", here);
+Tensor slice(Tensor x, WholeNumber axis, Slice range, Here here) {
+  const Call call(x, "slice", here, axis, range);
   axis = call.axis(x, axis);
   if (range.step == 0) call.fail("the step is 0");
   const std::int64_t size = x.shape()[axis];
@@ -111,20 +111,20 @@ Tensor slice(Tensor x, int axis, Slice range, Here here) {
   };
   const std::int64_t start = resolve(range.start, 0);
   const std::int64_t stop = std::max(start, resolve(range.stop, size));
-  return slice_forward(backward ? flip(x, axis) : x, axis, start, step,
+  return slice_forward(backward ? flip(x, static_cast<int>(axis)) : x, axis, start, step,
                        divide_up(stop - start, step));
 }
 
 Tensor flip(Tensor x, const Axes& axes, Here here) {
-  const Call call(x, "flip", here);
+  const Call call(x, "flip", here, axes);
   std::vector<int> flipped = call.axes(x, axes);
   std::erase_if(flipped, [&](int axis) { return x.shape()[axis] <= 1; });
   std::ranges::sort(flipped);
   return flipped.empty() ? x : call.builder().add(Op::flip, {x}, ir::AxisList{std::move(flipped)});
 }
 
-Tensor roll(Tensor x, std::int64_t shift, int axis, Here here) {
-  const Call call(x, "roll", here);
+Tensor roll(Tensor x, WholeNumber shift, WholeNumber axis, Here here) {
+  const Call call(x, "roll", here, shift, axis);
   const std::int64_t size = x.size(axis);
   const std::int64_t wrapped = size == 0 ? 0 : (shift % size + size) % size;
   if (wrapped == 0) return x;
@@ -133,7 +133,7 @@ Tensor roll(Tensor x, std::int64_t shift, int axis, Here here) {
 }
 
 Tensor pad(Tensor x, const std::vector<Margin>& margins, double value, Here here) {
-  const Call call(x, "pad", here);
+  const Call call(x, "pad", here, margins, value);
   if (margins.size() > x.rank()) call.fail("{} has fewer than {} axes", to_text(x), margins.size());
   const double fill = x.dtype() == DType::f32 ? value : convert(value, x.dtype());
   ir::Padding padding{whole(x.shape()), x.shape(), {fill}};
@@ -150,7 +150,7 @@ Tensor pad(Tensor x, const std::vector<Margin>& margins, double value, Here here
 }
 
 Tensor Tensor::operator[](const Subscripts& subscripts) const {
-  const Call call(*this, "operator[]", subscripts.here_);
+  const Call call(*this, "operator[]", subscripts.here_, subscripts.items_);
   if (subscripts.items_.size() > rank()) {
     call.fail("{} subscripts are too many for {}", subscripts.items_.size(), to_text(*this));
   }

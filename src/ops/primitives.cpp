@@ -118,6 +118,11 @@ Tensor reduce(Tensor x, ir::Combine combine, std::vector<int> axes) {
 
 Tensor reduce_rows(Tensor x, ir::Combine combine) { return reduce(x, combine, {x.rank() - 1}); }
 
+Tensor checked_indices(Tensor indices, std::int64_t size, IndexOptions options) {
+  if (options.ignore_out_of_range) return indices;
+  return Builder::of(indices).add(Op::checked_index, {indices}, ir::Bound{size});
+}
+
 Tensor gather_rows(Tensor x, Tensor indices) {
   if (const auto adapted = as_low_rank(x)) return adapted->rows(indices).as(x.dtype());
   return Builder::of(x).add(Op::gather, {x, indices});

@@ -60,6 +60,10 @@ Tensor apply(ir::Scalar scalar, std::initializer_list<Tensor> operands);
 Tensor reduce(Tensor x, ir::Combine combine, std::vector<int> axes);
 /// Over the last axis, which keeps size 1.
 Tensor reduce_rows(Tensor x, ir::Combine combine);
+/// `indices`, marked so that one outside an axis of `size` is reported (runtime/index_check.h).
+Tensor checked_indices(Tensor indices, std::int64_t size, IndexOptions options);
+/// For indices that are in range by construction, or that stand for padding.
+inline constexpr IndexOptions unchecked = {.ignore_out_of_range = true};
 /// `x[b n c]` and `indices[b m]` give `[b m c]`.
 Tensor gather_rows(Tensor x, Tensor indices);
 Tensor scatter_rows(Tensor x, Tensor indices, Tensor updates, ir::Combine combine);

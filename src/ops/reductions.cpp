@@ -14,7 +14,7 @@ using ir::Op;
 struct ReduceCall : Call {
   ReduceCall(std::string_view name, const Tensor& x, const Axes& given, ReduceOptions options,
              Here here)
-      : Call(x, name, here), over(axes(x, given)) {
+      : Call(x, name, here, given, options.keepdims), over(axes(x, given)) {
     for (int axis = 0; axis < x.rank(); ++axis) {
       const bool reduced = std::ranges::count(over, axis) > 0;
       if (reduced) count *= x.shape()[axis];
@@ -61,9 +61,14 @@ Tensor along_rows(const Call& call, Op op, Tensor x, const Axes& axes) {
   return rows.restore(call.builder().add(op, {rows.rows()})).as(float_type(x.dtype()));
 }
 
-Tensor sorting_order(const Call& call, Tensor x, int axis, ir::SortOrder order) {
+Tensor sorting_order(const Call& call, Tensor x, WholeNumber axis, ir::SortOrder order) {
   const Rows rows(widened(x), {call.axis(x, axis)});
   return rows.restore(call.builder().add(Op::argsort, {rows.rows()}, order));
+}
+
+Sorted picked(const Call& call, Tensor x, Tensor indices, WholeNumber axis) {
+  const std::vector<Tensor> both = call.numbered({gather(x, indices, axis, unchecked), indices});
+  return {both[0], both[1]};
 }
 
 }  // namespace
@@ -131,25 +136,25 @@ Tensor argmin(Tensor x, const Axes& axes, ReduceOptions options, Here here) {
 }
 
 Tensor softmax(Tensor x, const Axes& axes, Here here) {
-  return along_rows({x, "softmax", here}, Op::softmax, x, axes);
+  return along_rows({x, "softmax", here, axes}, Op::softmax, x, axes);
 }
 
 Tensor log_softmax(Tensor x, const Axes& axes, Here here) {
-  return along_rows({x, "log_softmax", here}, Op::log_softmax, x, axes);
+  return along_rows({x, "log_softmax", here, axes}, Op::log_softmax, x, axes);
 }
 
-Sorted sort(Tensor x, int axis, SortOptions options, Here here) {
-  const Call call(x, "sort", here);
+Sorted sort(Tensor x, WholeNumber axis, SortOptions options, Here here) {
+  const Call call(x, "sort", here, axis, options.descending);
   Tensor indices = sorting_order(
       call, x, axis, options.descending ? ir::SortOrder::descending : ir::SortOrder::ascending);
-  return {gather(x, indices, axis), indices};
+  return picked(call, x, indices, axis);
 }
 
-Sorted top_k(Tensor x, std::int64_t k, int axis, Here here) {
-  const Call call(x, "top_k", here);
+Sorted top_k(Tensor x, WholeNumber k, WholeNumber axis, Here here) {
+  const Call call(x, "top_k", here, k, axis);
   if (k < 0 || k > x.size(axis)) call.fail("axis {} of {} has no {} largest", axis, to_text(x), k);
   Tensor indices = slice(sorting_order(call, x, axis, ir::SortOrder::descending), axis, {0, k});
-  return {gather(x, indices, axis), indices};
+  return picked(call, x, indices, axis);
 }
 
 }  // namespace einloom

@@ -64,6 +64,11 @@ ir::Window convolution_window(const Call& call, const Tensor& x, const Tensor& w
           .groups = options.groups};
 }
 
+Fingerprint fingerprint_of(const ConvolutionOptions& options) {
+  return Fingerprint(options.stride, options.padding, options.dilation, options.groups,
+                     options.output_padding);
+}
+
 Tensor convolve(const Call& call, Op op, Tensor x, Tensor weight, Tensor bias, ir::Window window) {
   check_fits(call, window);
   DType dtype = promote(x.dtype(), weight.dtype());
@@ -103,7 +108,7 @@ Tensor pool(const Call& call, Op op, Tensor x, const Sizes& size, const PoolOpti
 
 Tensor convolution(Tensor x, Tensor weight, Tensor bias, const ConvolutionOptions& options,
                    Here here) {
-  const Call call(x, "convolution", here);
+  const Call call(x, "convolution", here, weight, bias, fingerprint_of(options));
   if (std::ranges::any_of(options.output_padding.list, [](auto size) { return size != 0; })) {
     call.fail("only transposed_convolution takes an output padding");
   }
@@ -113,7 +118,7 @@ Tensor convolution(Tensor x, Tensor weight, Tensor bias, const ConvolutionOption
 
 Tensor transposed_convolution(Tensor x, Tensor weight, Tensor bias,
                               const ConvolutionOptions& options, Here here) {
-  const Call call(x, "transposed_convolution", here);
+  const Call call(x, "transposed_convolution", here, weight, bias, fingerprint_of(options));
   // The window is that of the convolution which maps the result back to `x`.
   ir::Window window = convolution_window(call, x, weight, options);
   const Shape extra =
@@ -130,11 +135,13 @@ Tensor transposed_convolution(Tensor x, Tensor weight, Tensor bias,
 }
 
 Tensor max_pool(Tensor x, const Sizes& window, const PoolOptions& options, Here here) {
-  return pool({x, "max_pool", here}, Op::max_pool, x, window, options);
+  return pool({x, "max_pool", here, window, options.stride, options.padding}, Op::max_pool, x,
+              window, options);
 }
 
 Tensor average_pool(Tensor x, const Sizes& window, const PoolOptions& options, Here here) {
-  return pool({x, "average_pool", here}, Op::average_pool, x, window, options);
+  return pool({x, "average_pool", here, window, options.stride, options.padding}, Op::average_pool,
+              x, window, options);
 }
 
 }  // namespace einloom

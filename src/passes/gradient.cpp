@@ -87,7 +87,7 @@ std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs,
   ir::NodeId last = 0;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!seeds[i].defined()) continue;
-    pass.add(builder.value(outputs[i]), seeds[i]);
+    pass.add(builder.value(outputs[i]), seeds[i].as(DType::f32));
     last = std::max(last, builder.value(outputs[i]).node);
   }
   std::vector<ir::Value> sources;
@@ -107,7 +107,7 @@ std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs,
 }
 
 std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here) {
-  const Call call(y, "gradients", here);
+  const Call call(y, "gradients", here, xs);
   if (!is_float(y.dtype()) || type_of(y).elements() != 1) {
     call.fail("y must be one float, not {}; reduce it with sum or mean", to_text(y));
   }
@@ -115,7 +115,10 @@ std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here
   const Tensor seed = full_like(y, 1);
   std::vector<Tensor> result = backpropagate({&y, 1}, {&seed, 1}, xs);
   for (std::size_t i = 0; i < xs.size(); ++i) {
-    if (result[i].defined()) continue;
+    if (result[i].defined()) {
+      result[i] = result[i].as(xs[i].dtype());
+      continue;
+    }
     const ir::Graph& graph = call.builder().graph();
     const auto* slot =
         std::get_if<ir::InputSlot>(&graph.producer(call.builder().value(xs[i])).attributes);
@@ -126,7 +129,7 @@ std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here
         named ? fmt::format("{:?}", graph.inputs[slot->index].name)
               : fmt::format("xs[{}], {},", i, to_text(xs[i])));
   }
-  return result;
+  return call.numbered(std::move(result));
 }
 
 }  // namespace einloom

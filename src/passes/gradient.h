@@ -9,6 +9,8 @@ namespace einloom {
 /// differentiable path leads from it to an output. An undefined seed stands for zeros. Each new
 /// node has the site and group of the forward node that it belongs to. The values of the
 /// groups that match a pattern of `recomputed` are computed again where they are needed.
+///
+/// Gradients are f32 throughout, since those of a mean lie below the range of f16.
 std::vector<Tensor> backpropagate(Tensors outputs, Tensors seeds, Tensors xs,
                                   std::span<const std::string> recomputed = {});
 

@@ -167,7 +167,7 @@ Gradients from_known_gradients(Tensors inputs, Tensor dy) {
   for (std::size_t x = 1; x < inputs.size(); x += 2) {
     Shape aligned = dy.shape();
     aligned.resize(inputs[x].rank(), 1);
-    dx[x] = (reshape(dy, aligned) * inputs[x + 1]).as(inputs[x].dtype());
+    dx[x] = reshape(dy, aligned) * inputs[x + 1];
   }
   return dx;
 }
@@ -192,7 +192,7 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
   };
   switch (node.op) {
     case Op::scalar: return scalar_gradients(node.get<Scalar>(), x, y, dy);
-    case Op::cast: return {dy.as(x[0].dtype())};
+    case Op::cast:
     case Op::barrier: return {dy};
     case Op::known_gradient: return from_known_gradients(x, dy);
     case Op::reshape: return {reshape(dy, x[0].shape())};
@@ -211,7 +211,7 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
     }
     case Op::gather: {
       Tensor zeros = literal(y, 0, {DType::f32, x[0].shape()});
-      return {scatter_rows(zeros, x[1], widened(dy), Combine::sum).as(dy.dtype())};
+      return {scatter_rows(zeros, x[1], dy, Combine::sum)};
     }
     case Op::scatter: return scatter_gradients(node.get<Combine>(), x, y, dy);
     case Op::reduce: return {reduce_gradient(node.get<ir::Reduction>(), x[0], y, dy)};
@@ -251,6 +251,7 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
     case Op::iota:
     case Op::random:
     case Op::detach:
+    case Op::checked_index:
     case Op::dequantize:
     case Op::argsort:
     case Op::argmax: break;

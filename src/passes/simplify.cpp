@@ -77,7 +77,7 @@ class Simplifier {
     if (node.op == Op::known_gradient) return node.inputs[0];
     if (std::ranges::any_of(node.inputs, [&](Value v) { return is_empty(v); }))
       return without_empty_inputs(node);
-    if (node.op == Op::detach) return node.inputs[0];
+    if (node.op == Op::detach || node.op == Op::checked_index) return node.inputs[0];
     if (node.op == Op::scalar || node.op == Op::cast) return rewrite_elementwise(node);
     return only_rearranges(node.op) ? rewrite_view(node) : std::nullopt;
   }

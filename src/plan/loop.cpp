@@ -81,6 +81,15 @@ bool append(Loop& loop, Loop consumer) {
   return true;
 }
 
+/// Whether `write` of `value` is as good as no write: the old value stored, or zeros added up.
+bool changes_nothing(const Instruction& write, const Instruction& value,
+                     std::span<const Buffer> buffers) {
+  if (write.kind == Kind::store) return value.access == write.access;
+  if (write.combine != ir::Combine::sum || value.kind != Kind::load) return false;
+  const Buffer& source = buffers[value.access.buffer];
+  return source.kind == Buffer::Kind::literal && source.fill == 0;
+}
+
 }  // namespace
 
 LoopBuilder::LoopBuilder(const Plan& plan, const Shape& shape, Order order)
@@ -166,8 +175,8 @@ std::optional<Access> take_guard(Loop& loop, std::span<const Buffer> buffers) {
   for (const Instruction& line : body) {
     if (!line.writes()) continue;
     const Instruction& choice = body[line.operands[0]];
-    if (line.kind != Kind::store || choice.kind != Kind::scalar ||
-        choice.scalar != ir::Scalar::select || body[choice.operands[2]].access != line.access ||
+    if (choice.kind != Kind::scalar || choice.scalar != ir::Scalar::select ||
+        !changes_nothing(line, body[choice.operands[2]], buffers) ||
         (guard >= 0 && guard != choice.operands[0]) ||
         body[choice.operands[0]].access.buffer == line.access.buffer) {
       return std::nullopt;

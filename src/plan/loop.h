@@ -37,7 +37,7 @@ std::optional<Loop> merged(const Loop& producer, const Loop& consumer);
 /// Drops the stores for which `is_dead` holds, and then all that no store needs.
 void remove_stores(Loop& loop, const std::function<bool(const Instruction&)>& is_dead);
 
-/// If one bool in memory decides for every store whether it changes anything, as when a step with a
+/// If one bool in memory decides for every write whether it changes anything, as when a step with a
 /// loss that is not finite is called off: gives its place, and leaves what to do if it is true.
 std::optional<Access> take_guard(Loop& loop, std::span<const Buffer> buffers);
 

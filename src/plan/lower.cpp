@@ -207,7 +207,7 @@ class Lowering {
     }
     LoopBuilder loop(plan_, input.shape, memory_order(input));
     const int value = loop.load(input);
-    if (along_rows && length <= longest_row) {
+    if (along_rows && length <= longest_row && !is_guarded_total(node)) {
       loop.store(loop.add({.kind = Kind::reduce,
                            .dtype = node.type().dtype,
                            .operands = {value},
@@ -219,6 +219,15 @@ class Lowering {
       add_step(loop.finish());
     }
     return result;
+  }
+
+  /// Whether one bool decides if a reduction to a scalar sees anything. As an `accumulate`, it
+  /// leaves its loop to `take_guard`, and what reads the total stays out of that loop.
+  bool is_guarded_total(const ir::Node& node) const {
+    const ir::Node& choice = graph_.producer(node.inputs[0]);
+    if (node.type().elements() != 1 || !choice.is(ir::Scalar::select)) return false;
+    const ir::Node& guard = graph_.producer(choice.inputs[0]);
+    return guard.op == Op::expand && graph_.type(guard.inputs[0]).elements() == 1;
   }
 
   Loop unrolled_reduction(const View& input, const ir::Reduction& reduction, const View& result) {

@@ -8,11 +8,34 @@ namespace {
 // Loops this small, such as those on hyper-parameters, cost no memory by running early.
 constexpr std::int64_t tiny_loop = 16;
 
-/// Whether all that `step` writes are updates which no other step needs.
-bool only_updates(const Plan& plan, const Usage& usage, const Step& step, int position) {
-  return std::ranges::all_of(step.writes(), [&](BufferId buffer) {
-    return plan.buffers[buffer].kind == Buffer::Kind::update && usage.last_use(buffer) == position;
-  });
+bool is_tiny(const Step& step) {
+  return step.loop() != nullptr && element_count(step.loop()->domain) <= tiny_loop;
+}
+
+/// For each step, whether it is an update: it writes one, and else only what can wait for the end,
+/// such as its share of the gradients' norm. Only tiny loops follow from that.
+std::vector<bool> find_updates(const Plan& plan, const Usage& usage) {
+  const int count = static_cast<int>(plan.steps.size());
+  std::vector<bool> is_update(count), can_wait(count);
+  for (int i = count - 1; i >= 0; --i) {
+    const auto is_left_for_the_end = [&](BufferId buffer) {
+      return std::ranges::all_of(usage.readers(buffer),
+                                 [&](int reader) { return reader <= i || can_wait[reader]; });
+    };
+    const auto is_final = [&](BufferId buffer) {
+      return plan.buffers[buffer].kind == Buffer::Kind::update && usage.last_use(buffer) == i;
+    };
+    const auto is_total = [&](BufferId buffer) {
+      return plan.buffers[buffer].kind == Buffer::Kind::temporary &&
+             plan.buffers[buffer].elements == 1 && is_left_for_the_end(buffer);
+    };
+    const std::vector<BufferId> writes = plan.steps[i].writes();
+    can_wait[i] = is_tiny(plan.steps[i]) && std::ranges::all_of(writes, is_left_for_the_end);
+    is_update[i] =
+        std::ranges::any_of(writes, is_final) &&
+        std::ranges::all_of(writes, [&](BufferId b) { return is_final(b) || is_total(b); });
+  }
+  return is_update;
 }
 
 /// Whether the last step that `position` waits for is a call whose result it alone reads.
@@ -31,26 +54,34 @@ bool finishes_a_call(const Plan& plan, const Usage& usage, int position) {
 void schedule(Plan& plan, const PlanOptions& options) {
   const Usage usage(plan);
   const int count = static_cast<int>(plan.steps.size());
-  std::vector<bool> is_update(count);
-  for (int i = 0; i < count; ++i) is_update[i] = only_updates(plan, usage, plan.steps[i], i);
+  std::vector<bool> is_update = find_updates(plan, usage);
+  std::vector<bool> is_last(count);  // what needs an update's total
+  for (int i = 0; i < count; ++i) {
+    is_last[i] = std::ranges::any_of(usage.producers(plan.steps[i], i), [&](int producer) {
+      return is_update[producer] || is_last[producer];
+    });
+    if (is_last[i]) is_update[i] = false;
+  }
 
   // An eager step takes the turn of the last step that it waits for. Among steps of one turn the
   // old order stands, except that updates come last.
   std::vector<int> turn(count);
+  for (int i = 0; i < count; ++i) turn[i] = is_last[i] ? count : 0;
   for (const bool updates : {false, true}) {
     for (int i = 0; i < count; ++i) {
       const Step& step = plan.steps[i];
-      if (is_update[i] != updates) continue;
-      const bool is_tiny = step.loop() && element_count(step.loop()->domain) <= tiny_loop;
+      if (is_update[i] != updates || is_last[i]) continue;
       const bool is_eager =
-          updates || is_tiny || (options.epilogues && finishes_a_call(plan, usage, i));
+          updates || is_tiny(step) || (options.epilogues && finishes_a_call(plan, usage, i));
       turn[i] = is_eager ? -1 : i;
       for (int producer : usage.producers(step, i)) turn[i] = std::max(turn[i], turn[producer]);
       if (!updates) continue;
       // It can only overwrite the old value once that has been read for the last time.
       for (BufferId buffer : step.writes()) {
-        for (int reader : usage.readers(plan.buffers[buffer].index))
-          turn[i] = std::max(turn[i], turn[reader]);
+        if (plan.buffers[buffer].kind != Buffer::Kind::update) continue;
+        for (int reader : usage.readers(plan.buffers[buffer].index)) {
+          if (!is_last[reader]) turn[i] = std::max(turn[i], turn[reader]);
+        }
       }
     }
   }

@@ -87,6 +87,19 @@ void Compiled::set_random_key(std::uint64_t key) {
   if (random_key_) random_key_->write(std::as_bytes(std::span(halves)));
 }
 
+double Compiled::scalar(std::size_t index) const {
+  float value = 0;
+  output(index).read(std::as_writable_bytes(std::span(&value, 1)));
+  return value;
+}
+
+std::size_t Compiled::own_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& buffer : arguments_) bytes += buffer->bytes();
+  for (const auto& buffer : outputs_) bytes += buffer->bytes();
+  return bytes;
+}
+
 std::string Compiled::explain() const {
   return fmt::format("{}\non {}:\n{}", ir::to_text(graph_), target_->name(),
                      executable_->describe());

@@ -34,6 +34,10 @@ class Compiled {
   void run() { executable_->run(); }
   std::size_t output_count() const { return outputs_.size(); }
   const Buffer& output(std::size_t index) const { return *outputs_.at(index); }
+  /// The value of an output that is one f32.
+  double scalar(std::size_t index) const;
+  /// The size of the buffers for the arguments and the outputs.
+  std::size_t own_bytes() const;
 
   /// The graph, then what the device made of it.
   std::string explain() const;

@@ -1,11 +1,10 @@
 #include <einloom/program.h>
 
-#include <list>
-
 #include "base/error.h"
 #include "ops/adapters.h"
-#include "runtime/compiled.h"
-#include "runtime/store.h"
+#include "runtime/index_check.h"
+#include "runtime/missing_state.h"
+#include "runtime/variant_cache.h"
 
 namespace einloom {
 namespace {
@@ -26,13 +25,13 @@ void detail::fail_argument_count(std::size_t wanted, std::size_t given) {
 struct Program::State {
   struct Variant {
     std::vector<Type> types;
+    IndexCheck indices;
     Compiled compiled;
   };
 
-  Compiled& compiled_for(InputArrays inputs) {
-    for (Variant& variant : variants) {
-      if (have_types(inputs, variant.types)) return variant.compiled;
-    }
+  Variant& variant_for(InputArrays inputs) {
+    const auto fits = [&](const Variant& variant) { return have_types(inputs, variant.types); };
+    if (Variant* known = variants.find(fits)) return *known;
 
     Store& store = Access::store(weights);
     const auto builder =
@@ -42,17 +41,22 @@ struct Program::State {
     arguments.reserve(types.size());
     for (const Type& type : types) arguments.push_back(builder->argument(type));
     Trace trace = builder->trace();
-    const ir::Graph graph = builder->finish(function(trace, arguments).tensors);
+    std::vector<Tensor> outputs = function(trace, arguments).tensors;
+    IndexCheck indices;
+    std::vector<ir::Update> updates = updates_if(*builder, indices.trace(*builder, outputs));
+    ir::Graph graph = builder->finish(outputs);
+    graph.updates = std::move(updates);
     if (options.lora) builder->adapters()->check_targets("Program");
-    variants.push_back(
-        {types, {graph, store.target(), std::bind_front(&Store::buffer_for, &store)}});
-    return variants.back().compiled;
+    check_new_states(store, graph);
+    return variants.add({types,
+                         std::move(indices),
+                         {graph, store.target(), std::bind_front(&Store::buffer_for, &store)}});
   }
 
   Traced<Outputs> function;
   Weights weights;
   ProgramOptions options;
-  std::list<Variant> variants;
+  VariantCache<Variant> variants;
 };
 
 Program::Program(Traced<Outputs> function, const Weights& weights, ProgramOptions options)
@@ -72,19 +76,22 @@ std::vector<Array> Program::operator()(const std::vector<Array>& inputs) {
 }
 
 std::string Program::explain(const std::vector<Array>& inputs) {
-  return state_->compiled_for(addresses(inputs)).explain();
+  return state_->variant_for(addresses(inputs)).compiled.explain();
 }
 
 std::vector<Array> Program::run(InputArrays inputs) {
-  Compiled& compiled = state_->compiled_for(inputs);
+  auto& [types, indices, compiled] = state_->variant_for(inputs);
+  Store& store = Access::store(state_->weights);
+  if (state_->options.lora) store.check_alpha(*state_->options.lora, "Program");
   compiled.upload(inputs);
-  compiled.set_random_key(Access::store(state_->weights).next_random_key());
+  compiled.set_random_key(store.next_random_key());
   compiled.run();
+  indices.report(compiled);
 
+  const std::size_t count = compiled.output_count() - indices.output_count();
   std::vector<Array> outputs;
-  outputs.reserve(compiled.output_count());
-  for (std::size_t i = 0; i < compiled.output_count(); ++i)
-    outputs.push_back(compiled.output(i).to_array());
+  outputs.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) outputs.push_back(compiled.output(i).to_array());
   return outputs;
 }
 

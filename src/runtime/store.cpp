@@ -76,7 +76,7 @@ Buffer& Store::buffer_for(const ir::Input& input) {
     // The device's memory comes first, so that a weight that is too large is refused at once.
     std::unique_ptr<Buffer> buffer = target_->allocate({input.type});
     buffer->write(initial_values(input, seed_).bytes());
-    entries_.emplace(input.name, Entry{{input.type}, std::move(buffer)});
+    entries_.emplace(input.name, Entry{{input.type}, std::move(buffer), Source::init});
   }
   Entry& entry = entries_.at(input.name);
   if (entry.stored.type != input.type) {
@@ -86,6 +86,14 @@ Buffer& Store::buffer_for(const ir::Input& input) {
   entry.used_as_weight |= is_weight;
   entry.used_as_state |= input.role == ir::Role::state;
   return *entry.buffer;
+}
+
+void Store::check_alpha(const LoraOptions& lora, std::string_view owner) const {
+  for (const auto& [name, entry] : entries_) {
+    if (entry.alpha.value_or(lora.alpha) == lora.alpha || !picks_adapter(lora, name)) continue;
+    fail("{}: the adapter {:?} was trained with alpha {}, but LoraOptions has {}", owner, name,
+         *entry.alpha, lora.alpha);
+  }
 }
 
 TraceOptions Store::trace_options(bool training, const std::optional<LoraOptions>& lora) const {

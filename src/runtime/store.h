@@ -6,6 +6,7 @@
 #include <einloom/weights.h>
 
 #include <map>
+#include <set>
 
 #include "runtime/target.h"
 
@@ -14,11 +15,18 @@ namespace detail {
 
 class Store {
  public:
+  /// What last decided an entry's values, other than the model's own updates.
+  enum class Source { init, set, file, training };
+
   struct Entry {
     Stored stored;
     std::unique_ptr<Buffer> buffer;
+    Source source = Source::set;
     bool used_as_weight = false;
     bool used_as_state = false;
+    bool trained = false;             // at any time, by an optimizer
+    bool goes_with_adapters = false;  // no adapter, but training with LoRA has changed it
+    std::optional<double> alpha;      // with which this adapter was trained
   };
   using Entries = std::map<std::string, Entry, std::less<>>;
 
@@ -30,6 +38,7 @@ class Store {
   /// Entries are never removed or replaced, since compiled programs point at their buffers.
   const Entries& entries() const { return entries_; }
   const Entry* find(std::string_view name) const;
+  Entry& at(const std::string& name) { return entries_.at(name); }
 
   /// A new entry with these contents.
   Buffer& create(const std::string& name, const Stored& stored,
@@ -41,11 +50,18 @@ class Store {
   /// The buffer of a graph's weight or state, created from its `Init` if it is new.
   Buffer& buffer_for(const ir::Input& input);
 
-  void mark_as_state(const std::string& name) { entries_.at(name).used_as_state = true; }
+  /// Remembers that a traced function updates this tensor, which need not exist yet.
+  void note_update(const std::string& name) { updated_.insert(name); }
+  bool is_updated(const std::string& name) const { return updated_.contains(name); }
+
+  /// Throws, in the name of `owner`, if an adapter that `lora` picks was trained with another
+  /// alpha.
+  void check_alpha(const LoraOptions& lora, std::string_view owner) const;
 
   /// Makes it an error, which names this file, to ask for a new weight other than an adapter. An
   /// empty path allows it again.
   void expect_all_weights_from(std::string path) { complete_file_ = std::move(path); }
+  const std::string& complete_file() const { return complete_file_; }
 
   /// Says that these are a copy of another process's weights, and that it writes their files.
   void leave_saving_to_leader() { saves_ = false; }
@@ -55,12 +71,18 @@ class Store {
   TraceOptions trace_options(bool training, const std::optional<LoraOptions>& lora = {}) const;
   /// A new key at every call, for programs that have no step count of their own.
   std::uint64_t next_random_key();
+  /// A number for a trainer's random numbers, which no other trainer of these weights has.
+  std::int64_t take_stream() { return streams_++; }
+  /// For a trainer that has its number from a checkpoint.
+  void reserve_stream(std::int64_t stream) { streams_ = std::max(streams_, stream + 1); }
 
  private:
   std::shared_ptr<Target> target_;
   std::uint64_t seed_;
   std::uint64_t keys_drawn_ = 0;
+  std::int64_t streams_ = 0;
   Entries entries_;
+  std::set<std::string> updated_;
   std::string complete_file_;
   bool saves_ = true;
 };

@@ -1,12 +1,14 @@
 #include "runtime/store_file.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
+#include "base/array.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/quantized.h"
-#include "ops/adapters.h"
+#include "runtime/missing_state.h"
 #include "storage/checksum.h"
 
 namespace einloom {
@@ -53,25 +55,52 @@ void check_has_every_weight(const TensorFile& file, const Store& store) {
   }
 }
 
+bool all_finite(std::span<const std::byte> bytes, DType dtype) {
+  const auto count = static_cast<std::int64_t>(bytes.size() / size_of(dtype));
+  if (dtype == DType::f32) {
+    const std::span values(reinterpret_cast<const float*>(bytes.data()), count);
+    return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  }
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (!std::isfinite(load_element(bytes.data(), i, dtype))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
-TensorSource source_of(const std::string& name, const Store::Entry& entry) {
-  return {info_of(name, entry.stored), std::bind_front(&Buffer::read, entry.buffer.get())};
+TensorSource source_of(const std::string& name, const Store::Entry& entry, bool must_be_finite,
+                       const std::string& path) {
+  return {info_of(name, entry.stored), [=, &entry](std::span<std::byte> bytes) {
+            entry.buffer->read(bytes);
+            if (!must_be_finite || all_finite(bytes, entry.stored.type.dtype)) return;
+            fail(
+                "{}: not written, since {:?} holds NaN or infinity; an earlier file there stays. "
+                "Lower the learning rate",
+                path, name);
+          }};
 }
 
 std::string fingerprint_of(const Store::Entry& entry) {
+  const TensorInfo info = info_of("", entry.stored);
+  const std::span bytes = entry.buffer->in_host_memory();
+  if (!bytes.empty()) return fingerprint_of(FileTensor{info, bytes});
+  const Array copy = entry.buffer->to_array();
+  return fingerprint_of(FileTensor{info, copy.bytes()});
+}
+
+std::string fingerprint_of(const FileTensor& tensor) {
   Checksum checksum;
-  if (const std::span bytes = entry.buffer->in_host_memory(); !bytes.empty()) {
-    checksum.add(bytes);
-  } else {
-    checksum.add(entry.buffer->to_array().bytes());
-  }
-  return fmt::format("{} {:08x}", type_text(info_of("", entry.stored)), checksum.value());
+  checksum.add(tensor.bytes);
+  return fmt::format("{} {:08x}", type_text(tensor.info), checksum.value());
 }
 
 StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const FileTensor> tensors,
                        OtherType other_type, Memory memory)
-    : store_(store), created_(store.target(), store.seed()) {
+    : store_(store),
+      tensors_(tensors),
+      adapter_notes_(file),
+      created_(store.target(), store.seed()) {
   for (const FileTensor& tensor : tensors) {
     const TensorInfo& theirs = tensor.info;
     const Store::Entry* entry = store.find(theirs.name);
@@ -88,7 +117,10 @@ StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const Fil
       fail("{}: it is for another model: {:?} is {} in the file, but {} here", file.path(),
            theirs.name, type_text(theirs), type_text(ours));
     }
-    if (!same_type) converted_.push_back(values_of(tensor).as(ours.type.dtype));
+    if (!same_type) {
+      converted_.push_back(converted_within_range(
+          values_of(tensor), ours.type.dtype, fmt::format("{}: {:?}", file.path(), theirs.name)));
+    }
     entry->buffer->claim();
     overwrites_.push_back(
         {entry->buffer.get(), same_type ? tensor.bytes : converted_.back().bytes()});
@@ -119,6 +151,11 @@ bool StagedLoad::borrow(const TensorFile& file, const FileTensor& tensor) {
 void StagedLoad::commit() {
   for (const Overwrite& overwrite : overwrites_) overwrite.buffer->write(overwrite.bytes);
   store_.take_entries(created_);
+  for (const FileTensor& tensor : tensors_) {
+    Store::Entry& entry = store_.at(tensor.info.name);
+    entry.source = Store::Source::file;
+    adapter_notes_.apply(tensor.info.name, entry);
+  }
 }
 
 void Weights::save(const std::string& path) const {
@@ -130,22 +167,9 @@ void Weights::save(const std::string& path) const {
         path);
   }
   std::vector<TensorSource> tensors;
-  for (const auto& [name, entry] : store_->entries()) tensors.push_back(source_of(name, entry));
-  write_tensor_file(path, tensors);
-}
-
-void save_adapters(const Weights& weights, const std::string& path) {
-  if (!Access::store(weights).saves()) return;
-  std::vector<TensorSource> tensors;
-  for (const auto& [name, entry] : Access::store(weights).entries()) {
-    if (is_adapter_name(name)) tensors.push_back(source_of(name, entry));
-  }
-  if (tensors.empty()) {
-    fail(
-        "{}: not written, since there are no adapters. They exist once a Trainer with LoRA has run",
-        path);
-  }
-  write_tensor_file(path, tensors);
+  for (const auto& [name, entry] : store_->entries())
+    tensors.push_back(source_of(name, entry, entry.trained, path));
+  write_tensor_file(path, tensors, {}, describe_adapters(*store_));
 }
 
 void Weights::load(const std::string& path, const LoadOptions& options) {
@@ -153,7 +177,10 @@ void Weights::load(const std::string& path, const LoadOptions& options) {
   if (file.weights().empty()) fail("{}: it holds no tensors", path);
   StagedLoad staged(*store_, file, file.weights(), StagedLoad::OtherType::convert,
                     options.copy ? StagedLoad::Memory::own : StagedLoad::Memory::file);
-  if (!options.partial) check_has_every_weight(file, *store_);
+  if (!options.partial) {
+    check_has_every_weight(file, *store_);
+    check_existing_states(*store_, file);
+  }
   staged.commit();
   store_->expect_all_weights_from(options.partial ? "" : path);
 }

@@ -1,16 +1,20 @@
 // Moving the tensors of a store to and from a file.
 #pragma once
 
+#include "runtime/adapter_file.h"
 #include "runtime/store.h"
 #include "storage/tensor_file.h"
 
 namespace einloom {
 
-/// Reads the entry's buffer when the file's writer asks.
-TensorSource source_of(const std::string& name, const Store::Entry& entry);
+/// Reads the entry's buffer when the writer of `path` asks. State and frozen weights may hold
+/// infinities on purpose, but what training wrote `must_be_finite`.
+TensorSource source_of(const std::string& name, const Store::Entry& entry, bool must_be_finite,
+                       const std::string& path);
 
 /// The entry's type and a checksum of its bytes, as "q8_0[4 32] 1c291ca3".
 std::string fingerprint_of(const Store::Entry& entry);
+std::string fingerprint_of(const FileTensor& tensor);
 
 /// A load in two parts, so that it is all or nothing: the constructor does all that can fail.
 class StagedLoad {
@@ -36,6 +40,8 @@ class StagedLoad {
   bool borrow(const TensorFile& file, const FileTensor& tensor);
 
   Store& store_;
+  std::span<const FileTensor> tensors_;
+  AdapterNotes adapter_notes_;
   Store created_;
   std::vector<Overwrite> overwrites_;
   std::list<Array> converted_;

@@ -65,8 +65,11 @@ void Weights::set(std::string_view name, const Array& values) {
     fail("Weights::set: {:?} is {}, but the values are {}", name, to_text(type),
          to_text(type_of(values)));
   }
+  const Array converted =
+      converted_within_range(values, type.dtype, fmt::format("Weights::set: {:?}", name));
   entry->buffer->claim();
-  entry->buffer->write(values.as(type.dtype).bytes());
+  entry->buffer->write(converted.bytes());
+  store_->at(std::string(name)).source = Store::Source::set;
 }
 
 }  // namespace einloom

@@ -142,6 +142,8 @@ Array load_idx(const std::string& path) {
   }
   for (std::int64_t i = 0; i < *count; ++i) {
     const double value = type.value(big_endian(&bytes[i * type.bytes], type.bytes));
+    if (overflows(value, type.dtype))
+      fail("{}: element {} is {}, which does not fit f32", path, i, value);
     store_element(array.bytes().data(), i, type.dtype, value);
   }
   return array;

@@ -38,9 +38,9 @@ Array converted(const Source& tensor, DType dtype, const std::string& path, Load
   for (std::int64_t i = 0, count = array.size(); i < count; ++i) {
     const auto element = load(i);
     const auto value = static_cast<double>(element);
-    if (dtype == DType::i32 && convert(value, dtype) != value) {
-      fail("{}: element {} of the tensor {:?} is {}, which does not fit i32", path, i, tensor.name,
-           element);
+    if (dtype == DType::i32 ? convert(value, dtype) != value : overflows(value, dtype)) {
+      fail("{}: element {} of the tensor {:?} is {}, which does not fit {}", path, i, tensor.name,
+           element, name_of(dtype));
     }
     store_element(array.bytes().data(), i, dtype, value);
   }

@@ -1,29 +1,25 @@
 // A trainer's state in a file. docs/checkpoints.md has the format.
 #pragma once
 
+#include "storage/tensor_file.h"
 #include "train/stepper.h"
 
 namespace einloom {
 
-/// What must be the same for a run to resume: texts, by the name of the option.
-using RunPlan = std::map<std::string, std::string>;
-
-/// How far `fit` has come.
-struct RunPosition {
-  std::int64_t steps = 0;
-  std::vector<EpochReport> finished;
-  EpochReport current;  // the count of its training results is the position in the data
-};
-
-struct RunRecord {
-  RunPlan plan;
-  RunPosition position;
-};
-
 /// Refuses, and leaves the old file, if a trained weight or a slot is not finite.
-void save_checkpoint(const std::string& path, const Stepper& stepper, const RunRecord* run);
+void save_checkpoint(const std::string& path, const Stepper& stepper, Metadata more);
 
-/// All or nothing. With a `run`, the file must have its plan, and gives it its position.
-void load_checkpoint(const std::string& path, Stepper& stepper, RunRecord* run);
+/// Sees a checkpoint that fits the trainer, before anything changes. It may throw.
+using Approve = std::function<void(const TensorFile&, const Counters&)>;
+
+/// All or nothing.
+void load_checkpoint(const std::string& path, Stepper& stepper, const Approve& approve);
+
+/// Whether this tensor belongs to LoRA's base, of which a checkpoint has only fingerprints.
+bool is_left_out(const Stepper& stepper, const std::string& name, const Store::Entry& entry);
+
+inline constexpr std::int64_t largest_count = std::int64_t{1} << 53;
+/// Throws unless the key's value is from 0 to `largest_count`.
+std::int64_t read_count(const TensorFile& file, const char* name);
 
 }  // namespace einloom

@@ -56,7 +56,7 @@ Dataset Dataset::from_idx(const std::vector<std::string>& paths) {
   return side_by_side(std::move(arrays), paths);
 }
 
-Dataset Dataset::windows(Array sequence, std::int64_t length, std::int64_t stride) {
+Dataset Dataset::windows(Array sequence, WholeNumber length, WholeNumber stride) {
   if (length < 1 || stride < 1) {
     fail("Dataset::windows: the length is {} and the stride {}, but both must be at least 1",
          length, stride);
@@ -69,7 +69,7 @@ Dataset Dataset::windows(Array sequence, std::int64_t length, std::int64_t strid
   }
   const std::size_t element_bytes = inputs.stride;
   inputs.example.shape.insert(inputs.example.shape.begin(), length);
-  inputs.stride = element_bytes * std::min(stride, elements);
+  inputs.stride = element_bytes * std::min<std::int64_t>(stride, elements);
   Examples::Column labels = inputs;
   labels.offset = element_bytes;
   return Examples({inputs, labels}, (elements - length - 1) / stride + 1).into_dataset();
@@ -77,7 +77,7 @@ Dataset Dataset::windows(Array sequence, std::int64_t length, std::int64_t strid
 
 std::int64_t Dataset::size() const { return examples_->size(); }
 
-Dataset Dataset::slice(std::int64_t start, std::int64_t stop) const {
+Dataset Dataset::slice(WholeNumber start, WholeNumber stop) const {
   if (start < 0 || start > stop || stop > size()) {
     fail("Dataset::slice: {} to {} is not a range within the {} examples", start, stop, size());
   }
@@ -93,11 +93,11 @@ Dataset Dataset::shuffled(std::uint64_t seed, const ShuffleOptions& options) con
                            size());
 }
 
-std::vector<Array> Dataset::batch(std::int64_t start, std::int64_t count) const {
+std::vector<Array> Dataset::batch(WholeNumber start, WholeNumber count) const {
   if (start < 0 || start >= size() || count < 1) {
     fail("Dataset::batch: there is no batch of {} from {} among {} examples", count, start, size());
   }
-  std::vector<Array> batch = examples_->empty_batch(std::min(count, size() - start));
+  std::vector<Array> batch = examples_->empty_batch(std::min<std::int64_t>(count, size() - start));
   examples_->gather(start, batch);
   return batch;
 }

@@ -140,8 +140,7 @@ class Investigation {
       return fmt::format("{}: the state {:?} holds {}", to_text(*node.origin), input.name, what);
     }
     return fmt::format(
-        "{}: the weight {:?} holds {}. If an earlier step did that, lower the rate, or set "
-        "clip_norm, which also checks the gradients",
+        "{}: the weight {:?} holds {}. If an earlier step did that, lower the learning rate",
         to_text(*node.origin), input.name, what);
   }
 

@@ -46,6 +46,10 @@ void Feeder::send_ahead(Compiled& running, const Dataset& data, std::int64_t sta
     running.argument(i).expect(ahead_.arrays[i].bytes());
 }
 
+std::vector<Type> Feeder::physical_types(const Dataset& data) {
+  return argument_types(fetch(data, 0, std::min(physical_, data.size())));
+}
+
 void Feeder::prepare(const Dataset& data) {
   const std::int64_t count = std::min(logical_, data.size());
   stepper_.prepare(at_once() >= count ? Task::step : Task::accumulate, fetch(data, 0, count));

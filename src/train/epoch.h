@@ -16,6 +16,9 @@ class Feeder {
   std::int64_t logical_batch() const { return logical_; }
   std::int64_t physical_batch() const { return physical_; }
 
+  /// Of a physical batch of `data`, whatever the number of processes.
+  std::vector<Type> physical_types(const Dataset& data);
+
   /// Compiles the first step on `data`, which creates the weights.
   void prepare(const Dataset& data);
   void prepare_evaluation(const Dataset& data);

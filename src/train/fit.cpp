@@ -8,6 +8,7 @@
 #include "storage/mapped_file.h"
 #include "train/epoch.h"
 #include "train/progress_bar.h"
+#include "train/run_record.h"
 #include "train/shared_checkpoint.h"
 #include "train/step_log.h"
 
@@ -79,6 +80,7 @@ class Run {
     if (!options_.checkpoint.empty()) resume();
     cluster_.on_leader([&] { log_.continue_after(stepper_.counters().steps); });
 
+    if (at_limit()) validate_again();
     ProgressBar bar(options_.progress && cluster_.leads(), position_.steps, total_steps());
     while (!at_limit() && !(options_.stop && cluster_.any(options_.stop()))) step(bar);
     if (unsaved_) save();
@@ -93,8 +95,9 @@ class Run {
   }
 
  private:
-  bool at_limit() const {
-    return position_.steps >= step_limit_ || std::ssize(position_.finished) >= epoch_limit_;
+  bool at_limit() const { return at_limit(position_); }
+  bool at_limit(const RunPosition& position) const {
+    return position.steps >= step_limit_ || std::ssize(position.finished) >= epoch_limit_;
   }
 
   double total_steps() const {
@@ -113,12 +116,36 @@ class Run {
         {"shard", std::to_string(options_.shard)},
     };
     cluster_.on_leader([&] { const AtomicFile can_be_written(options_.checkpoint); });
-    if (!cluster_.any(cluster_.leads() && may_exist(options_.checkpoint))) return;
-    load_together(options_.checkpoint, stepper_, &record_);
-    if (position_.current.training.count() >= data_.training.size()) {
-      fail("{}: it is corrupt: its position is past the end of the data", options_.checkpoint);
+    RunIdentity& identity = record_.identity;
+    identity.model = fingerprint_of_loss(stepper_.recipe(), feeder_.physical_types(data_.training));
+    identity.weights = describe_first_weights(stepper_);
+    if (cluster_.any(cluster_.leads() && may_exist(options_.checkpoint))) {
+      load_together(options_.checkpoint, stepper_, std::bind_front(&Run::adopt, this));
+      choose_order();
     }
-    choose_order();
+
+    // Now, since a schedule may have a state of its own, which a second run meets as it is here.
+    const std::int64_t first =
+        std::max<std::int64_t>(stepper_.counters().steps - position_.steps, 0);
+    const auto count = static_cast<std::int64_t>(std::clamp(total_steps(), 1.0, 0x1p52));
+    identity.sampled_steps = {first, first + count / 2, first + count - 1};
+    identity.hyper_parameters = hyper_parameters_of(stepper_, identity.sampled_steps);
+  }
+
+  /// Takes the position of the run in the checkpoint, or throws if that is another run.
+  void adopt(const TensorFile& file, const Counters& counters) {
+    RunRecord stored = read_run(file, record_.plan);
+    if (stored.position.current.training.count() >= data_.training.size())
+      fail("{}: it is corrupt: its position is past the end of the data", options_.checkpoint);
+    const Counters& ours = stepper_.counters();
+    if (counters.seed != ours.seed)
+      fail_other_run(file, "seed", std::to_string(counters.seed), std::to_string(ours.seed));
+    if (!options_.allow_edited_model) check_same_model(file, stored.identity, record_.identity);
+    const bool made_it = ours.steps == counters.steps;  // this trainer, whose schedules have run
+    if (at_limit(stored.position) && !made_it)
+      check_same_hyper_parameters(file, stored.identity, stepper_);
+    position_ = std::move(stored.position);
+    record_.identity.weights = std::move(stored.identity.weights);
   }
 
   void choose_order() {
@@ -156,6 +183,15 @@ class Run {
         validator_.evaluate(*data_.validation, /*keep_predictions=*/false);
   }
 
+  /// For a run that had ended before: the validation data may have changed since.
+  void validate_again() {
+    if (position_.steps == 0) return;
+    const bool epoch_ended = position_.current.training.count() == 0 && !position_.finished.empty();
+    (epoch_ended ? position_.finished.back() : position_.current).validation =
+        data_.validation ? validator_.evaluate(*data_.validation, /*keep_predictions=*/false)
+                         : Results{};
+  }
+
   void end_epoch(ProgressBar& bar) {
     position_.finished.push_back(position_.current);
     position_.current = {.epoch = position_.current.epoch + 1};
@@ -177,7 +213,7 @@ class Run {
   }
 
   void save() {
-    save_together(options_.checkpoint, stepper_, &record_);
+    save_together(options_.checkpoint, stepper_, describe_run(record_));
     unsaved_ = false;
   }
 

@@ -94,7 +94,7 @@ void check_operands(const Call& call, const Tensor& hidden, const Tensor& weight
 
 Loss linear_cross_entropy_loss(Tensor hidden, Tensor weight, Tensor labels, Tensor mask,
                                const LinearLossOptions& options, Here here) {
-  const Call call(hidden, "linear_cross_entropy_loss", here);
+  const Call call(hidden, "linear_cross_entropy_loss", here, weight, labels, mask);
   check_operands(call, hidden, weight, labels);
   const std::int64_t most = options.chunk.value_or(default_chunk(weight.shape()[0]));
   if (most < 1) call.fail("the chunk is {}; it must be at least 1", most);

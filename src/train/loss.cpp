@@ -46,14 +46,14 @@ Loss sum_loss(Tensor losses, Here here) {
 }
 
 Loss mean_loss(Tensor losses, Tensor mask, Here here) {
-  const Call call(losses, "mean_loss", here);
+  const Call call(losses, "mean_loss", here, mask);
   if (!mask.defined()) return mean_of_weighted(losses, {});
   Tensor weights = weights_of(mask, losses.shape());
   return mean_of_weighted(where(weights != 0, losses, 0) * weights, weights);
 }
 
 Loss squared_error_loss(Tensor outputs, Tensor targets, Here here) {
-  const Call call(outputs, "squared_error_loss", here);
+  const Call call(outputs, "squared_error_loss", here, targets);
   call.check(targets);
   if (outputs.shape() != targets.shape()) {
     call.fail("the outputs are {} but the targets are {}; reshape one to match the other",
@@ -66,7 +66,7 @@ Loss squared_error_loss(Tensor outputs, Tensor targets, Here here) {
 }
 
 Loss cross_entropy_loss(Tensor logits, Tensor labels, Tensor mask, Here here) {
-  const Call call(logits, "cross_entropy_loss", here);
+  const Call call(logits, "cross_entropy_loss", here, labels, mask);
   Tensor losses = cross_entropy(logits, labels, mask);
   Tensor weights = mask.defined() ? weights_of(mask, labels.shape()) : Tensor{};
   Loss loss = mean_of_weighted(losses, weights);

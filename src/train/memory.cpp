@@ -60,10 +60,9 @@ MemoryNeed memory_need(const Recipe& recipe, Task task, std::span<const Type> ba
   StepGraph traced = trace_step(recipe, task, batch);
   if (task == Task::accumulate) {
     // The optimizer's own graph adds its moments, as inputs that this one does not read.
-    const StepGraph apply = trace_apply(recipe, traced.trained);
+    const StepGraph apply = trace_apply(recipe, traced.trained, slots);
     for (const ir::Input& input : apply.graph.inputs) {
-      if (input.name.starts_with(slot_prefix) &&
-          !input.name.starts_with(slot_name(accumulator_slot, "")))
+      if (input.name.starts_with(slot_prefix) && !is_accumulator_name(input.name))
         traced.graph.inputs.push_back(input);
     }
   }

@@ -7,7 +7,7 @@
 
 namespace einloom {
 
-Schedule warm_up(double peak, std::int64_t steps) {
+Schedule warm_up(double peak, WholeNumber steps) {
   if (steps < 0) fail("warm_up: steps is {}, but cannot be negative", steps);
   return [=](std::int64_t step) {
     return step < steps ? peak * static_cast<double>(step + 1) / static_cast<double>(steps) : peak;

@@ -49,6 +49,8 @@ std::vector<Array>& Shards::pieces_for(InputArrays batch, std::int64_t rows) {
   for (Layout& layout : layouts_) {
     if (std::ranges::equal(batch, layout.whole, has_type)) return layout.pieces;
   }
+  constexpr std::size_t most_layouts = 8;
+  if (layouts_.size() == most_layouts) layouts_.pop_front();
   Layout& layout = layouts_.emplace_back();
   for (const Array* array : batch) {
     layout.whole.push_back(type_of(*array));

@@ -6,14 +6,14 @@
 
 namespace einloom {
 
-inline void save_together(const std::string& path, Stepper& stepper, const RunRecord* run) {
+inline void save_together(const std::string& path, Stepper& stepper, const Metadata& more = {}) {
   stepper.leave_accumulated_to_leader();
-  stepper.cluster().on_leader([&] { save_checkpoint(path, stepper, run); });
+  stepper.cluster().on_leader([&] { save_checkpoint(path, stepper, more); });
 }
 
-inline void load_together(const std::string& path, Stepper& stepper, RunRecord* run) {
+inline void load_together(const std::string& path, Stepper& stepper, const Approve& approve = {}) {
   stepper.cluster().read_leaders_file(
-      path, [&](const std::string& copy) { load_checkpoint(copy, stepper, run); });
+      path, [&](const std::string& copy) { load_checkpoint(copy, stepper, approve); });
   stepper.drop_copy_of_accumulated();
 }
 

@@ -9,13 +9,12 @@
 #include "ops/primitives.h"
 #include "passes/gradient.h"
 #include "passes/recomputation.h"
+#include "runtime/missing_state.h"
+#include "train/loss_parts.h"
+#include "train/rounding.h"
 
 namespace einloom {
 namespace {
-
-bool matches(const ParameterGroup& group, const std::string& name) {
-  return name_matches(group.names, name);
-}
 
 class StepTracer {
  public:
@@ -28,42 +27,67 @@ class StepTracer {
     const Loss loss = trace_loss(batch);
     const Call call(*builder_, "optimizer", Here::current());
     const Tensor terms = report(loss, batch.empty() ? 1 : rows_in(batch.front().shape));
+    if (task == Task::evaluate) result_.outputs.predictions = output(loss.predictions);
+    const Tensor in_range = result_.indices.trace(*builder_, outputs_);
     const bool always_updates = recipe_.conventions.always_updates_state;
     if (always_updates) updates_ = builder_->graph().updates;
-    if (task == Task::evaluate) {
-      result_.outputs.predictions = output(loss.predictions);
-    } else {
-      choose_trained();
-      const bool unaveraged = task == Task::accumulate && !result_.is_sum;
-      differentiate(unaveraged ? terms : full_like(loss_, 1));
-      decide_whether_to_update();
+    if (task != Task::evaluate) {
+      declare_trained(choose_trained(builder_->graph(), recipe_.groups, recipe_.lora.has_value()));
+      const std::vector<LossPart> parts = parts_of(task, batch, terms);
+      differentiate(parts);
+      proceed_ = abs(loss_) < INFINITY;
+      if (in_range.defined()) proceed_ = proceed_ && in_range;
+      if (recipe_.clip_norm) check_gradients_first();
       if (!always_updates) guard_model_updates();
-      if (task == Task::accumulate) accumulate();
-      if (task == Task::step) optimize();
+      task == Task::accumulate ? accumulate(parts) : optimize();
     }
     if (inspect) std::ranges::copy(inspect(*builder_, loss_, norm_), std::back_inserter(outputs_));
     return finish();
   }
 
-  StepGraph apply(std::span<const TrainedWeight> trained) {
+  StepGraph apply(std::span<const TrainedWeight> trained, const Store& slots) {
     const Call call(*builder_, "optimizer", Here::current());
-    const Tensor factor = builder_->argument({DType::f32, {}});
-    result_.trained.assign(trained.begin(), trained.end());
-    for (const TrainedWeight& weight : trained) {
-      weights_.push_back(builder_->declare(ir::Role::weight, weight.name, weight.type, {}));
-      gradients_.push_back(slot(accumulator_slot, weight) * factor);
+    std::vector<Tensor> factors = {builder_->argument({DType::f32, {}})};
+    std::vector<Tensor> used;
+    while (slots.find(term_count_name(factors.size())) != nullptr) {
+      const Tensor count = used.emplace_back(slot(term_count_name(factors.size()), {}));
+      factors.push_back(1 / where(count == 0, 1, count));
     }
-    decide_whether_to_update();
+    declare_trained({trained.begin(), trained.end()});
+    for (std::size_t i = 0; i < trained.size(); ++i) {
+      Tensor total;
+      for (std::size_t part = 0; part < factors.size(); ++part) {
+        const std::string name = accumulator_name(part, trained[i].name);
+        if (slots.find(name) == nullptr) continue;
+        const Tensor share = used.emplace_back(slot(name, trained[i].type.shape)) * factors[part];
+        total = total.defined() ? total + share : share;
+      }
+      gradients_.push_back({i, 0, total.defined() ? total : no_gradient(i)});
+    }
+    if (recipe_.clip_norm) check_gradients_first();
     optimize();
     if (recipe_.conventions.keeps_accumulators) return finish();
-    for (const TrainedWeight& weight : trained) {
-      const Tensor accumulator = slot(accumulator_slot, weight);
-      update(accumulator, full_like(accumulator, 0));
-    }
+    for (const Tensor& accumulator : used) update(accumulator, full_like(accumulator, 0));
     return finish();
   }
 
+  std::string fingerprint(std::span<const Type> batch) {
+    const Loss loss = trace_loss(batch);
+    Fingerprint all(loss.value, loss.terms, loss.reduction);
+    std::map<std::string, Tensor> updates;
+    for (const ir::Update& own : builder_->graph().updates)
+      updates[builder_->graph().inputs[own.input].name] = builder_->tensor(own.value);
+    for (const auto& [name, value] : updates) all.add(Fingerprint(name, value));
+    return fmt::format("{:016x}", all.value());
+  }
+
  private:
+  struct Gradient {
+    std::size_t weight = 0;  // in `result_.trained`
+    std::size_t part = 0;    // of the loss
+    Tensor value;
+  };
+
   Loss trace_loss(std::span<const Type> batch) {
     std::vector<Tensor> arguments;
     arguments.reserve(batch.size());
@@ -79,6 +103,9 @@ class StepTracer {
       }
       result_.tensors.push_back(name);
     }
+    for (const ir::Update& own : builder_->graph().updates)
+      result_.updated.push_back(builder_->graph().inputs[own.input].name);
+    check_new_states(Access::store(recipe_.weights), builder_->graph());
     return loss;
   }
 
@@ -113,43 +140,16 @@ class StepTracer {
     return terms.defined() ? terms : full_like(loss_, static_cast<double>(examples));
   }
 
-  void choose_trained() {
-    const ir::Graph& graph = builder_->graph();
-    std::vector<std::string> names;
-    for (const Declared& declared : builder_->declared()) {
-      const ir::Input& input = graph.inputs[declared.input];
-      if (input.role != ir::Role::weight) continue;
-      names.push_back(input.name);
-      const auto group = std::ranges::find_if(
-          recipe_.groups, [&](const ParameterGroup& each) { return matches(each, input.name); });
-      const bool quantized = input.type.dtype == DType::u8;
-      const bool is_base = recipe_.lora && !is_adapter_name(input.name);
-      const bool updated =
-          std::ranges::count(graph.updates, declared.input, &ir::Update::input) > 0;
-      if (is_base && updated)
-        fail("Trainer: the model updates {:?}, but LoRA keeps the base as it is. Make it a state",
-             input.name);
-      if (group->frozen || quantized || is_base) continue;
-      if (updated) {
-        fail(
-            "Trainer: the model updates {:?}, and so would the optimizer. Freeze it, or make it a "
-            "state",
-            input.name);
-      }
-      result_.trained.push_back(
-          {input.name, input.type, static_cast<int>(group - recipe_.groups.begin())});
-      weights_.push_back(declared.tensor);
-    }
-    for (const ParameterGroup& group : std::span(recipe_.groups).first(recipe_.groups.size() - 1)) {
-      if (std::ranges::any_of(names, std::bind_front(matches, group))) continue;
-      fail("Trainer: the group {:?} matches no weight. The loss uses {}", group.names,
-           listed_names(names));
-    }
-    if (weights_.empty()) {
-      fail(
-          "Trainer: there is nothing to train: the loss uses no weight that is neither frozen nor "
-          "quantized");
-    }
+  void declare_trained(std::vector<TrainedWeight> trained) {
+    result_.trained = std::move(trained);
+    for (const TrainedWeight& weight : result_.trained)
+      weights_.push_back(builder_->declare(ir::Role::weight, weight.name, weight.type, {}));
+  }
+
+  std::vector<LossPart> parts_of(Task task, std::span<const Type> batch, const Tensor& terms) {
+    if (task == Task::step) return {{{loss_}, {full_like(loss_, 1)}}};
+    return split_loss(loss_, result_.is_sum ? Tensor{} : terms,
+                      batch.empty() ? 1 : rows_in(batch.front().shape));
   }
 
   void check_recomputed_groups() const {
@@ -161,48 +161,70 @@ class StepTracer {
     }
   }
 
-  void differentiate(const Tensor& seed) {
+  Tensor no_gradient(std::size_t weight) const {
+    return literal(*builder_, 0, {DType::f32, result_.trained[weight].type.shape});
+  }
+
+  void differentiate(std::span<const LossPart> parts) {
     check_recomputed_groups();
-    gradients_ = backpropagate({&loss_, 1}, {&seed, 1}, weights_, recipe_.recompute);
-    std::vector<std::string> unreached;
-    for (std::size_t i = 0; i < gradients_.size(); ++i) {
-      if (gradients_[i].defined()) {
-        gradients_[i] = gradients_[i].as(DType::f32);
-      } else if (recipe_.conventions.allows_unreached_weights) {
-        gradients_[i] = full_like(weights_[i], 0).as(DType::f32);
-      } else {
-        unreached.push_back(result_.trained[i].name);
+    std::vector<bool> reached(weights_.size());
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+      if (parts[part].scalars.empty()) continue;
+      const std::vector<Tensor> gradients =
+          backpropagate(parts[part].scalars, parts[part].seeds, weights_, recipe_.recompute);
+      for (std::size_t i = 0; i < gradients.size(); ++i) {
+        if (!gradients[i].defined() && !recipe_.conventions.allows_unreached_weights) continue;
+        gradients_.push_back({i, part, gradients[i].defined() ? gradients[i] : no_gradient(i)});
+        reached[i] = true;
       }
     }
+    std::vector<std::string> unreached;
+    for (std::size_t i = 0; i < reached.size(); ++i) {
+      if (!reached[i]) unreached.push_back(result_.trained[i].name);
+    }
     if (unreached.empty()) return;
-    const auto first = std::ranges::find_if_not(gradients_, &Tensor::defined) - gradients_.begin();
+    const auto first = std::find(reached.begin(), reached.end(), false) - reached.begin();
     fail(
         "{}: no gradient reaches {}: the loss does not depend on it, or only through detach, "
         "integers or comparisons. Use it in the loss, or freeze it with a ParameterGroup",
         to_text(origin_of(weights_[first])), listed_names(unreached));
   }
 
-  /// Gradients are checked only where their norm is needed anyway: otherwise each weight can be
-  /// updated, and its gradient dropped, as soon as the backward pass reaches it.
-  void decide_whether_to_update() {
-    if (loss_.defined()) finite_ = abs(loss_) < INFINITY;
-    if (!recipe_.clip_norm) return;
-    Tensor squares;
-    for (std::size_t i = 0; i < gradients_.size(); ++i) {
-      // An overflow here is reported at the line that asks for the weight.
-      Origin origin = origin_of(weights_[i]);
-      origin.call = fmt::format("the norm of the gradient by {:?}", result_.trained[i].name);
-      const OriginScope scope(*builder_, std::make_shared<const Origin>(std::move(origin)));
-      const Tensor own = sum(gradients_[i] * gradients_[i]);
-      squares = squares.defined() ? squares + own : own;
+  /// Adds the gradient to the norm, and gives the squares of its elements.
+  Tensor measure(const Gradient& gradient) {
+    // An overflow here is reported at the line that asks for the weight.
+    Origin origin = origin_of(weights_[gradient.weight]);
+    origin.call =
+        fmt::format("the norm of the gradient by {:?}", result_.trained[gradient.weight].name);
+    const OriginScope scope(*builder_, std::make_shared<const Origin>(std::move(origin)));
+    Tensor squares = gradient.value * gradient.value;
+    // Under the guard of the update, the two make one loop that is skipped or run as a whole.
+    const bool joins_update = !recipe_.clip_norm && proceed_.defined();
+    totals_.push_back(sum(joins_update ? where(proceed_, squares, 0) : squares));
+    return squares;
+  }
+
+  /// Once all gradients are measured.
+  void output_norm() {
+    Tensor total = totals_.front();
+    Tensor culprit = full_like(total, -1);
+    for (std::size_t i = 0; i < totals_.size(); ++i) {
+      if (i > 0) total = total + totals_[i];
+      culprit = where(totals_[i] < INFINITY, culprit, static_cast<double>(gradients_[i].weight));
     }
-    norm_ = sqrt(squares);
+    norm_ = sqrt(total);
     result_.outputs.gradient_norm = output(norm_);
-    finite_ = finite_.defined() ? finite_ && norm_ < INFINITY : norm_ < INFINITY;
+    result_.outputs.culprit = output(culprit);
+  }
+
+  void check_gradients_first() {
+    for (const Gradient& gradient : gradients_) measure(gradient);
+    output_norm();
+    proceed_ = proceed_.defined() ? proceed_ && norm_ < INFINITY : norm_ < INFINITY;
   }
 
   void update(const Tensor& current, const Tensor& next) {
-    const Tensor guarded = finite_.defined() ? where(finite_, next, current) : next;
+    const Tensor guarded = proceed_.defined() ? where(proceed_, next, current) : next;
     const int input =
         builder_->graph().producer(builder_->value(current)).get<ir::InputSlot>().index;
     updates_.push_back({input, builder_->value(guarded.as(current.dtype()))});
@@ -216,50 +238,66 @@ class StepTracer {
     }
   }
 
-  Tensor slot(std::string_view kind, const TrainedWeight& weight) {
-    return builder_->declare(ir::Role::state, slot_name(kind, weight.name),
-                             {DType::f32, weight.type.shape}, init::zeros);
+  Tensor slot(const std::string& name, const Shape& shape) {
+    return builder_->declare(ir::Role::state, name, {DType::f32, shape}, init::zeros);
   }
 
-  void accumulate() {
-    for (std::size_t i = 0; i < gradients_.size(); ++i) {
-      const Tensor accumulator = slot(accumulator_slot, result_.trained[i]);
-      update(accumulator, accumulator + gradients_[i]);
+  void accumulate(std::span<const LossPart> parts) {
+    for (const Gradient& gradient : gradients_) {
+      const TrainedWeight& weight = result_.trained[gradient.weight];
+      const Tensor total = slot(accumulator_name(gradient.part, weight.name), weight.type.shape);
+      if (!recipe_.clip_norm) measure(gradient);
+      update(total, total + gradient.value);
+    }
+    if (!recipe_.clip_norm) output_norm();
+    for (std::size_t part = 1; part < parts.size(); ++part) {
+      const Tensor count = slot(term_count_name(part), {});
+      if (parts[part].count.defined()) update(count, count + parts[part].count);
     }
   }
 
   void optimize() {
+    const std::vector<Tuning> tunings = distinct_tunings(result_.trained);
     const int count = recipe_.rule->coefficient_count();
-    const Tensor packed = builder_->argument({DType::f32, {std::ssize(recipe_.groups) * count}});
+    const Tensor packed = builder_->argument({DType::f32, {std::ssize(tunings) * count}});
     std::vector<Tensor> coefficients(packed.size(0));
     for (std::int64_t i = 0; i < std::ssize(coefficients); ++i) coefficients[i] = packed[i];
 
     constexpr double norm_floor = 1e-6;  // as in PyTorch's clip_grad_norm_
     const Tensor clip =
-        norm_.defined() ? minimum(*recipe_.clip_norm / (norm_ + norm_floor), 1) : Tensor{};
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      const TrainedWeight& trained = result_.trained[i];
-      optimize_one(trained, weights_[i], clip.defined() ? gradients_[i] * clip : gradients_[i],
-                   std::span(coefficients).subspan(trained.group * count, count));
+        recipe_.clip_norm ? minimum(*recipe_.clip_norm / (norm_ + norm_floor), 1) : Tensor{};
+    for (const Gradient& gradient : gradients_) {
+      const TrainedWeight& trained = result_.trained[gradient.weight];
+      const auto tuning = std::ranges::find(tunings, trained.tuning) - tunings.begin();
+      optimize_one(trained, weights_[gradient.weight],
+                   clip.defined() ? gradient.value * clip
+                                  : where(measure(gradient) < INFINITY, gradient.value, 0),
+                   std::span(coefficients).subspan(tuning * count, count));
     }
+    if (!recipe_.clip_norm) output_norm();
   }
 
   void optimize_one(const TrainedWeight& trained, const Tensor& weight, const Tensor& gradient,
                     std::span<const Tensor> coefficients) {
+    const auto own_slot = [&](std::string_view kind) {
+      return slot(slot_name(kind, trained.name), trained.type.shape);
+    };
     std::vector<Tensor> moments;
-    for (const std::string& kind : recipe_.rule->moment_names())
-      moments.push_back(slot(kind, trained));
-    // A master copy that no longer rounds to its weight is new, or the weight has been set since.
-    const Tensor master = weight.dtype() == DType::f32 ? Tensor{} : slot(master_slot, trained);
-    const Tensor exact =
-        master.defined() ? where(master.as(weight.dtype()) == weight, master, weight.as(DType::f32))
-                         : weight;
+    for (const std::string& kind : recipe_.rule->moment_names()) moments.push_back(own_slot(kind));
+    const DType dtype = weight.dtype();
+    const Tensor master = dtype == DType::f32 ? Tensor{} : own_slot(master_slot);
+    Tensor exact = weight;
+    if (master.defined()) {
+      // A master copy that does not round to its weight is new, or the weight has been set since.
+      const Tensor is_current = dithered(master, dtype) == weight || master.as(dtype) == weight;
+      exact = where(is_current, master, weight.as(DType::f32));
+    }
 
     std::vector<Tensor> next_moments = moments;
     const Tensor next = recipe_.rule->apply(exact, gradient, next_moments, coefficients);
     for (std::size_t i = 0; i < moments.size(); ++i) update(moments[i], next_moments[i]);
     if (master.defined()) update(master, next);
-    update(weight, next);
+    update(weight, master.defined() ? dithered(next, dtype) : next);
   }
 
   StepGraph finish() {
@@ -271,25 +309,29 @@ class StepTracer {
   const Recipe& recipe_;
   std::shared_ptr<Builder> builder_;
   StepGraph result_;
-  Tensor loss_, norm_, finite_;
-  std::vector<Tensor> weights_, gradients_;  // in the order of `result_.trained`
+  Tensor loss_, norm_;
+  Tensor proceed_;               // whether to update anything
+  std::vector<Tensor> weights_;  // in the order of `result_.trained`
+  std::vector<Gradient> gradients_;
+  std::vector<Tensor> totals_;  // of the squares of each
   std::vector<Tensor> outputs_;
   std::vector<ir::Update> updates_;
 };
 
 }  // namespace
 
-std::string slot_name(std::string_view kind, std::string_view weight) {
-  return fmt::format("{}{}/{}", slot_prefix, kind, weight);
-}
-
 StepGraph trace_step(const Recipe& recipe, Task task, std::span<const Type> batch,
                      const Inspect& inspect) {
   return StepTracer(recipe, /*training=*/task != Task::evaluate).step(task, batch, inspect);
 }
 
-StepGraph trace_apply(const Recipe& recipe, std::span<const TrainedWeight> trained) {
-  return StepTracer(recipe, /*training=*/true).apply(trained);
+StepGraph trace_apply(const Recipe& recipe, std::span<const TrainedWeight> trained,
+                      const Store& slots) {
+  return StepTracer(recipe, /*training=*/true).apply(trained, slots);
+}
+
+std::string fingerprint_of_loss(const Recipe& recipe, std::span<const Type> batch) {
+  return StepTracer(recipe, /*training=*/true).fingerprint(batch);
 }
 
 }  // namespace einloom

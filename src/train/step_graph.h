@@ -3,7 +3,9 @@
 
 #include <einloom/trainer.h>
 
+#include "runtime/index_check.h"
 #include "runtime/store.h"
+#include "train/slots.h"
 #include "train/update_rule.h"
 
 namespace einloom {
@@ -13,7 +15,7 @@ struct Conventions {
   bool always_updates_state = false;      // in evaluation too, and whatever the loss
   bool keeps_accumulators = false;        // after the optimizer's step; the caller clears them
   bool allows_unreached_weights = false;  // their gradient is zero
-  bool allows_non_finite_loss = false;    // it still trains nothing, but is no error
+  bool allows_non_finite_loss = false;    // it, or such a gradient, spoils nothing and is no error
 };
 
 /// What is trained, and how.
@@ -21,25 +23,12 @@ struct Recipe {
   Traced<Loss> loss;
   Weights weights;
   std::unique_ptr<UpdateRule> rule;
-  std::vector<ParameterGroup> groups;  // the user's, then one for all other weights
+  std::vector<ParameterGroup> groups;
   std::optional<double> clip_norm;
   std::optional<LoraOptions> lora;
   std::vector<std::string> recompute;
   Conventions conventions;
 };
-
-struct TrainedWeight {
-  std::string name;
-  Type type;
-  int group = 0;
-};
-
-/// A slot is an f32 tensor that the trainer keeps beside a weight: one of the rule's moments, the
-/// accumulator, or the master copy of a half-precision weight. Graphs see it as a state.
-inline constexpr std::string_view slot_prefix = "einloom/";
-inline constexpr std::string_view accumulator_slot = "accumulator";
-inline constexpr std::string_view master_slot = "master";
-std::string slot_name(std::string_view kind, std::string_view weight);
 
 enum class Task {
   evaluate,    // forward; updates nothing
@@ -50,14 +39,19 @@ enum class Task {
 /// Which output of a graph holds what.
 struct OutputPositions {
   std::optional<int> loss, terms, correct, predictions, gradient_norm;
+  std::optional<int> culprit;  // in `trained`, a weight whose gradient is not finite, or -1
 };
 
-/// Its updates happen only if the loss and the gradient norm, where it has them, are finite.
+/// Its updates happen only if the loss is finite and all indices are in range. With `clip_norm`,
+/// the gradients must be finite too. Without, each weight is updated, and its gradient dropped, as
+/// soon as the backward pass reaches it, so the elements that are not finite count as zeros.
 struct StepGraph {
   ir::Graph graph;
   OutputPositions outputs;
+  IndexCheck indices;
   bool is_sum = false;
   std::vector<std::string> tensors;  // all weights and state that the loss asks for
+  std::vector<std::string> updated;  // those that the model itself updates
   std::vector<TrainedWeight> trained;
 };
 
@@ -68,9 +62,13 @@ using Inspect =
 StepGraph trace_step(const Recipe& recipe, Task task, std::span<const Type> batch,
                      const Inspect& inspect = {});
 
-/// The optimizer on its own: it uses up the accumulators. Its arguments are the factor on them, and
-/// the coefficients.
-StepGraph trace_apply(const Recipe& recipe, std::span<const TrainedWeight> trained);
+/// The optimizer on its own: it uses up the accumulators among `slots`. Its arguments are the
+/// factor on those of the loss's first part, and the coefficients.
+StepGraph trace_apply(const Recipe& recipe, std::span<const TrainedWeight> trained,
+                      const Store& slots);
+
+/// Tells an edited loss from this one, as it is in training (ops/fingerprint.h).
+std::string fingerprint_of_loss(const Recipe& recipe, std::span<const Type> batch);
 
 /// The examples in a batch whose first array has this shape.
 inline std::int64_t rows_in(const Shape& shape) { return shape.empty() ? 1 : shape.front(); }

@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "base/random.h"
+#include "ops/adapters.h"
 #include "train/diagnosis.h"
 #include "train/memory.h"
 
@@ -15,13 +16,15 @@ namespace {
 constexpr std::uint64_t training_stream = named_key(0, "training");
 constexpr std::uint64_t evaluation_stream = named_key(0, "evaluation");
 
+constexpr std::string_view gradients_dropped =
+    "The accumulated gradients were dropped, and the weights are as before";
+constexpr std::string_view taken_as_zeros =
+    "The step took such elements as zeros. With clip_norm, such a batch would change nothing";
+
 std::int64_t examples_in(Batch batch) { return batch.empty() ? 1 : rows_in(batch[0]->shape()); }
 
 double read_scalar(const Compiled& compiled, std::optional<int> output, double otherwise) {
-  if (!output) return otherwise;
-  float value = 0;
-  compiled.output(*output).read(std::as_writable_bytes(std::span(&value, 1)));
-  return value;
+  return output ? compiled.scalar(*output) : otherwise;
 }
 
 void fill_with_zeros(Buffer& buffer) { buffer.write(std::vector<std::byte>(buffer.bytes())); }
@@ -54,8 +57,7 @@ Stepper::Stepper(Recipe recipe, Cluster& cluster)
       cluster_(cluster),
       shards_(cluster.rank(), cluster.size()),
       slots_(weights().target(), 0),
-      counters_{.seed = weights().seed()},
-      coefficients_(recipe_.groups.size() * recipe_.rule->coefficient_count()) {
+      counters_{.seed = weights().seed()} {
   if (!cluster.leads()) weights().leave_saving_to_leader();
 }
 
@@ -63,7 +65,8 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile&
   const bool alone = cluster_.size() == 1;
   const bool whole = counters_.accumulated.examples == 0 && examples_in(batch) >= logical_batch;
   const Task task = whole && alone ? Task::step : Task::accumulate;
-  const std::uint64_t key = random_bits(counters_.seed ^ training_stream, counters_.batches);
+  if (!counters_.stream) counters_.stream = weights().take_stream();
+  const std::uint64_t key = key_of(training_stream);
   const Tally tally =
       alone ? run(variant_for(task, batch), batch, key, meanwhile) : run_shard(task, batch, key);
   ++counters_.batches;
@@ -81,8 +84,7 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile&
 
 Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions) {
   const bool alone = cluster_.size() == 1;
-  const std::uint64_t key =
-      random_bits(random_bits(counters_.seed ^ evaluation_stream, counters_.batches), index);
+  const std::uint64_t key = random_bits(key_of(evaluation_stream), index);
   const Tally tally = alone ? run(variant_for(Task::evaluate, batch), batch, key)
                             : run_shard(Task::evaluate, batch, key);
   if (!keep_predictions) return Access::results(tally);
@@ -105,15 +107,16 @@ MemoryNeed Stepper::memory(Task task, Batch batch) {
 }
 
 Stepper::Variant& Stepper::variant_for(Task task, Batch batch) {
-  for (Variant& variant : variants_) {
-    if (variant.task == task && have_types(batch, variant.types)) return variant;
-  }
+  const auto fits = [&](const Variant& variant) {
+    return variant.task == task && have_types(batch, variant.types);
+  };
+  if (Variant* known = variants_.find(fits)) return *known;
   if (examples_in(batch) == 0) {
     fail("Trainer: the batch has no examples: its first array is {}", to_text(type_of(*batch[0])));
   }
   const std::vector<Type> types = argument_types(batch);
   const StepGraph traced = trace(task, types);
-  Variant& variant = variants_.emplace_back(compile(traced, task, types));
+  Variant& variant = variants_.add(compile(traced, task, types));
   if (task != Task::accumulate) return variant;
   updated_state_.clear();
   for (const ir::Update& update : traced.graph.updates) {
@@ -146,12 +149,19 @@ StepGraph Stepper::trace(Task task, std::span<const Type> types) {
   model_ = std::move(names);
   unconfirmed_checkpoint_.clear();
   trained_ = traced.trained;
+  updated_ = traced.updated;
+  tunings_ = distinct_tunings(trained_);
+  coefficients_.resize(tunings_.size() * recipe_.rule->coefficient_count());
   return traced;
 }
 
 Stepper::Variant Stepper::compile(const StepGraph& traced, Task task, std::vector<Type> types) {
   check_memory(traced.graph, weights(), slots_);
-  return {task, std::move(types), traced.outputs, traced.is_sum,
+  return {task,
+          std::move(types),
+          traced.outputs,
+          traced.indices,
+          traced.is_sum,
           Compiled(traced.graph, weights().target(), std::bind_front(&Stepper::locate, this))};
 }
 
@@ -164,31 +174,59 @@ void Stepper::expect_model(ModelNames names, std::string path) {
   if (!has_traced()) unconfirmed_checkpoint_ = std::move(path);
 }
 
+bool Stepper::trains(std::string_view name) const {
+  return model_ && std::ranges::binary_search(model_->trained, name);
+}
+
+std::uint64_t Stepper::key_of(std::uint64_t purpose) const {
+  const std::int64_t stream = counters_.stream.value_or(0);
+  const std::uint64_t seed = stream == 0 ? counters_.seed : random_bits(counters_.seed, stream);
+  return random_bits(seed ^ purpose, counters_.batches);
+}
+
+// In every step, since a load in between changes these.
+void Stepper::mark_trained() {
+  for (const TrainedWeight& weight : trained_) {
+    Store::Entry& entry = weights().at(weight.name);
+    entry.source = Store::Source::training;
+    entry.trained = true;
+    if (!recipe_.lora) continue;
+    if (is_adapter_name(weight.name)) entry.alpha = recipe_.lora->alpha;
+    entry.goes_with_adapters = !is_adapter_name(weight.name);
+  }
+  for (const std::string& name : updated_) {
+    if (recipe_.lora) weights().at(name).goes_with_adapters = true;
+  }
+}
+
 void Stepper::upload_coefficients(Buffer& buffer) {
-  const std::size_t count = coefficients_.size() / recipe_.groups.size();
-  for (std::size_t i = 0; i < recipe_.groups.size(); ++i) {
+  const std::size_t count = recipe_.rule->coefficient_count();
+  for (std::size_t i = 0; i < tunings_.size(); ++i) {
     rate_ = recipe_.rule->fill(std::span(coefficients_).subspan(i * count, count), counters_.steps,
-                               recipe_.groups[i]);
+                               tunings_[i]);
   }
   buffer.write(std::as_bytes(std::span(coefficients_)));
 }
 
 Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key, const Meanwhile& meanwhile) {
   Compiled& compiled = variant.compiled;
-  if (variant.task == Task::step) upload_coefficients(compiled.argument(batch.size()));
+  if (recipe_.lora) weights().check_alpha(*recipe_.lora, "Trainer");
+  if (variant.task == Task::step) {
+    upload_coefficients(compiled.argument(batch.size()));
+    mark_trained();
+  }
   compiled.upload(batch);
   compiled.set_random_key(key);
   compiled.run();
   if (meanwhile) meanwhile(compiled);
 
+  variant.indices.report(compiled);
   const OutputPositions& outputs = variant.outputs;
   const double loss = read_scalar(compiled, outputs.loss, 0);
   const double norm = read_scalar(compiled, outputs.gradient_norm, 0);
-  const bool is_finite = std::isfinite(loss) && std::isfinite(norm);
-  if (!is_finite && !recipe_.conventions.allows_non_finite_loss) {
-    fail_not_finite(variant, batch, key);
-  }
-  if (variant.task == Task::step) gradient_norm_ = outputs.gradient_norm ? norm : NAN;
+  gradient_flaw_.clear();
+  if (!std::isfinite(loss) || !std::isfinite(norm)) handle_not_finite(variant, batch, key);
+  if (variant.task == Task::step) gradient_norm_ = norm;
 
   const std::int64_t examples = examples_in(batch);
   const double terms = read_scalar(compiled, outputs.terms, static_cast<double>(examples));
@@ -202,71 +240,107 @@ Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key, const Meanw
           .correct = read_scalar(compiled, outputs.correct, 0)};
 }
 
-void Stepper::fail_not_finite(const Variant& variant, Batch batch, std::uint64_t key) {
+std::string Stepper::describe_gradient_flaw(const Variant& variant) const {
+  const double norm = variant.compiled.scalar(*variant.outputs.gradient_norm);
+  const double culprit = variant.compiled.scalar(*variant.outputs.culprit);
+  return fmt::format(
+      "the {} is {} in step {}",
+      culprit < 0 ? "gradient's norm"
+                  : fmt::format("gradient of {:?}", trained_[static_cast<int>(culprit)].name),
+      std::isnan(norm) ? "NaN" : "infinite", counters_.steps + 1);
+}
+
+void Stepper::handle_not_finite(const Variant& variant, Batch batch, std::uint64_t key) {
   const double loss = read_scalar(variant.compiled, variant.outputs.loss, 0);
-  const double norm = read_scalar(variant.compiled, variant.outputs.gradient_norm, 0);
+  if (std::isfinite(loss)) gradient_flaw_ = describe_gradient_flaw(variant);
+  if (recipe_.conventions.allows_non_finite_loss) return;
   const std::string cause =
       find_non_finite(recipe_, variant.task, variant.types, std::bind_front(&Stepper::locate, this),
                       [&](Compiled& probe) {
                         probe.upload(batch);
                         probe.set_random_key(key);
                       });
-  const double value = std::isfinite(loss) ? norm : loss;
-  fail("the {} is {} {}: {}. This batch has changed nothing",
-       std::isfinite(loss) ? "gradient's norm" : "loss", std::isnan(value) ? "NaN" : "infinite",
-       variant.task == Task::evaluate ? fmt::format("in evaluation after step {}", counters_.steps)
-                                      : fmt::format("in step {}", counters_.steps + 1),
-       cause);
+  if (!std::isfinite(loss)) {
+    fail("the loss is {} {}: {}. This batch has changed nothing",
+         std::isnan(loss) ? "NaN" : "infinite",
+         variant.task == Task::evaluate
+             ? fmt::format("in evaluation after step {}", counters_.steps)
+             : fmt::format("in step {}", counters_.steps + 1),
+         cause);
+  }
+  if (recipe_.clip_norm) fail("{}: {}. This batch has changed nothing", gradient_flaw_, cause);
+  ++counters_.batches;
+  if (variant.task == Task::accumulate) {
+    clear_accumulators();
+    fail("{}: {}. {}", gradient_flaw_, cause, gradients_dropped);
+  }
+  ++counters_.steps;
+  fail("{}: {}. {}", gradient_flaw_, cause, taken_as_zeros);
 }
 
 void Stepper::apply_accumulated() {
-  if (!apply_) apply_.emplace(compile(trace_apply(recipe_, trained_), Task::step, {}));
+  if (!apply_ || slots_.entries().size() != slots_of_apply_) {
+    apply_.emplace(compile(trace_apply(recipe_, trained_, slots_), Task::step, {}));
+    slots_of_apply_ = slots_.entries().size();
+  }
   share_accumulated();
   Compiled& compiled = apply_->compiled;
   const Accumulated& accumulated = counters_.accumulated;
   const float factor = accumulated.is_sum || accumulated.terms == 0 ? 1 : 1 / accumulated.terms;
   compiled.argument(0).write(std::as_bytes(std::span(&factor, 1)));
   upload_coefficients(compiled.argument(1));
+  mark_trained();
   compiled.run();
 
-  gradient_norm_ = read_scalar(compiled, apply_->outputs.gradient_norm, NAN);
-  if (recipe_.clip_norm && !std::isfinite(gradient_norm_)) {
+  gradient_norm_ = compiled.scalar(*apply_->outputs.gradient_norm);
+  const bool is_finite = std::isfinite(gradient_norm_);
+  if (!is_finite) gradient_flaw_ = describe_gradient_flaw(*apply_);
+  if (!is_finite && recipe_.clip_norm) {
     discard_accumulated();
-    fail(
-        "the norm of the accumulated gradients overflows in step {}. They were dropped, and the "
-        "weights are as before",
-        counters_.steps + 1);
+    fail("{}: the sum over its batches overflows. {}", gradient_flaw_, gradients_dropped);
   }
   counters_.accumulated = {};
   ++counters_.steps;
+  if (!is_finite && !recipe_.conventions.allows_non_finite_loss)
+    fail("{}: the sum over its batches overflows. {}", gradient_flaw_, taken_as_zeros);
+}
+
+Array Stepper::summed_slot(const std::string& name) const {
+  Array values = slots_.find(name)->buffer->to_array();
+  if (cluster_.size() > 1) {
+    cluster_.meet(Cluster::Purpose::sum, [] { return Cluster::Share{}; });
+    cluster_.sum(values.data<float>());
+  }
+  return values;
 }
 
 Array Stepper::accumulator(std::string_view name) const {
   const Store::Entry* weight = weights().find(name);
-  if (weight == nullptr || (model_ && !std::ranges::binary_search(model_->trained, name))) {
+  if (weight == nullptr || (model_ && !trains(name))) {
     fail("Trainer::accumulator: {:?} is not a weight that is being trained", name);
   }
   const Accumulated& accumulated = counters_.accumulated;
-  const Store::Entry* slot = slots_.find(slot_name(accumulator_slot, name));
-  if (slot == nullptr) return {DType::f32, weight->stored.type.shape};
-  Array gradient = slot->buffer->to_array();
-  if (cluster_.size() > 1) {
-    cluster_.meet(Cluster::Purpose::sum, [] { return Cluster::Share{}; });
-    cluster_.sum(gradient.data<float>());
+  Array gradient(DType::f32, weight->stored.type.shape);
+  for (std::size_t part = 0; part == 0 || slots_.find(term_count_name(part)) != nullptr; ++part) {
+    if (slots_.find(accumulator_name(part, name)) == nullptr) continue;
+    double terms = accumulated.is_sum ? 0 : accumulated.terms;
+    if (part > 0) terms = summed_slot(term_count_name(part)).item();
+    // The examples that are still to come are taken to have as many terms each as these.
+    const double all_terms = terms == 0 ? 1
+                                        : terms * static_cast<double>(accumulated.logical_batch) /
+                                              static_cast<double>(accumulated.examples);
+    const Array share = summed_slot(accumulator_name(part, name));
+    std::ranges::transform(gradient.data<float>(), share.data<float>(),
+                           gradient.data<float>().begin(),
+                           [&](float sum, float element) { return sum + element / all_terms; });
   }
-  if (accumulated.is_sum || accumulated.terms == 0) return gradient;
-  // The examples that are still to come are taken to have as many terms each as these.
-  const double all_terms = accumulated.terms * static_cast<double>(accumulated.logical_batch) /
-                           static_cast<double>(accumulated.examples);
-  for (float& element : gradient.data<float>()) element /= all_terms;
   return gradient;
 }
 
 std::span<Buffer* const> Stepper::accumulators() {
-  static const std::string prefix = slot_name(accumulator_slot, "");
   accumulators_.clear();
   for (const auto& [name, slot] : slots_.entries()) {
-    if (name.starts_with(prefix)) accumulators_.push_back(slot.buffer.get());
+    if (is_accumulator_name(name)) accumulators_.push_back(slot.buffer.get());
   }
   return accumulators_;
 }
@@ -282,7 +356,7 @@ void Stepper::discard_accumulated() {
 
 void Stepper::reset() {
   for (const auto& [name, slot] : slots_.entries()) fill_with_zeros(*slot.buffer);
-  counters_ = {.seed = counters_.seed};
+  counters_ = {.seed = counters_.seed, .stream = counters_.stream};
   evaluations_ = 0;
 }
 

@@ -1,9 +1,7 @@
 // Running single batches: the compiled programs of a `Trainer`, and its state between them.
 #pragma once
 
-#include <list>
-
-#include "runtime/compiled.h"
+#include "runtime/variant_cache.h"
 #include "train/shards.h"
 #include "train/step_graph.h"
 
@@ -22,6 +20,7 @@ struct Accumulated {
 /// With the weights and the slots, all that the next step depends on.
 struct Counters {
   std::uint64_t seed = 0;
+  std::optional<std::int64_t> stream;  // among the trainers of its weights, from its first batch
   std::int64_t steps = 0;
   std::int64_t batches = 0;  // trained on; each has its own random key
   std::int64_t epochs = 0;   // begun by `fit`; each has its own order
@@ -77,6 +76,8 @@ class Stepper {
   /// Of the latest optimizer step.
   double rate() const { return rate_; }
   double gradient_norm() const { return gradient_norm_; }
+  /// What was wrong with the latest gradients, if the conventions let that pass. Else empty.
+  const std::string& gradient_flaw() const { return gradient_flaw_; }
 
   Cluster& cluster() const { return cluster_; }
   const Recipe& recipe() const { return recipe_; }
@@ -91,6 +92,8 @@ class Stepper {
   /// Known once a training step has been traced or a checkpoint loaded.
   const std::optional<ModelNames>& model() const { return model_; }
   bool has_traced() const { return !trained_.empty(); }
+  std::span<const TrainedWeight> trained() const { return trained_; }
+  bool trains(std::string_view name) const;
   /// Makes it an error, which names the file, for the loss to turn out to be another model.
   void expect_model(ModelNames names, std::string path);
 
@@ -99,6 +102,7 @@ class Stepper {
     Task task;
     std::vector<Type> types;
     OutputPositions outputs;
+    IndexCheck indices;
     bool is_sum;
     Compiled compiled;
   };
@@ -107,9 +111,13 @@ class Stepper {
   StepGraph trace(Task task, std::span<const Type> types);
   Variant compile(const StepGraph& traced, Task task, std::vector<Type> types);
 
+  std::uint64_t key_of(std::uint64_t purpose) const;
+  void mark_trained();
   void upload_coefficients(Buffer& buffer);
   Tally run(Variant& variant, Batch batch, std::uint64_t key, const Meanwhile& meanwhile = {});
-  [[noreturn]] void fail_not_finite(const Variant& variant, Batch batch, std::uint64_t key);
+  void handle_not_finite(const Variant& variant, Batch batch, std::uint64_t key);
+  std::string describe_gradient_flaw(const Variant& variant) const;
+  Array summed_slot(const std::string& name) const;
   std::span<Buffer* const> accumulators();
   void clear_accumulators();
 
@@ -129,13 +137,17 @@ class Stepper {
   std::optional<ModelNames> model_;
   std::string unconfirmed_checkpoint_;  // where `model_` came from, until a trace agrees with it
   std::vector<TrainedWeight> trained_;
-  std::list<Variant> variants_;
+  std::vector<std::string> updated_;  // by the model itself
+  std::vector<Tuning> tunings_;
+  VariantCache<Variant> variants_;
   std::optional<Variant> apply_;
+  std::size_t slots_of_apply_ = 0;  // how many there were once it was compiled
 
   std::vector<float> coefficients_;
   std::vector<const Array*> borrowed_;
   double rate_ = 0;
   double gradient_norm_ = 0;
+  std::string gradient_flaw_;
 };
 
 }  // namespace detail

@@ -1,7 +1,5 @@
 #include <einloom/trainer.h>
 
-#include <cmath>
-
 #include "base/error.h"
 #include "ops/adapters.h"
 #include "train/epoch.h"
@@ -9,18 +7,6 @@
 #include "train/shared_checkpoint.h"
 
 namespace einloom {
-namespace {
-
-void check_group(const ParameterGroup& group) {
-  for (const auto& [name, value] : {std::pair("rate_factor", group.rate_factor),
-                                    std::pair("weight_decay", group.weight_decay.value_or(0))}) {
-    if (std::isfinite(value) && value >= 0) continue;
-    fail("Trainer: {} is {} in the group {:?}, but must be finite and at least 0", name, value,
-         group.names);
-  }
-}
-
-}  // namespace
 
 Trainer::Trainer(Traced<Loss> loss, const Weights& weights, Optimizer optimizer,
                  TrainerOptions options) {
@@ -30,7 +16,6 @@ Trainer::Trainer(Traced<Loss> loss, const Weights& weights, Optimizer optimizer,
   }
   for (const ParameterGroup& group : options.groups) check_group(group);
   if (options.lora) check_lora_options(*options.lora, "Trainer");
-  options.groups.push_back({.names = "*"});
   Cluster& cluster = options.data_parallel ? Cluster::of_job() : Cluster::alone();
   stepper_ = std::make_unique<Stepper>(
       Recipe{std::move(loss), weights, make_update_rule(std::move(optimizer)),
@@ -61,7 +46,7 @@ Results Trainer::evaluate(const Dataset& data, const Batching& batching) {
 
 Results Trainer::step(const std::vector<Array>& batch) { return train(1, stepper_->borrow(batch)); }
 
-Results Trainer::accumulate(std::int64_t logical_batch, const std::vector<Array>& batch) {
+Results Trainer::accumulate(WholeNumber logical_batch, const std::vector<Array>& batch) {
   return train(logical_batch, stepper_->borrow(batch));
 }
 
@@ -92,11 +77,11 @@ void Trainer::reset(const ResetOptions& options) {
   }
 }
 
-void Trainer::save(const std::string& path) const { save_together(path, *stepper_, nullptr); }
+void Trainer::save(const std::string& path) const { save_together(path, *stepper_); }
 
-void Trainer::load(const std::string& path) { load_together(path, *stepper_, nullptr); }
+void Trainer::load(const std::string& path) { load_together(path, *stepper_); }
 
-MemoryNeed Trainer::memory(const std::vector<Array>& batch, std::int64_t logical_batch) const {
+MemoryNeed Trainer::memory(const std::vector<Array>& batch, WholeNumber logical_batch) const {
   const bool whole = (batch.empty() ? 1 : rows_in(batch[0].shape())) >= logical_batch;
   return stepper_->memory(whole ? Task::step : Task::accumulate, stepper_->borrow(batch));
 }

@@ -1,5 +1,6 @@
 #include "train/update_rule.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -23,15 +24,22 @@ class AdamWRule final : public UpdateRule {
 
   std::string_view name() const override { return "AdamW"; }
   std::vector<std::string> moment_names() const override { return {"mean", "mean_square"}; }
+  Schedules schedules() const override {
+    return {{"rate", &options_.rate},
+            {"beta1", &options_.beta1},
+            {"beta2", &options_.beta2},
+            {"epsilon", &options_.epsilon},
+            {"weight_decay", &options_.weight_decay}};
+  }
   int coefficient_count() const override { return count; }
 
-  double fill(std::span<float> c, std::int64_t step, const ParameterGroup& group) const override {
+  double fill(std::span<float> c, std::int64_t step, const Tuning& tuning) const override {
     const double base_rate = checked("AdamW: rate", options_.rate, step);
     const double beta1 = checked("AdamW: beta1", options_.beta1, step, 1);
     const double beta2 = checked("AdamW: beta2", options_.beta2, step, 1);
     const double epsilon = checked("AdamW: epsilon", options_.epsilon, step);
     const double decay = checked("AdamW: weight_decay", options_.weight_decay, step);
-    const double rate = base_rate * group.rate_factor;
+    const double rate = base_rate * tuning.rate_factor;
     // Both bias corrections move out of the quotient, and into its factor and its epsilon.
     const double mean_correction = 1 - std::pow(beta1, step + 1);
     const double root_correction = std::sqrt(1 - std::pow(beta2, step + 1));
@@ -39,9 +47,10 @@ class AdamWRule final : public UpdateRule {
     c[new_mean] = 1 - beta1;
     c[old_square] = beta2;
     c[new_square] = 1 - beta2;
-    c[old_weight] = 1 - rate * group.weight_decay.value_or(decay);
+    c[old_weight] = 1 - rate * tuning.weight_decay.value_or(decay);
     c[step_size] = rate * root_correction / mean_correction;
-    c[root_floor] = epsilon * root_correction;
+    // With an epsilon of 0, a gradient of 0 would give 0 / 0.
+    c[root_floor] = std::max<double>(epsilon * root_correction, std::numeric_limits<float>::min());
     return base_rate;
   }
 
@@ -68,14 +77,19 @@ class SgdRule final : public UpdateRule {
     if (!has_momentum()) return {};
     return {"velocity"};
   }
+  Schedules schedules() const override {
+    return {{"rate", &options_.rate},
+            {"momentum", &options_.momentum},
+            {"weight_decay", &options_.weight_decay}};
+  }
   int coefficient_count() const override { return count; }
 
-  double fill(std::span<float> c, std::int64_t step, const ParameterGroup& group) const override {
+  double fill(std::span<float> c, std::int64_t step, const Tuning& tuning) const override {
     const double base_rate = checked("SGD: rate", options_.rate, step);
-    c[rate] = base_rate * group.rate_factor;
+    c[rate] = base_rate * tuning.rate_factor;
     c[momentum] = checked("SGD: momentum", options_.momentum, step, 1);
     c[decay] =
-        group.weight_decay.value_or(checked("SGD: weight_decay", options_.weight_decay, step));
+        tuning.weight_decay.value_or(checked("SGD: weight_decay", options_.weight_decay, step));
     return base_rate;
   }
 

@@ -8,6 +8,8 @@
 #include <span>
 #include <string_view>
 
+#include "train/parameter_groups.h"
+
 namespace einloom {
 
 class UpdateRule {
@@ -19,11 +21,14 @@ class UpdateRule {
   /// The names of the tensors that it keeps for each weight. They start as zeros.
   virtual std::vector<std::string> moment_names() const = 0;
   virtual int coefficient_count() const = 0;
+  /// The hyper-parameters, by name.
+  using Schedules = std::vector<std::pair<std::string_view, const Schedule*>>;
+  virtual Schedules schedules() const = 0;
 
-  /// Fills in a group's coefficients for the step that follows `step` others, and returns the rate
-  /// before the group's factor. Throws if a hyper-parameter is out of range. Allocates nothing.
+  /// Fills in the coefficients for the step that follows `step` others, and returns the rate
+  /// before the tuning's factor. Throws if a hyper-parameter is out of range. Allocates nothing.
   virtual double fill(std::span<float> coefficients, std::int64_t step,
-                      const ParameterGroup& group) const = 0;
+                      const Tuning& tuning) const = 0;
   /// Returns the new weight, and replaces each of `moments` by its new value.
   virtual Tensor apply(Tensor weight, Tensor gradient, std::span<Tensor> moments,
                        std::span<const Tensor> coefficients) const = 0;

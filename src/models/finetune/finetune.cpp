@@ -219,6 +219,7 @@ class Run {
                    .steps = planned_steps(),
                    .checkpoint = files_.state,
                    .checkpoint_every = options_.checkpoint_every,
+                   .allow_edited_model = true,  // by an upgrade; the notes identify the run
                    .log = files_.log};
     if (data_->validation) fit.validation = data_->validation->rows;
     Monitor monitor(

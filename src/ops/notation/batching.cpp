@@ -59,6 +59,7 @@ class NodeBatcher {
       case Op::scalar:
       case Op::cast:
       case Op::detach:
+      case Op::checked_index:
       case Op::barrier:
       case Op::known_gradient:
       case Op::argsort:

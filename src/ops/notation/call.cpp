@@ -91,7 +91,7 @@ std::vector<Tensor> call_notation(std::string_view operation, const Pattern& pat
     prepared->graph = lower_apart(request, prepared->solution, operands, call.builder().origin());
   }
   if (is_new) cache.insert(std::move(key), prepared);
-  return call.builder().add_graph(*prepared->graph, tensors);
+  return call.numbered(call.builder().add_graph(*prepared->graph, tensors));
 }
 
 Tensor call_for_one(std::string_view operation, const Pattern& pattern,

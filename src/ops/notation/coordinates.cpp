@@ -46,8 +46,12 @@ class Addressing {
  public:
   // The points are in the order of `model`, and include the axes that only it has.
   Addressing(const Arranger& arranger, const Labelled& target, std::span<const Labelled> operands,
-             const AxisIds& model)
+             const AxisIds& model, IndexOptions options)
       : arranger_(arranger), target_(target), coordinates_(separate(arranger, operands)) {
+    const notation::Solution& solution = arranger.solution();
+    sizes_ = solution.sizes_of(solution.bracketed_in(solution.inputs[0]));
+    for (std::size_t i = 0; i < coordinates_.size(); ++i)
+      coordinates_[i].tensor = checked_indices(coordinates_[i].tensor, sizes_.at(i), options);
     AxisIds addressed;
     for (const Labelled& x : coordinates_) addressed = merged(addressed, x.axes);
     indexed_ = those_of(target.axes, [&](AxisId id) { return arranger.is_bracketed(id); });
@@ -75,21 +79,19 @@ class Addressing {
  private:
   // Each coordinate is checked by itself, so that none reaches into a neighbouring row.
   Labelled offsets(const Groups& whole) const {
-    const notation::Solution& solution = arranger_.solution();
-    const Shape sizes = solution.sizes_of(solution.bracketed_in(solution.inputs[0]));
-    if (element_count(sizes) > std::numeric_limits<std::int32_t>::max()) {
+    if (element_count(sizes_) > std::numeric_limits<std::int32_t>::max()) {
       reject(target_.tensor, fmt::format("the bracketed axes {} have more places than i32 can "
                                          "count; index them in separate calls",
-                                         to_text(sizes)));
+                                         to_text(sizes_)));
     }
     const Groups groups = cut_by_presence(whole, coordinates_);
     Tensor offset;
     Tensor inside;
-    for (std::size_t i = 0; i < sizes.size(); ++i) {
+    for (std::size_t i = 0; i < sizes_.size(); ++i) {
       const Tensor coordinate = arranger_.align(coordinates_[i], groups);
-      const Tensor fits = coordinate >= 0 && coordinate < sizes[i];
+      const Tensor fits = coordinate >= 0 && coordinate < sizes_[i];
       inside = i == 0 ? fits : inside && fits;
-      offset = i == 0 ? coordinate : offset * sizes[i] + coordinate;
+      offset = i == 0 ? coordinate : offset * sizes_[i] + coordinate;
     }
     return {where(inside, offset, -1), present_in(groups, coordinates_)};
   }
@@ -97,6 +99,7 @@ class Addressing {
   const Arranger& arranger_;
   const Labelled& target_;
   std::vector<Labelled> coordinates_;
+  Shape sizes_;  // of the axis that each coordinate addresses
   AxisIds batch_;
   AxisIds indexed_;
   AxisIds row_;
@@ -105,16 +108,17 @@ class Addressing {
 
 }  // namespace
 
-Labelled look_up(const Arranger& arranger, const std::vector<Labelled>& inputs) {
+Labelled look_up(const Arranger& arranger, const std::vector<Labelled>& inputs,
+                 IndexOptions options) {
   const Groups output = arranger.groups_of(arranger.solution().outputs[0]);
   const Addressing addressing(arranger, inputs[0], std::span(inputs).subspan(1),
-                              present_in(output, inputs));
+                              present_in(output, inputs), options);
   const Tensor rows = addressing.target_rows();
   return {gather_rows(rows, addressing.indices()), flattened(addressing.picked_groups())};
 }
 
-Labelled update(const Arranger& arranger, Operation operation,
-                const std::vector<Labelled>& inputs) {
+Labelled update(const Arranger& arranger, Operation operation, const std::vector<Labelled>& inputs,
+                IndexOptions options) {
   const DType dtype = inputs[0].tensor.dtype();
   if (operation == Operation::subtract_at && dtype == DType::boolean) {
     reject(inputs[0].tensor, "bool has no negative; convert the target to i32");
@@ -126,7 +130,7 @@ Labelled update(const Arranger& arranger, Operation operation,
   if (operation == Operation::subtract_at) values.tensor = -values.tensor;
 
   const Addressing addressing(arranger, inputs[0], std::span(inputs).subspan(1, inputs.size() - 2),
-                              values.axes);
+                              values.axes, options);
   const Tensor rows = addressing.target_rows().as(computed);
   const Tensor indices = addressing.indices();
   const Tensor result =

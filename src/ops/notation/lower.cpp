@@ -87,10 +87,10 @@ class Lowering {
 
       case Operation::dot:
       case Operation::einsum: return contract(arranger_, std::move(inputs_));
-      case Operation::get_at: return look_up(arranger_, inputs_);
+      case Operation::get_at: return look_up(arranger_, inputs_, settings_.index);
       case Operation::set_at:
       case Operation::add_at:
-      case Operation::subtract_at: return update(arranger_, operation, inputs_);
+      case Operation::subtract_at: return update(arranger_, operation, inputs_, settings_.index);
 
       case Operation::id:
       case Operation::vmap:

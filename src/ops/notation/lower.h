@@ -14,6 +14,7 @@ using notation::Operation;
 struct Settings {
   Shape shifts;  // of `roll`, one for each bracketed axis
   NormOptions norm;
+  IndexOptions index;
 };
 
 /// The outputs of any operation but `vmap` and the shape queries. At least one operand is a tensor.
@@ -32,9 +33,11 @@ std::vector<Tensor> rearrange(const Arranger& arranger, const std::vector<Tensor
 Labelled contract(const Arranger& arranger, std::vector<Labelled> inputs);
 
 /// `get_at`.
-Labelled look_up(const Arranger& arranger, const std::vector<Labelled>& inputs);
+Labelled look_up(const Arranger& arranger, const std::vector<Labelled>& inputs,
+                 IndexOptions options);
 
 /// `set_at`, `add_at` or `subtract_at`.
-Labelled update(const Arranger& arranger, Operation operation, const std::vector<Labelled>& inputs);
+Labelled update(const Arranger& arranger, Operation operation, const std::vector<Labelled>& inputs,
+                IndexOptions options);
 
 }  // namespace einloom::lowering

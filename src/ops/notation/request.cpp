@@ -42,6 +42,10 @@ std::string_view objection(const Argument& argument, const notation::OperationIn
   if (holds_alternative<NormOptions>(argument) && !is_norm) {
     return "only layer_norm and rms_norm take NormOptions";
   }
+  if (holds_alternative<IndexOptions>(argument) && family != Family::update &&
+      info.operation != Operation::get_at) {
+    return "only get_at, set_at, add_at and subtract_at take IndexOptions";
+  }
   if ((holds_alternative<Shape>(argument) || holds_alternative<std::nullopt_t>(argument)) &&
       !is_query(family)) {
     return "only shape queries take a shape in the place of a tensor";
@@ -92,6 +96,8 @@ void Request::identify(std::string& key) const {
       append(key, reduce->keepdims);
     } else if (const auto* norm = std::get_if<NormOptions>(&argument)) {
       append(key, norm->epsilon);
+    } else if (const auto* index = std::get_if<IndexOptions>(&argument)) {
+      append(key, index->ignore_out_of_range);
     }
   }
 }
@@ -149,6 +155,8 @@ Settings Request::settings(const notation::Solution& solution) const {
   for (const Argument& argument : arguments_) {
     if (holds_alternative<Shift>(argument)) shift = &std::get<Shift>(argument);
     if (holds_alternative<NormOptions>(argument)) settings.norm = std::get<NormOptions>(argument);
+    if (holds_alternative<IndexOptions>(argument))
+      settings.index = std::get<IndexOptions>(argument);
   }
   if (operation_ != "roll") return settings;
   if (shift == nullptr) reject("the distance is missing; pass one, as in shift(1)");
@@ -206,9 +214,21 @@ std::optional<Tensor> Request::target_of_empty_update() const {
   return *target;
 }
 
-Call Request::open(const std::vector<Operand>& operands) const {
+Call Request::open(const std::vector<Operand>& operands, const Fingerprint& more) const {
+  Fingerprint options(pattern_.text);
+  for (const Argument& argument : arguments_) {
+    if (const auto* size = std::get_if<AxisSize>(&argument)) {
+      options.add(Fingerprint(size->name, size->sizes));
+    } else if (const auto* shift = std::get_if<Shift>(&argument)) {
+      options.add(shift->distances);
+    } else if (const auto* reduce = std::get_if<ReduceOptions>(&argument)) {
+      options.add(reduce->keepdims);
+    } else if (const auto* norm = std::get_if<NormOptions>(&argument)) {
+      options.add(norm->epsilon);
+    }
+  }
   const auto first = std::ranges::find_if(operands, [](const Operand& x) { return !x.number; });
-  return {first->tensor, operation_, pattern_.here};
+  return {first->tensor, operation_, pattern_.here, operands, options, more};
 }
 
 void Request::reject(const std::string& message) const {

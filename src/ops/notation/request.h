@@ -34,8 +34,8 @@ class Request {
   /// The target of an update with no coordinates or no values, which returns it unchanged.
   std::optional<Tensor> target_of_empty_update() const;
 
-  /// Opens this call in the trace of `operands`.
-  Call open(const std::vector<Operand>& operands) const;
+  /// Opens this call in the trace of `operands`. `more` is whatever else decides its results.
+  Call open(const std::vector<Operand>& operands, const Fingerprint& more = Fingerprint()) const;
 
   /// Throws a semantic error that quotes the expression.
   [[noreturn]] void reject(const std::string& message) const;

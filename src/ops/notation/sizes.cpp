@@ -6,7 +6,7 @@
 
 namespace einloom {
 
-AxisSize axis(std::string_view name, std::int64_t size) { return {std::string(name), {}, {size}}; }
+AxisSize axis(std::string_view name, WholeNumber size) { return {std::string(name), {}, {size}}; }
 
 AxisSize axis(std::string_view name, std::initializer_list<std::int64_t> sizes) {
   return axis(name, Shape(sizes));
@@ -29,7 +29,7 @@ AxisSize axis(std::string_view name, const std::vector<Shape>& rows) {
   return result;
 }
 
-Shift shift(std::int64_t distance) { return {{distance}}; }
+Shift shift(WholeNumber distance) { return {{distance}}; }
 
 Shift shift(std::initializer_list<std::int64_t> distances) { return {distances}; }
 

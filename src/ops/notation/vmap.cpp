@@ -25,14 +25,14 @@ class Mapping {
   // No `Call` is open while the function runs, so that its nodes have their own sites.
   std::vector<Tensor> run() {
     std::vector<Tensor> results = map_from(0, arrange_inputs());
-    const Call call = request_.open(operands_);
+    const Call call = request_.open(operands_, Fingerprint(results));
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Layout& layout = solution_.outputs[i];
       const AxisIds own = those_of(solution_.bracketed_in(layout),
                                    [&](AxisId id) { return arranger_.size_of(id) != 1; });
       results[i] = arranger_.close({results[i], merged(flattened(levels_), own)}, layout);
     }
-    return results;
+    return call.numbered(std::move(results));
   }
 
  private:
@@ -74,17 +74,17 @@ class Mapping {
     std::vector<Example> examples;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (!contains(inputs_[i].axes, levels_[level][0])) continue;
-      examples.push_back({stand_in(tensors[i]), tensors[i]});
+      examples.push_back({stand_in(tensors[i], i), tensors[i]});
       tensors[i] = examples.back().one;
     }
     const std::vector<Tensor> results = map_from(level + 1, tensors);
-    const Call call = request_.open(operands_);
+    const Call call = request_.open(operands_, Fingerprint(results));
     return batch(builder, first, arranger_.size_of(levels_[level]), examples, results);
   }
 
   // NaN, so that a tensor kept from inside the function does not pass for a result.
-  Tensor stand_in(const Tensor& all) const {
-    const Call call = request_.open(operands_);
+  Tensor stand_in(const Tensor& all, std::size_t operand) const {
+    const Call call = request_.open(operands_, Fingerprint(operand));
     return literal(all, NAN, {all.dtype(), Shape(all.shape().begin() + 1, all.shape().end())});
   }
 

@@ -102,6 +102,7 @@ class Evaluation {
       case Op::cast: cast(); break;
       case Op::dequantize: dequantize(); break;
       case Op::detach:
+      case Op::checked_index:
       case Op::barrier:
       case Op::known_gradient:
       case Op::reshape: return in(0);

@@ -60,6 +60,22 @@ if(EINLOOM_HAS_CPU)
     set_property(TEST ops-${vectors} APPEND PROPERTY ENVIRONMENT
       EINLOOM_TEST_VECTORS=${vectors} ONEDNN_MAX_CPU_ISA=AVX2)
   endforeach()
+
+  # oneDNN has other kernels for each width of vector, and OpenMP reads its limits only at the start.
+  target_compile_definitions(targets-tests PRIVATE EINLOOM_HAS_CPU)
+  target_compile_options(targets-tests PRIVATE ${OpenMP_CXX_FLAGS})
+  foreach(vectors SSE41 AVX AVX2)
+    add_test(NAME convolutions-${vectors} COMMAND targets-tests --gtest_filter=Convolutions.*)
+    set_property(TEST convolutions-${vectors} PROPERTY ENVIRONMENT ONEDNN_MAX_CPU_ISA=${vectors})
+  endforeach()
+  foreach(limit OMP_THREAD_LIMIT=2 OMP_DYNAMIC=true OMP_MAX_ACTIVE_LEVELS=0 OMP_MAX_ACTIVE_LEVELS=2)
+    add_test(NAME threads-${limit} COMMAND targets-tests --gtest_filter=*TrainAs*)
+    set_tests_properties(threads-${limit} PROPERTIES ENVIRONMENT ${limit} TIMEOUT 300)
+  endforeach()
+
+  add_test(NAME onednn-runtime COMMAND ${CMAKE_COMMAND} -DDNNL_CPU_RUNTIME=TBB
+    -P ${PROJECT_SOURCE_DIR}/cmake/onednn_runtime.cmake)
+  set_property(TEST onednn-runtime PROPERTY PASS_REGULAR_EXPRESSION "CMake Error.*TBB")
 endif()
 
 # These compile the C that `einloom explain` prints.

@@ -27,6 +27,7 @@ Loss transformer(Trace& t, Tensor tokens, Tensor labels) {
 
 Loss convolutional(Trace& t, Tensor images, Tensor labels) {
   Tensor x = convolution(images, t.weight("filters", {24, 3, 3, 3}, init::he));
+  x = convolution(relu(x), t.weight("more", {24, 24, 3, 3}, init::he), {}, {.padding = 1});
   x = average_pool(max_pool(relu(x), 2), 2);
   x = sort(x).values;
   return cross_entropy_loss(
@@ -62,6 +63,32 @@ TEST_P(Threads, ThreeTrainAsOneDoes) {
   for (std::size_t step = 0; step < one.size(); ++step)
     EXPECT_NEAR(three[step], one[step], 1e-4 * one[step]);
 }
+
+#ifdef EINLOOM_HAS_CPU
+// A step is compiled on one side of the caller's region, and then runs on both.
+TEST_P(Threads, InsideTheCallersRegionTheyTrainAsOutside) {
+  const Model& model = GetParam();
+  const std::vector<double> expected = losses(model, 1);
+  for (const bool starts_inside : {false, true}) {
+    const Weights weights(Device::open("cpu", {.threads = 3}), {.seed = 1});
+    Trainer trainer(model.loss, weights, AdamW{.rate = 1e-3});
+    for (std::size_t step = 0; step < expected.size(); ++step) {
+      double loss = 0;
+      const auto train = [&] {
+        loss = trainer.step(model.inputs.draw(1), model.labels.draw(2)).loss();
+      };
+      if (starts_inside == (step % 2 == 0)) {
+#pragma omp parallel num_threads(2)
+#pragma omp single
+        train();
+      } else {
+        train();
+      }
+      EXPECT_NEAR(loss, expected[step], 1e-4 * expected[step]) << "step " << step;
+    }
+  }
+}
+#endif
 
 TEST_P(Threads, TrainersSideBySideGiveTheSameBits) {
   auto other = std::async(std::launch::async, losses, GetParam(), 2);

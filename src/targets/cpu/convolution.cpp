@@ -1,4 +1,7 @@
 // Convolution and its two gradients, by oneDNN, on channels-last images.
+#include <map>
+
+#include "runtime/host_memory.h"
 #include "targets/cpu/kernel.h"
 #include "targets/cpu/onednn.h"
 #include "targets/cpu/threads.h"
@@ -57,9 +60,17 @@ dnnl::primitive_desc describe(const plan::Call& call, std::int64_t images,
         onednn_engine(), direct, x, weight, y, window.stride, gaps, window.padding, window.padding,
         forward, onednn_attributes());
   }
-  return dnnl::convolution_backward_weights::primitive_desc(
+  dnnl::convolution_backward_weights::primitive_desc backward(
       onednn_engine(), direct, x, weight, y, window.stride, gaps, window.padding, window.padding,
       forward, onednn_attributes());
+  // With a stride, the kernels for 1x1 windows collect the pixels of channels-last images past the
+  // end of their scratchpad: https://github.com/uxlfoundation/oneDNN/issues/6035.
+  const bool is_strided = std::ranges::max(window.stride) > 1;
+  while (is_strided &&
+         std::string_view(backward.impl_info_str()).find("1x1") != std::string::npos) {
+    if (!backward.next_impl()) throw dnnl::error(dnnl_unimplemented, "no other kernel");
+  }
+  return backward;
 }
 
 Primitive reorder(const Descriptor& from, const Descriptor& to) {
@@ -68,12 +79,61 @@ Primitive reorder(const Descriptor& from, const Descriptor& to) {
           {DNNL_ARG_FROM, DNNL_ARG_TO}};
 }
 
+/// A convolution of `images` at a time, and the reordering of its weight, for the current `Team`.
+class Primitives {
+ public:
+  Primitives(const plan::Call& call, std::int64_t images)
+      : Primitives(call.op, plain_weight(call), describe(call, images, any_layout(call))) {}
+
+  std::size_t scratch_bytes() const {
+    return weight_bytes_ + std::max(reorder_.scratch_bytes(), convolution_.scratch_bytes());
+  }
+
+  // The weight lies at the start of `scratch` between these calls, in oneDNN's layout.
+
+  void load_weight(const float* weight, std::byte* scratch) {
+    reorder_.run({weight, scratch}, scratch + weight_bytes_);
+  }
+  void convolve(float* x, float* y, std::byte* scratch) {
+    convolution_.run({x, scratch, y}, scratch + weight_bytes_);
+  }
+  void store_weight(float* weight, std::byte* scratch) {
+    reorder_.run({scratch, weight}, scratch + weight_bytes_);
+  }
+
+ private:
+  Primitives(Op op, const Descriptor& plain, const dnnl::primitive_desc& description)
+      : blocked_(op == Op::convolution_weight_gradient ? description.diff_weights_desc()
+                                                       : description.weights_desc()),
+        weight_bytes_(round_up(static_cast<std::int64_t>(blocked_.get_size()), 64)),
+        reorder_(op == Op::convolution_weight_gradient ? reorder(blocked_, plain)
+                                                       : reorder(plain, blocked_)),
+        convolution_(
+            description,
+            {op == Op::transposed_convolution ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
+             op == Op::convolution_weight_gradient ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
+             op == Op::convolution ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST}) {}
+
+  static Descriptor plain_weight(const plan::Call& call) {
+    return weight_descriptor(operands_of(call).weight.shape,
+                             std::get<ir::Window>(call.attributes).groups);
+  }
+  static Descriptor any_layout(const plan::Call& call) {
+    return {plain_weight(call).get_dims(), dnnl::memory::data_type::f32,
+            dnnl::memory::format_tag::any};
+  }
+
+  Descriptor blocked_;
+  std::size_t weight_bytes_;
+  Primitive reorder_, convolution_;
+};
+
 /// oneDNN divides the work among the threads, unless an epilogue wants the images while they are in
 /// the cache: then each share convolves its own, a few at a time.
 class ConvolutionKernel final : public Kernel {
  public:
   ConvolutionKernel(const plan::Call& call, const Environment& environment)
-      : computes_weight_(call.op == Op::convolution_weight_gradient),
+      : call_(call),
         x_(environment.address<float>(operands_of(call).x)),
         weight_(environment.address<float>(operands_of(call).weight)),
         y_(environment.address<float>(operands_of(call).y)),
@@ -82,43 +142,45 @@ class ConvolutionKernel final : public Kernel {
         y_size_(element_count(operands_of(call).y.shape) / images_),
         chunk_(images_) {
     if (environment.wants_rows) divide_images(call, environment.threads);
-    const ThreadLimit limit(by_images_ ? 1 : environment.threads);
-    const Descriptor plain = weight_descriptor(operands_of(call).weight.shape,
-                                               std::get<ir::Window>(call.attributes).groups);
-    const dnnl::primitive_desc description = describe(
-        call, chunk_, {plain.get_dims(), plain.get_data_type(), dnnl::memory::format_tag::any});
-    const Descriptor blocked =
-        computes_weight_ ? description.diff_weights_desc() : description.weights_desc();
-    for (int share = 0; share < shares(); ++share) {
-      reorders_.push_back(computes_weight_ ? reorder(blocked, plain) : reorder(plain, blocked));
-      convolutions_.push_back(
-          {description,
-           {call.op == Op::transposed_convolution ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC,
-            computes_weight_ ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
-            call.op == Op::convolution ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST}});
-    }
-    blocked_weight_ = reserve(blocked.get_size());
-    library_scratch_ =
-        reserve(std::max(reorders_[0].scratch_bytes(), convolutions_[0].scratch_bytes()));
+    wanted_threads_ = by_images_ ? 1 : environment.threads;
+    const Team team(wanted_threads_);
+    planned_threads_ = team.size();
+    for (int share = 0; share < shares(); ++share) planned_.emplace_back(call, chunk_);
+    reserve(planned_[0].scratch_bytes());
   }
 
   std::int64_t rows() const override { return by_images_ ? images_ / chunk_ : 0; }
 
   void run(Share share) override {
-    std::byte* blocked = share.scratch + blocked_weight_;
-    std::byte* scratch = share.scratch + library_scratch_;
-    if (!computes_weight_) reorders_[share.index].run({weight_, blocked}, scratch);
-    const Range mine = share.of(images_ / chunk_);
-    for (std::int64_t chunk = mine.begin; chunk < mine.end; ++chunk) {
-      const std::int64_t first = chunk * chunk_;
-      convolutions_[share.index].run({x_ + first * x_size_, blocked, y_ + first * y_size_},
-                                     scratch);
-      if (share.consumer != nullptr) share.consumer->consume(chunk + 1 - mine.begin);
-    }
-    if (computes_weight_) reorders_[share.index].run({blocked, weight_}, scratch);
+    const Team team(wanted_threads_);
+    if (team.size() == planned_threads_) return run_with(planned_[share.index], share);
+    // There is only one share here, since those of `by_images_` always get their one thread.
+    Replanned& other = replanned_.try_emplace(team.size(), call_, chunk_).first->second;
+    share.scratch = other.scratch.data();
+    run_with(other.primitives, share);
   }
 
  private:
+  /// For another team than the kernel was built with, as inside the caller's parallel region.
+  struct Replanned {
+    Replanned(const plan::Call& call, std::int64_t images) : primitives(call, images) {}
+
+    Primitives primitives;
+    HostMemory scratch{primitives.scratch_bytes(), "a convolution's working memory"};
+  };
+
+  void run_with(Primitives& primitives, Share share) {
+    const bool computes_weight = call_.op == Op::convolution_weight_gradient;
+    if (!computes_weight) primitives.load_weight(weight_, share.scratch);
+    const Range mine = share.of(images_ / chunk_);
+    for (std::int64_t chunk = mine.begin; chunk < mine.end; ++chunk) {
+      const std::int64_t first = chunk * chunk_;
+      primitives.convolve(x_ + first * x_size_, y_ + first * y_size_, share.scratch);
+      if (share.consumer != nullptr) share.consumer->consume(chunk + 1 - mine.begin);
+    }
+    if (computes_weight) primitives.store_weight(weight_, share.scratch);
+  }
+
   void divide_images(const plan::Call& call, int threads) {
     constexpr std::int64_t cached_values = 64 << 10;
     constexpr std::int64_t least_chunks_of_a_share = 8;   // so that the shares come out even
@@ -134,13 +196,14 @@ class ConvolutionKernel final : public Kernel {
     divide_into(threads);
   }
 
-  bool computes_weight_;
+  plan::Call call_;
   float *x_, *weight_, *y_;
   std::int64_t images_, x_size_, y_size_;
   std::int64_t chunk_;  // the images of one call, which make a row
   bool by_images_ = false;
-  std::vector<Primitive> reorders_, convolutions_;  // for each share
-  std::size_t blocked_weight_ = 0, library_scratch_ = 0;
+  int wanted_threads_ = 1, planned_threads_ = 1;  // of one call of oneDNN
+  std::vector<Primitives> planned_;               // for each share
+  std::map<int, Replanned> replanned_;            // by the size of the team
 };
 
 }  // namespace

@@ -5,6 +5,10 @@
 namespace einloom::cpu {
 
 const dnnl::engine& onednn_engine() {
+  // The loader may have found another oneDNN than the one that CMake checked.
+  if (dnnl::version()->cpu_runtime != DNNL_RUNTIME_OMP) {
+    fail("the cpu device needs a oneDNN that is built for OpenMP, and the loaded one is not");
+  }
   static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   return engine;
 }

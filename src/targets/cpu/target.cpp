@@ -82,7 +82,6 @@ class CpuExecutable final : public Executable {
     for (const plan::Buffer& buffer : plan_.buffers)
       addresses.push_back(address_of(buffer, bindings));
 
-    const ThreadLimit limit(threads_);
     make_kernels({plan_.buffers, addresses, threads_});
     std::size_t scratch_bytes = 0;
     for (const KernelPtr& kernel : kernels_) {

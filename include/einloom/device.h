@@ -18,6 +18,9 @@ enum class ComputePrecision {
   f32,   ///< All of them.
   tf32,  ///< 10 bits of the fraction.
   bf16,  ///< 7 bits. The results of these ops are rounded likewise.
+  /// What ggml's fastest kernels keep: f16 on a GPU, and 8 bits beside quantized weights. Values
+  /// beyond f16's range, as small gradients are, become 0 or infinite.
+  native,
 };
 
 /// Options of `Device::open`.
@@ -26,7 +29,7 @@ struct DeviceOptions {
   int threads = 0;
   /// Whether a ggml device refuses a program of which any part would fall back to the host.
   bool strict = false;
-  /// Only "cuda" takes another than f32.
+  /// "cuda" also takes tf32 and bf16, and ggml's devices take native.
   ComputePrecision precision = ComputePrecision::f32;
 };
 

@@ -70,15 +70,19 @@ Device Device::open(std::string_view name, const DeviceOptions& options) {
   if (options.threads < 0 || options.threads > max_threads) {
     fail("{} threads must be between 0 and {}", options.threads, max_threads);
   }
-  if (name == "cuda") return Access::device(open_cuda(options.precision));
-  if (options.precision != ComputePrecision::f32) {
-    fail("{:?} computes in f32 only; tf32 and bf16 need the device cuda", name);
+  const bool is_ggml = name.starts_with(ggml_target::name_prefix);
+  if (options.precision == ComputePrecision::native) {
+    if (!is_ggml) fail("{:?} has no native precision, which is that of ggml's devices", name);
+  } else if (options.precision != ComputePrecision::f32 && name != "cuda") {
+    fail("{:?} computes in f32 {}; tf32 and bf16 need the device cuda", name,
+         is_ggml ? "or its native precision" : "only");
   }
+  if (name == "cuda") return Access::device(open_cuda(options.precision));
   if (name == "reference") return Access::device(reference::make_target());
 #ifdef EINLOOM_HAS_CPU
   if (name == "cpu") return Access::device(cpu::make_target(options.threads));
 #endif
-  if (name.starts_with(ggml_target::name_prefix)) {
+  if (is_ggml) {
     if (auto target = ggml_target::make_target(name, options)) return Access::device(target);
   }
   throw Error(why_missing(name));

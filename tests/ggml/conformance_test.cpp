@@ -95,9 +95,7 @@ TEST_P(EinxCases, PassWhenSplicedOnContiguousAndPermutedInputs) {
     SCOPED_TRACE(c["id"].get<std::string>() + ": " + c["expr"].get<std::string>());
     HostProgram host(GetParam());
     // A spliced product does not know its device, so it cannot avoid Vulkan's tiles.
-    const bool has_tiles =
-        GetParam() != "ggml:CPU" && (c["op"] == "dot" || c["op"] == "einsum" ||
-                                     c["op"] == "add_at" || c["op"] == "subtract_at");
+    const bool has_tiles = GetParam() != "ggml:CPU" && (c["op"] == "dot" || c["op"] == "einsum");
     const double share = tolerance_of(GetParam() + (has_tiles ? " with tiles" : "")).f32;
     for (bool permuted : {false, true}) check_spliced(c, host, permuted, share);
     ++spliced;

@@ -98,6 +98,20 @@ TEST_P(Splice, TakesAWholeFunctionWithItsGradient) {
   EXPECT_TRUE(has_values(actual[1], expected[1], 1e-5));
 }
 
+// Of more rows than a GPU takes without tiles, and below the range of f16.
+TEST_P(Splice, KeepsSmallGradients) {
+  const auto function = [](Trace&, Tensor x, Tensor weight) {
+    Tensor y = linear(x, weight);
+    return gradients(sum(y * y) * 1e-11, {x})[0];
+  };
+  for (const DType type : {DType::f32, DType::f16}) {
+    const std::vector inputs = {reals({70, 64}).draw(0), reals({130, 64}).as(type).draw(1)};
+    const std::vector<Array> actual = host.run(
+        ggml::splice(ctx, function, {{host.input(inputs[0]), 2}, {host.input(inputs[1]), 2}}));
+    EXPECT_TRUE(has_values(actual[0], on_reference(function, inputs)[0], 1e-5));
+  }
+}
+
 TEST_F(SplicedNodes, AreNamedAfterTheirLineAndGroup) {
   const int line = __LINE__ + 1;
   ggml_tensor* total = ggml::sum(ctx, "a [b]", tensor({4, 3}));

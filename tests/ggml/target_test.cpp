@@ -156,13 +156,47 @@ TEST_P(GgmlDevice, AddsAndComparesAllOfI32WithoutTheHost) {
   expect_as_reference(integer_ops, {{values.reshaped({10, 1}), values}});
 }
 
-// The CPU rounds the other operand of a product to the precision of narrow weights.
+// Large enough for a GPU's tiles, with operands that f16 would flush to 0 or overflow.
+TEST_P(GgmlDevice, ProductsKeepTheDigitsAndTheRangeOfF32) {
+  const auto products = [](Trace&, Tensor x, Tensor weight) -> Outputs {
+    Tensor y = linear(x, weight);
+    return {y, gradients(sum(y) * 1e-9, {x})[0]};
+  };
+  for (const double size : {1e-10, 1.0, 1e12}) {
+    expect_as_reference(products,
+                        {{reals({70, 255}, -size, size).draw(0), reals({130, 255}).draw(1)}});
+  }
+}
+
+TEST_P(GgmlDevice, AttentionOverAnF16CacheKeepsTheRangeOfItsQueries) {
+  const auto attend = [](Trace&, Tensor queries, Tensor keys, Tensor values) {
+    return attention(queries, keys, values, {.causal = true, .scale = 1e-7});
+  };
+  const Sample cache = reals({1, 32, 2, 64}).as(DType::f16);
+  expect_as_reference(attend,
+                      {{reals({1, 9, 2, 64}, -1e6, 1e6).draw(0), cache.draw(1), cache.draw(2)}});
+}
+
+TEST_P(GgmlDevice, OnlyTheNativePrecisionTakesKernelsThatRound) {
+  const auto product = [](Trace&, Tensor x, Tensor weight) { return linear(x, weight); };
+  const std::vector inputs = {reals({70, 256}).draw(0), reals({130, 256}).as(DType::f16).draw(1)};
+  EXPECT_EQ(count(Program(product, device()).explain(inputs), "// rounds"), 0);
+  Program program(product, Device::open(GetParam(), {.precision = ComputePrecision::native}));
+  const std::string text = program.explain(inputs);
+  EXPECT_EQ(count(text, "// rounds"), 1) << text;
+  EXPECT_TRUE(agrees(program(inputs)[0], Program(product, Device::open("reference"))(inputs)[0],
+                     row_for(GetParam(), text)));
+  EXPECT_TRUE(fails_with([] { Device::open("reference", {.precision = ComputePrecision::native}); },
+                         {"no native precision"}));
+}
+
+// In its native precision, the CPU rounds the other operand of a product as narrow weights are.
 struct Format {
   ggml_type type;
   double share;
 };
 
-TEST_P(GgmlDevice, NarrowWeightsGoStraightIntoProductsAndLookups) {
+TEST_P(GgmlDevice, NarrowWeightsRoundTheOtherOperandOnlyInTheNativePrecision) {
   const Array values = reals({80, 256}).draw(0);
   const std::vector inputs = {reals({3, 256}).draw(1), integers_of({4}, {79, 0, 80, 5})};
   const auto forward = [](Trace& t, Tensor x, Tensor tokens) -> Outputs {
@@ -180,14 +214,20 @@ TEST_P(GgmlDevice, NarrowWeightsGoStraightIntoProductsAndLookups) {
     Weights exact(Device::open("reference"));
     exact.set("table", after_encoding(values, type));
     const Weights weights(strict());
+    const Weights native(
+        Device::open(GetParam(), {.strict = true, .precision = ComputePrecision::native}));
     Stored stored = {{type == GGML_TYPE_F16 ? DType::f16 : DType::bf16, values.shape()}};
     if (ggml_is_quantized(type)) {
       stored = {{DType::u8, {80, static_cast<std::int64_t>(ggml_row_size(type, 256))}},
                 ir::Quantized{ggml_type_name(type), values.shape()}};
     }
     Access::store(weights).create("table", stored, encoded(values, type));
+    Access::store(native).create("table", stored, encoded(values, type));
 
-    Program program(forward, weights);
+    const std::vector faint = {reals({3, 256}, -1e-9, 1e-9).draw(1), inputs[1]};
+    EXPECT_TRUE(
+        has_values(Program(forward, weights)(faint)[0], Program(forward, exact)(faint)[0], 1e-5));
+    Program program(forward, native);
     const std::vector<Array> expected = Program(forward, exact)(inputs);
     EXPECT_TRUE(has_values(program(inputs)[0], expected[0], share));
     EXPECT_TRUE(has_values(program(inputs)[1], expected[1], 1e-6));

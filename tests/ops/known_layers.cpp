@@ -1,4 +1,6 @@
 // Special values, ties and masks in the layers.
+#include <cfloat>
+
 #include "ops/known_values.h"
 
 namespace einloom::testing {
@@ -69,6 +71,14 @@ std::vector<Known> known_layers() {
          return {y, slope(y, x[2])};
        },
        {heads({3}), heads({0.5, 0.5})}},
+      {"the lowest float as a mask",
+       {heads({1, 1, 1, 1}), heads({1, 3}), heads({2, 4}),
+        f32({-FLT_MAX, -FLT_MAX, -inf, -FLT_MAX, -FLT_MAX, 0, -0x1.fffffcp127, -FLT_MAX}, {4, 2})},
+       [](In x) -> Outputs {
+         Tensor y = attention(x[0], x[1], x[2], {.mask = x[3]});
+         return {y, slope(y, x[2]), attention(x[0], x[1], x[2], {.causal = true, .mask = x[3]})};
+       },
+       {heads({3, 4, 4, 2}), heads({1.5, 2.5}), heads({0, 0, 2, 2})}},
       {"attention of huge scores",
        {heads({1e10}), heads({-1e10, 1e10, 1}), heads({2, 4, 8})},
        [](In x) -> Outputs { return {attention(x[0], x[1], x[2])}; },

@@ -26,6 +26,14 @@ ggml_tensor* flash_attention(ggml_context* context, ggml_tensor* queries, ggml_t
   return result;
 }
 
+/// Raises by one step each row of a mask that has nothing above the lowest float, which would
+/// otherwise share its weight with the sink. -infinity stays as it is.
+Value above_the_sink(const Value& mask) {
+  constexpr double step = 0x1p104;
+  const Value has_higher = is_positive(sum_of_rows(apply(ggml_relu, mask + FLT_MAX)));
+  return mask + !has_higher * step;
+}
+
 /// The inputs of an `attention` node, with the heads before the time.
 class Heads {
  public:
@@ -59,10 +67,12 @@ class Heads {
     return value_of(emitter_, result, scores.shape);
   }
 
-  /// The result in one call, where that rounds nothing to f16 which was not so already.
+  /// The result in one call. A GPU's kernel rounds the queries and its sums to f16.
   std::optional<Value> fused() const {
-    const bool is_half = keys.storage() == GGML_TYPE_F16 && values.storage() == GGML_TYPE_F16;
-    const bool on_cpu = emitter_.dialect().is_cpu();
+    const Dialect& dialect = emitter_.dialect();
+    const bool is_half =
+        dialect.may_round() && keys.storage() == GGML_TYPE_F16 && values.storage() == GGML_TYPE_F16;
+    const bool on_cpu = dialect.is_cpu();
     if (has_bias() || !(is_half || on_cpu)) return std::nullopt;
     const auto rows = [](const Value& x) { return tensor_of(x, x.shape, Need::aligned_rows); };
     // A list, whose order of evaluation is fixed. The CPU would sum f16 values in f16.
@@ -70,7 +80,7 @@ class Heads {
                                  rows(on_cpu ? as_f32(values) : values), mask(GGML_TYPE_F16)};
     ggml_tensor* result = emitter_.call(flash_attention, operands[0], operands[1], operands[2],
                                         operands[3], static_cast<float>(attention_.scale));
-    if (!emitter_.dialect().supports(result)) return std::nullopt;
+    if (!dialect.supports(result)) return std::nullopt;
     return value_of(emitter_, result, {result->ne[3], result->ne[2], result->ne[1], result->ne[0]});
   }
 
@@ -100,6 +110,7 @@ class Heads {
       added = select(expand(hidden(), shape), constant(emitter_, -INFINITY, shape),
                      expand(inputs_[4], shape));
     }
+    if (has_bias()) added = above_the_sink(added);
     return tensor_of(expand(stored_as(added, type), shape), shape, Need::dense);
   }
 

@@ -7,7 +7,7 @@
 namespace einloom::ggml_target {
 
 struct MatmulOptions {
-  /// Keeps a GPU from rounding f32 operands to f16, at any cost in speed.
+  /// Rounds no operand, even where the dialect would allow it.
   bool exact = false;
 };
 

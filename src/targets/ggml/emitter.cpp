@@ -55,6 +55,15 @@ bool fits_work_groups(const ggml_tensor* op) {
   }
 }
 
+/// CUDA's kernel for matrix-vector products takes only an even depth, and leaves the rest to cuBLAS
+/// in tf32. It also has one work group for each product of a batch, where Vulkan loops.
+bool has_exact_product(ggml_backend_dev_t device, const ggml_tensor* op) {
+  constexpr std::int64_t most = 65535;
+  const std::string_view backend = ggml_backend_reg_name(ggml_backend_dev_backend_reg(device));
+  if (backend != "CUDA" && backend != "ROCm" && backend != "MUSA") return true;
+  return op->src[0]->ne[0] % 2 == 0 && std::max(op->ne[2], op->ne[3]) <= most;
+}
+
 }  // namespace
 
 bool Dialect::is_cpu() const {
@@ -63,6 +72,7 @@ bool Dialect::is_cpu() const {
 
 bool Dialect::supports(const ggml_tensor* op) const {
   if (device_ == nullptr) return true;
+  if (op->op == GGML_OP_MUL_MAT && !may_round() && !has_exact_product(device_, op)) return false;
   return ggml_backend_dev_supports_op(device_, op) && (is_cpu() || fits_work_groups(op));
 }
 

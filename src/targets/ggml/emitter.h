@@ -2,6 +2,7 @@
 // copies them into its caller's context, and `explain` prints them as C.
 #pragma once
 
+#include <einloom/device.h>
 #include <ggml-backend.h>
 #include <ggml-cpp.h>
 
@@ -20,10 +21,14 @@ class Dialect {
  public:
   Dialect() = default;
   explicit Dialect(ggml_backend_dev_t device) : device_(device) {}
+  Dialect(ggml_backend_dev_t device, ComputePrecision precision)
+      : device_(device), precision_(precision) {}
 
   bool is_cpu() const;
   /// Whether it is known, and not the CPU.
   bool is_gpu() const { return device_ != nullptr && !is_cpu(); }
+  /// Whether products may take kernels that round an operand, as those written by hand do.
+  bool may_round() const { return precision_ == ComputePrecision::native; }
   /// An unknown device is left to its caller's scheduler.
   bool supports(const ggml_tensor* op) const;
   /// The bytes that the offset of a view must be a multiple of, for most kernels.
@@ -31,6 +36,7 @@ class Dialect {
 
  private:
   ggml_backend_dev_t device_ = nullptr;
+  ComputePrecision precision_ = ComputePrecision::f32;
 };
 
 /// A tensor that an `Emitter` made.

@@ -41,10 +41,10 @@ bool is_worth_threads(std::span<const Step> steps) {
 class GgmlExecutable final : public Executable {
  public:
   GgmlExecutable(const ir::Graph& graph, const Bindings& bindings,
-                 std::shared_ptr<Backends> backends, bool strict)
-      : backends_(std::move(backends)), emitter_(Dialect(backends_->device())) {
+                 std::shared_ptr<Backends> backends, const DeviceOptions& options)
+      : backends_(std::move(backends)), emitter_(Dialect(backends_->device(), options.precision)) {
     emit(graph, bindings);
-    if (strict) refuse_fallbacks(steps_);
+    if (options.strict) refuse_fallbacks(steps_);
     uses_threads_ = is_worth_threads(steps_);
     // Before the scheduler replaces the sources that it copies between devices.
     text_ = to_c_text("build_graph", parameters_, steps_, results_);
@@ -196,8 +196,9 @@ class GgmlExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> make_executable(const ir::Graph& graph, const Bindings& bindings,
-                                            std::shared_ptr<Backends> backends, bool strict) {
-  return std::make_unique<GgmlExecutable>(graph, bindings, std::move(backends), strict);
+                                            std::shared_ptr<Backends> backends,
+                                            const DeviceOptions& options) {
+  return std::make_unique<GgmlExecutable>(graph, bindings, std::move(backends), options);
 }
 
 }  // namespace einloom::ggml_target

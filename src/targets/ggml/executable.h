@@ -1,13 +1,16 @@
 // Running a graph on a ggml device.
 #pragma once
 
+#include <einloom/device.h>
+
 #include "runtime/target.h"
 #include "targets/ggml/backend.h"
 
 namespace einloom::ggml_target {
 
-/// With `strict`, throws if any part of the graph would run on the host.
+/// With `options.strict`, throws if any part of the graph would run on the host.
 std::unique_ptr<Executable> make_executable(const ir::Graph& graph, const Bindings& bindings,
-                                            std::shared_ptr<Backends> backends, bool strict);
+                                            std::shared_ptr<Backends> backends,
+                                            const DeviceOptions& options);
 
 }  // namespace einloom::ggml_target

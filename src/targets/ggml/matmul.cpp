@@ -7,8 +7,10 @@
 namespace einloom::ggml_target {
 namespace {
 
-/// Vulkan rounds the operands of its tiled product to f16, but not those of a matrix-vector
-/// product. Up to this many multiplications, tiles would save nothing.
+// The limits below apply where products may round.
+
+/// GPUs round the operands of a tiled product, whatever precision it asks for, but not those of a
+/// matrix-vector product. Up to this many multiplications, tiles would save nothing.
 constexpr double small_product = 1 << 21;
 /// The CPU rounds the rows to the type of the weights. Up to this many, widening them is free.
 constexpr std::int64_t few_weights = 1 << 14;
@@ -42,10 +44,11 @@ bool hides_gaps(const ggml_tensor* tensor) {
   return tensor->nb[1] == ggml_row_size(tensor->type, tensor->ne[0]) && !ggml_is_contiguous(tensor);
 }
 
-ggml_tensor* operand(const Value& x, const Shape& shape) {
+ggml_tensor* operand(const Value& x, const Shape& shape, bool tiled) {
   const Dialect& dialect = x.emitter->dialect();
   // A GPU would copy a strided operand itself, and round it to f16 on the way.
-  ggml_tensor* tensor = tensor_of(x, shape, dialect.is_gpu() ? Need::dense : Need::aligned_rows);
+  const Need need = dialect.is_gpu() || !tiled ? Need::dense : Need::aligned_rows;
+  ggml_tensor* tensor = tensor_of(x, shape, need);
   return !dialect.is_cpu() && hides_gaps(tensor) ? tensor_of(x, shape, Need::dense) : tensor;
 }
 
@@ -80,15 +83,17 @@ Value product(Value rows, Value weights, bool tiled) {
   dimensions.resize(3);
   const Value distinct =
       weights.visiting(joined({without_repeats(weight_runs[0]), weight_runs[1], weight_runs[2]}));
-  ggml_tensor* first =
-      operand(distinct, {dimensions[2].weights.size, dimensions[1].weights.size, shape[2], depth});
+  ggml_tensor* first = operand(
+      distinct, {dimensions[2].weights.size, dimensions[1].weights.size, shape[2], depth}, tiled);
   ggml_tensor* second = operand(
-      rows, {dimensions[2].rows.size, dimensions[1].rows.size, dimensions[0].rows.size, depth});
+      rows, {dimensions[2].rows.size, dimensions[1].rows.size, dimensions[0].rows.size, depth},
+      tiled);
   Emitter& emitter = *rows.emitter;
   ggml_tensor* result = emitter.call(multiply, first, second);
   if (emitter.dialect().is_gpu() && second->ne[1] > 1) {
     emitter.explain_rounding(result, "its operands to f16 in tiles");
-  } else if (emitter.dialect().is_cpu() && first->type != GGML_TYPE_F32) {
+  } else if (emitter.dialect().is_cpu() && first->type != GGML_TYPE_F32 &&
+             emitter.dialect().may_round()) {
     emitter.explain_rounding(result, ggml_is_quantized(first->type)
                                          ? "its second operand to 8 bits"
                                          : "its second operand to the type of the first");
@@ -106,14 +111,16 @@ int claim_to_be_weights(Value x) {
   return runs[1].size() > 1 && is_dense(runs[2]) ? 0 : 1;  // only rows may have several runs
 }
 
-/// Narrow weights make the CPU round the rows too. That is worth it only where it saves copying a
-/// large input of the graph.
-bool should_widen(Value weights, const Value& rows) {
+/// Quantized weights make every device round the rows too, and other narrow ones the CPU. Where
+/// that is allowed, it is worth it only if it saves copying a large input of the graph.
+bool should_widen(Value weights, const Value& rows, bool exact) {
   if (!is_dense(runs_by_axis(weights)[2])) return true;
+  if (ggml_is_quantized(weights.storage())) return exact;
+  const Dialect& dialect = weights.emitter->dialect();
+  if (dialect.is_gpu() || weights.storage() == rows.storage()) return false;
   const bool is_large_input =
       owner_of(weights.base)->op == GGML_OP_NONE && weights.elements() > few_weights;
-  return weights.emitter->dialect().is_cpu() && !ggml_is_quantized(weights.storage()) &&
-         weights.storage() != rows.storage() && !is_large_input;
+  return exact || (dialect.is_cpu() && !is_large_input);
 }
 
 }  // namespace
@@ -128,10 +135,12 @@ Value matmul(const Value& a, const Value& b, MatmulOptions options) {
 
   const bool swapped = claim_to_be_weights(rows) > claim_to_be_weights(weights);
   if (swapped) std::swap(rows, weights);
-  if (should_widen(weights, rows)) weights = as_f32(weights);
+  const Dialect& dialect = a.emitter->dialect();
+  const bool exact = options.exact || !dialect.may_round();
+  if (should_widen(weights, rows, exact)) weights = as_f32(weights);
   const bool is_small =
       static_cast<double>(element_count(shape)) * static_cast<double>(depth) <= small_product;
-  const bool tiled = !a.emitter->dialect().is_gpu() || !(options.exact || is_small);
+  const bool tiled = dialect.is_cpu() || !(exact || (dialect.is_gpu() && is_small));
   const Value result = product(as_f32(rows), weights, tiled);
   return reshape(swapped ? permute(result, {0, 2, 1}) : result, shape);
 }

@@ -46,6 +46,14 @@ std::vector<ggml_tensor*> emit(Emitter& emitter, const ir::Graph& traced,
   return results;
 }
 
+/// Spliced code rounds as nodes written by hand do, except that small gradients would vanish.
+Dialect dialect_for(const ir::Graph& traced) {
+  const bool has_gradients = std::ranges::any_of(traced.nodes, [](const ir::Node& node) {
+    return node.origin && node.origin->phase == Phase::backward;
+  });
+  return {nullptr, has_gradients ? ComputePrecision::f32 : ComputePrecision::native};
+}
+
 /// The source whose memory a view or an in-place op shares.
 const ggml_tensor* viewed_by(const ggml_tensor* tensor) {
   if (tensor->op == GGML_OP_SET_ROWS) return tensor->src[2];
@@ -69,7 +77,7 @@ Recipe::Recipe(const ir::Graph& traced, std::span<ggml_tensor* const> inputs, gg
   };
   for (const ggml_tensor* input : inputs) number(&stand_ins.emplace_back(*input));
 
-  Emitter emitter{Dialect()};
+  Emitter emitter(dialect_for(traced));
   const std::vector<ggml_tensor*> results = emit(emitter, traced, stand_ins, options, origin);
   const std::vector<Step> steps = emitter.steps_for(results);
   if (options.strict) refuse_fallbacks(steps);
@@ -129,7 +137,7 @@ std::string recipe_as_c(std::string_view name, const ir::Graph& traced,
     inputs.push_back(*ggml_new_tensor(context.get(), types[i], GGML_MAX_DIMS, extents.data()));
     parameters.push_back({&inputs.back(), "the axes " + to_text(shape)});
   }
-  Emitter emitter{Dialect()};
+  Emitter emitter(dialect_for(traced));
   const std::vector<ggml_tensor*> results = emit(emitter, traced, inputs, {}, nullptr);
   return to_c_text(name, parameters, emitter.steps_for(results), results);
 }

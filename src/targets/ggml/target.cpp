@@ -27,7 +27,7 @@ class GgmlTarget final : public Target, public GgmlBorrower {
   GgmlTarget(ggml_backend_dev_t device, const DeviceOptions& options)
       : backends_(std::make_shared<Backends>(device, options.threads)),
         residence_(std::make_shared<Residence>(std::bind_front(free_memory, device))),
-        strict_(options.strict) {}
+        options_(options) {}
 
   std::string name() const override { return name_of(backends_->device()); }
 
@@ -67,9 +67,9 @@ class GgmlTarget final : public Target, public GgmlBorrower {
     // Each scheduler has memory of its own, which counts once there is much of it.
     constexpr std::size_t much = 64 << 20;
     const std::size_t bytes = working_memory(graph);
-    if (bytes < much) return make_executable(graph, bindings, backends_, strict_);
-    return residence_->admit(bytes,
-                             std::bind_front(make_executable, graph, bindings, backends_, strict_));
+    if (bytes < much) return make_executable(graph, bindings, backends_, options_);
+    return residence_->admit(
+        bytes, std::bind_front(make_executable, graph, bindings, backends_, options_));
   }
 
   void record_next(const std::string& path) override {
@@ -81,7 +81,7 @@ class GgmlTarget final : public Target, public GgmlBorrower {
  private:
   std::shared_ptr<Backends> backends_;
   std::shared_ptr<Residence> residence_;
-  bool strict_;
+  DeviceOptions options_;
 };
 
 }  // namespace

@@ -55,7 +55,8 @@ Json report_json(const inspect::Report& report) {
           {"identical", report.identical},
           {"findings", findings},
           {"unchecked_kinds", kinds},
-          {"notes", report.notes}};
+          {"notes", report.notes},
+          {"fusion_commands", report.fusion_commands}};
 }
 
 inspect::Report checked(const CheckArguments& arguments) {

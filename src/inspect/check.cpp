@@ -3,11 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <cstring>
+#include <set>
 
 #include "base/error.h"
+#include "inspect/ending.h"
 #include "inspect/parts.h"
+#include "inspect/rebuild.h"
 #include "inspect/referee.h"
 #include "inspect/replay.h"
 #include "inspect/runs/investigation.h"
@@ -73,6 +77,17 @@ Verdict decide(Trial trial) {
   return verdict;
 }
 
+/// As one word of a shell's command line.
+std::string shell_word(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("+,-./:=@_").find(c) != std::string::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return word + "'";
+}
+
 class Checker {
  public:
   Checker(const capture::Reader& reader, const CheckOptions& options)
@@ -106,10 +121,25 @@ class Checker {
     report_.checked = report_.nodes - report_.unchecked;
     const std::vector<std::string>& notes = reader_.run().notes;
     report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
+    if (!device_ || options_.alone) report_.fusion_commands = fusion_commands();
     return std::move(report_);
   }
 
  private:
+  std::vector<std::string> fusion_commands() const {
+    std::set<std::string> backends = judged_backends_;
+    if (backends.erase("unknown") > 0 || backends.empty()) backends.insert("CPU");
+    if (backends.contains("BLAS")) backends.erase("CPU");  // its replay has the CPU beside it
+    const std::string graphs = options_.graphs.empty() ? "" : " --graphs " + options_.graphs;
+    std::vector<std::string> commands;
+    commands.reserve(backends.size());
+    for (const std::string& backend : backends) {
+      commands.push_back(fmt::format("einloom check {} --device {}{}", shell_word(reader_.path()),
+                                     shell_word("ggml:" + backend), graphs));
+    }
+    return commands;
+  }
+
   void note_version(const GraphRecord& graph) {
     if (!is_newer(graph.ggml_version, ggml_version())) return;
     add_note(fmt::format(
@@ -141,9 +171,9 @@ class Checker {
     if (computes_nothing(tensor)) return begin_view(trial, graph, node);
     if (element_count(tensor) == 0) return;
     if (node.state == NodeState::not_reached) throw Unfit("the recording ended before it");
-    const bool crashed =
+    const bool ended_here =
         node.state == NodeState::started && graph.outcome == capture::Outcome::crashed;
-    if (crashed && !device_) throw Fault(Symptom::crash, crash_text(graph, node));
+    if (ended_here && !device_) judge_ending(graph, trial.finding.node);
 
     Operation operation = load_operation(reader_, graph, node);
     if (const std::string stray = find_stray_index(operation); !stray.empty())
@@ -153,6 +183,8 @@ class Checker {
     for (const int source : tensor.sources) {
       if (source != capture::none) trial.bytes += span_bytes(graph.tensors[source]);
     }
+    if (operation.op == "OPT_STEP_ADAMW")
+      add_note("of OPT_STEP_ADAMW, the new weights were judged, but not the moments.");
     if (lift::has_rule(operation.op)) {
       submit(trial, operation);
     } else {
@@ -160,14 +192,42 @@ class Checker {
     }
   }
 
-  std::string crash_text(const GraphRecord& graph, const NodeRecord& node) const {
-    std::string text = "the program ended inside this op";
-    if (!reader_.run().ending.empty()) text += ": it " + reader_.run().ending;
+  /// For the op that ran as the program ended. Throws a `Fault` only if something points at it.
+  [[noreturn]] void judge_ending(const GraphRecord& graph, int index) const {
+    const NodeRecord& node = graph.nodes[index];
+    const std::string& words = reader_.run().ending;
+    const std::string how = words.empty() ? "" : ": it " + words;
+    const Ending ending = ending_of(words);
+    const std::string crash = "the program ended inside this op" + how;
+    std::string stray;
     try {
-      const std::string stray = find_stray_index(load_operation(reader_, graph, node));
-      return stray.empty() ? text : fmt::format("{}; {}", text, stray);
+      stray = find_stray_index(load_operation(reader_, graph, node));
     } catch (const Unfit&) {
-      return text;
+      if (ending == Ending::crash) throw Fault(Symptom::crash, crash);
+    }
+    if (!stray.empty()) throw Fault(Symptom::crash, fmt::format("{}; {}", crash, stray));
+    if (ending == Ending::crash) throw Fault(Symptom::crash, crash);
+    if (ending == Ending::interruption) throw Unfit("the program was stopped while it ran" + how);
+    if (const std::optional<Fault> fault = fault_in_replay(graph, index))
+      throw Fault(fault->symptom, fmt::format("{}; in a replay {}", crash, fault->what()));
+    throw Unfit(fmt::format("{}; nothing shows that the op was the cause", crash));
+  }
+
+  /// On the back end that recorded the node, if this machine has it.
+  std::optional<Fault> fault_in_replay(const GraphRecord& graph, int index) const {
+    const NodeRecord& node = graph.nodes[index];
+    if (options_.replay_server.empty() ||
+        std::ranges::count(replay_device_names(), node.device) == 0)
+      return std::nullopt;
+    try {
+      load_operation(reader_, graph, node);  // which keeps malformed nodes from ggml
+      Replayer replayer(options_.replay_server, node.device, options_.time_limit);
+      replay_alone(replayer, graph, index);
+      return std::nullopt;
+    } catch (const Fault& fault) {
+      return fault;
+    } catch (const Unfit&) {
+      return std::nullopt;
     }
   }
 
@@ -290,6 +350,8 @@ class Checker {
   void pronounce(Verdict verdict) {
     if (options_.on_verdict) options_.on_verdict(verdict);
     ++report_.nodes;
+    if (verdict.finding.comparison && !verdict.finding.device.empty())
+      judged_backends_.insert(device_ ? device_->device() : verdict.finding.device);
     if (!report_.first_nan && made_nan(verdict.finding)) report_.first_nan = verdict.finding;
     if (verdict.kind == Verdict::Kind::wrong)
       report_.add_wrong(std::move(verdict.finding));
@@ -301,6 +363,7 @@ class Checker {
   const CheckOptions& options_;
   std::optional<Replayer> device_, cpu_;
   Report report_;
+  std::set<std::string> judged_backends_;
   std::deque<Trial> pending_;
   std::int64_t pending_bytes_ = 0;
   std::vector<Verdict> verdicts_;  // of the current graph

@@ -59,6 +59,7 @@ void Comparison::merge(const Comparison& other) {
 }
 
 double Comparison::normalized_error() const {
+  if (std::isinf(worst.error)) return INFINITY;
   return squared_error == 0 ? 0 : squared_error / squared_expected;
 }
 

@@ -43,7 +43,7 @@ struct Comparison {
   void add_wrong(const Miss& miss);
   /// Adds the comparison of other elements of the same tensor.
   void merge(const Comparison& other);
-  /// The squared error over the squared expected values.
+  /// The squared error over the squared expected values. Infinite if a wrong element's error is.
   double normalized_error() const;
   /// As "3 of 96 elements are wrong".
   std::string problem() const;

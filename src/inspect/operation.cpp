@@ -165,6 +165,8 @@ std::string find_stray_index(const Operation& operation) {
 }
 
 ir::Graph lifted_graph(const Operation& operation) {
+  const std::string_view unspecified = lift::why_unspecified({operation.op, operation.parameters});
+  if (!unspecified.empty()) throw Unfit(std::string(unspecified));
   try {
     const auto builder = std::make_shared<Builder>();
     std::vector<Tensor> sources;

@@ -17,6 +17,7 @@
 
 #include "base/error.h"
 #include "capture/codec.h"
+#include "inspect/ending.h"
 #include "inspect/rebuild.h"
 #include "targets/ggml/backend.h"
 
@@ -98,6 +99,16 @@ std::string last_line(int file) {
   return text.substr(text.rfind('\n') + 1);
 }
 
+/// For a child that has closed its socket, which comes just before its end. It is not reaped.
+bool was_interrupted(pid_t child) {
+  siginfo_t how{};
+  for (int tries = 0; tries < 1000; ++tries) {
+    if (waitid(P_PID, child, &how, WEXITED | WNOWAIT | WNOHANG) != 0 || how.si_pid != 0) break;
+    usleep(1000);
+  }
+  return how.si_code == CLD_KILLED && ending_by_signal(how.si_status) == Ending::interruption;
+}
+
 }  // namespace
 
 Replayer::Replayer(std::vector<std::string> server, const std::string& device, double time_limit)
@@ -173,7 +184,13 @@ Bytes Replayer::ask(Verb verb, std::int64_t argument, std::span<const std::byte>
     stop();
     throw Fault(Symptom::hang, fmt::format("it hung: it had not ended after {} s", time_limit_));
   }
-  if (!reply) throw Fault(Symptom::crash, "it crashed: " + stop());
+  if (!reply) {
+    const bool was_killed = was_interrupted(child_);
+    const std::string ending = stop();
+    if (was_killed)
+      throw Unfit("its replay was stopped from outside, as for lack of memory: " + ending);
+    throw Fault(Symptom::crash, "it crashed: " + ending);
+  }
   const auto answer = static_cast<Answer>(reply->kind);
   if (answer == Answer::unfit) throw Unfit(to_string(reply->bytes));
   if (answer == Answer::unsupported) throw Unsupported(to_string(reply->bytes));

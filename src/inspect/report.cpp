@@ -182,10 +182,19 @@ std::string to_text(const Report& report) {
         fmt::format("{} ops also ran together, fused and not, in the recorded memory and apart.\n",
                     report.together);
   }
-  return text + fmt::format("{} node{} in {} graph{}: {} checked, {} unchecked, {} wrong\n",
-                            report.nodes, report.nodes == 1 ? "" : "s", report.graphs,
-                            report.graphs == 1 ? "" : "s", report.checked, report.unchecked,
-                            report.wrong);
+  text += fmt::format("{} node{} in {} graph{}: {} checked, {} unchecked, {} wrong\n", report.nodes,
+                      report.nodes == 1 ? "" : "s", report.graphs, report.graphs == 1 ? "" : "s",
+                      report.checked, report.unchecked, report.wrong);
+  return report.wrong == 0 && report.checked > 0 ? text + fusion_advice(report.fusion_commands)
+                                                 : text;
+}
+
+std::string fusion_advice(std::span<const std::string> commands) {
+  if (commands.empty()) return "";
+  std::string text =
+      "Each checked op is right alone. To test them fused and in shared memory, run:\n";
+  for (const std::string& command : commands) text += fmt::format("  {}\n", printable(command));
+  return text;
 }
 
 }  // namespace einloom::inspect

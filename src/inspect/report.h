@@ -96,6 +96,8 @@ struct Report {
   /// The first node whose result holds a NaN although no input does. It need not be wrong.
   std::optional<Finding> first_nan;
   std::vector<std::string> notes;
+  /// If each op was judged only alone: the commands that test them fused and in shared memory.
+  std::vector<std::string> fusion_commands;
 
   void add_wrong(Finding finding);
   void add_unchecked(Finding finding);
@@ -105,6 +107,8 @@ struct Report {
 
 /// For a terminal: control characters from the capture are escaped.
 std::string to_text(const Report& report);
+/// Says that ops were judged only alone, and gives `commands`. Empty if there are none.
+std::string fusion_advice(std::span<const std::string> commands);
 /// The graph, the node, the op and the tensor's name.
 std::string title(const Finding& finding);
 

@@ -119,6 +119,7 @@ bool ignores_values(std::string_view op, std::size_t source) {
 Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources) {
   const Rule* rule = find_rule(node.op);
   if (rule == nullptr) fail("einloom has no rule for ggml's {}", node.op);
+  if (const std::string_view reason = why_unspecified(node); !reason.empty()) fail("{}", reason);
   const Call call(builder, node.op, Here::current());
   Tensor result = applied(*rule, builder, node, sources);
   if (result.shape() != node.type.shape) {

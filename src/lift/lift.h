@@ -29,6 +29,9 @@ std::vector<std::string_view> ops_with_rules();
 /// Whether `op` reads only the shape of a source, as CPY does of its destination.
 bool ignores_values(std::string_view op, std::size_t source);
 
+/// Why ggml's back ends may each give another result for `node`. Empty if they may not.
+std::string_view why_unspecified(const Node& node);
+
 /// The result of `node`, before it is rounded to the type in which ggml stores it.
 ///
 /// `sources` are in the order of `src`, with an undefined tensor for a null one. Each holds its

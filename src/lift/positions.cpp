@@ -139,6 +139,18 @@ constexpr Rule position_table[] = {
 
 }  // namespace
 
+// ggml.h says that the vision mode ignores the last two sections, and the GPUs start again with
+// the first. The CPU goes on into the third, and fails to start again if the first is empty.
+std::string_view why_unspecified(const Node& node) {
+  if ((node.op != "ROPE" && node.op != "ROPE_BACK") || node.parameters[2] != vision) return "";
+  const std::span sections = std::span(node.parameters).subspan(11, 4);
+  const bool covers_pairs = std::int64_t{sections[0]} + sections[1] >= node.parameters[1];
+  const bool repeats_alike = sections[0] > 0 && sections[2] == 0 && sections[3] == 0;
+  if (covers_pairs || repeats_alike) return "";
+  return "ggml leaves vision ROPE unspecified where its first two sections are shorter than "
+         "n_dims, and its back ends differ";
+}
+
 std::span<const Rule> position_rules() { return position_table; }
 
 }  // namespace einloom::lift

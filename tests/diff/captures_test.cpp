@@ -206,6 +206,16 @@ TEST_F(Captures, OtherTokensAreNamedAsTheCause) {
   EXPECT_TRUE(mentions(found["notes"][0], "\"tokens\" has 3 in A and 7 in B"));
 }
 
+TEST_F(Captures, AnInterruptionIsNoDifference) {
+  const std::string whole = record();
+  Forgery forgery(whole, fresh_path());
+  forgery.run.ending = "was killed by signal 2 (Interrupt)";
+  forgery.graph.outcome = capture::Outcome::crashed;
+  forgery.graph.nodes.back().state = capture::NodeState::started;
+  forgery.graph.nodes.back().output = capture::no_value;
+  EXPECT_EQ(run_diff({whole, forgery.save()}).status, 3);
+}
+
 TEST_F(Captures, ACrashIsADifferenceButAMissingValueIsNot) {
   const std::string whole = record();
   for (const capture::Outcome outcome : {capture::Outcome::crashed, capture::Outcome::cut_off}) {

@@ -286,6 +286,87 @@ TEST_F(Check, NamesTheOpInWhichTheProgramCrashed) {
   EXPECT_EQ(report.unchecked, 1);
 }
 
+TEST_F(Check, BlamesTheOpThatRanAtTheEndOnlyForACrash) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.graph.outcome = capture::Outcome::crashed;
+  forgery.graph.nodes[2].state = NodeState::started;
+  forgery.graph.nodes[2].output = capture::no_value;
+  const auto after = [&](const char* ending) {
+    forgery.run.ending = ending;
+    return checked(forgery.save());
+  };
+  for (const char* ending : {"was killed by signal 11 (Segmentation fault)",
+                             "was killed by signal 6 (Aborted)", "exited with status 139"}) {
+    EXPECT_TRUE(says(after(ending), 1, "ended inside this op")) << ending;
+  }
+  for (const char* ending :
+       {"was killed by signal 2 (Interrupt)", "was killed by signal 9 (Killed)",
+        "was killed by signal 15 (Terminated)", "exited with status 130"}) {
+    EXPECT_TRUE(says(after(ending), 3, "the program was stopped")) << ending;
+  }
+  for (const char* ending : {"", "exited with status 0", "exited with status 1"}) {
+    EXPECT_TRUE(says(after(ending), 3, "nothing shows that the op was the cause")) << ending;
+  }
+}
+
+TEST_F(Check, ReplaysTheOpThatRanAtAnEndingOfUnknownCause) {
+  s.add(ggml_soft_max(s, s.reals({4, 5})));
+  Forgery forgery = forged();
+  forgery.graph.outcome = capture::Outcome::crashed;
+  forgery.graph.nodes[0].state = NodeState::started;
+  forgery.graph.nodes[0].output = capture::no_value;
+  const Report report = inspect::check(
+      forgery.save(),
+      {.replay_server = with_fault("crash", {built_program("einloom"), "serve-replays"})});
+  EXPECT_TRUE(says(report, 1, "in a replay it crashed"));
+}
+
+TEST_F(Check, DoesNotBlameAnOpWhoseReplayIsKilled) {
+  s.add(ggml_soft_max(s, s.reals({4, 5})));
+  const Report report = inspect::check(
+      recorded(),
+      {.device = "ggml:CPU",
+       .replay_server = with_fault("killed", {built_program("einloom"), "serve-replays"})});
+  EXPECT_TRUE(says(report, 3, "stopped from outside"));
+}
+
+TEST_F(Check, GivesNoFiniteErrorForAResultThatIsNotFinite) {
+  s.add(ggml_neg(s, s.reals({2})));
+  Forgery forgery = forged();
+  for (const double value : {-INFINITY, NAN}) {
+    for (const std::int64_t element : {0, 1}) {
+      forgery.set_result(0, {element}, value);
+      EXPECT_TRUE(says(checked(forgery.save()), 1, "NMSE inf"));
+    }
+  }
+}
+
+TEST_F(Check, BlamesNoDeviceWhereGgmlLeavesTheResultUnspecified) {
+  for (std::array sections :
+       {std::array{4, 3, 3, 2}, std::array{0, 4, 0, 0}, std::array{8, 8, 8, 8},
+        std::array{10, 6, 3, 2}, std::array{4, 3, 0, 0}, std::array{0, 16, 0, 0}}) {
+    s.add(ggml_rope_multi(s, s.reals({32, 2, 3}), s.listed({12}, i32, {1, 5, 9, 30, 2}), nullptr,
+                          16, sections.data(), GGML_ROPE_TYPE_VISION, 0, 1e4F, 1, 0, 1, 0, 0));
+  }
+  const std::string path = recorded();
+  for (const std::string device : {"", "ggml:CPU", "ggml:Vulkan0"}) {
+    if (device == "ggml:Vulkan0" && !has_device("Vulkan0")) continue;
+    const Report report = checked(path, device);
+    EXPECT_TRUE(says(report, 3, "unspecified")) << device;
+    EXPECT_TRUE(says(report, 3, "4 checked, 2 unchecked, 0 wrong")) << device;
+  }
+}
+
+// Its kernel takes every group to be full, and so reads into the next image.
+TEST_F(Check, BlamesVulkanForAGroupNormOfUnevenGroups) {
+  s.add(ggml_group_norm(s, s.reals({4, 3, 5, 2}), 2, 1e-6F));
+  const std::string path = recorded();
+  EXPECT_TRUE(is_clean(checked(path)));
+  if (!has_device("Vulkan0")) GTEST_SKIP() << "there is no Vulkan device";
+  EXPECT_TRUE(says(checked(path, "ggml:Vulkan0"), 1, "GROUP_NORM"));
+}
+
 // Ops without a rule.
 
 TEST_F(Check, NeverRunsACustomOp) {
@@ -528,6 +609,23 @@ TEST(MoshiCheck, PassesEveryOpAndFlagsTheWritersQuirks) {
 }
 
 // The command.
+
+TEST_F(Check, ClaimsOnlyThatOpsAreRightAloneAndGivesTheCommandThatFindsAFusionFault) {
+  add_layers(s, 5);
+  const std::string einloom = built_program("einloom");
+  const std::string path = s.capture(folder / "it's a run.einloom");
+  const Finished plain = run_command(with_fault("fused", {einloom, "check", path}));
+  EXPECT_EQ(plain.status, 0);
+  EXPECT_NE(plain.out.find("Each checked op is right alone"), std::string::npos) << plain.out;
+  const std::string_view lead = "\n  einloom";
+  const std::size_t start = plain.out.find(lead);
+  ASSERT_NE(start, std::string::npos) << plain.out;
+  const Finished advised = run_command(with_fault(
+      "fused", {"/bin/sh", "-c", "\"$0\"" + plain.out.substr(start + lead.size()), einloom}));
+  EXPECT_EQ(advised.status, 1) << advised.err;
+  EXPECT_NE(advised.out.find("are fused"), std::string::npos) << advised.out;
+  EXPECT_TRUE(checked(path, "ggml:CPU").fusion_commands.empty());
+}
 
 TEST_F(Check, CommandGivesTheStatusAndOneJsonObject) {
   add_chain();

@@ -164,12 +164,14 @@ void positions(Scene& s) {
            ggml_rope_ext(s, x, at, s.positives({12}), 24, mode, 512, 1e4F, 0.25F, 1, 1.1F, 32, 1),
            ggml_rope_ext_back(s, x, at, nullptr, 32, mode, 0, 5e5F, 0.5F, 0, 1, 0, 0)});
   }
-  int sections[] = {4, 3, 3, 2};
-  for (const int mode : {GGML_ROPE_TYPE_MROPE, GGML_ROPE_TYPE_IMROPE, GGML_ROPE_TYPE_VISION}) {
+  const auto rotate = [&](int mode, int dimensions, std::array<int, 4> sections) {
     s.add(ggml_rope_multi(s, s.reals({32, 2, 3}), s.listed({12}, i32, {1, 5, 9, 30, 2}), nullptr,
-                          mode == GGML_ROPE_TYPE_VISION ? 16 : 24, sections, mode, 0, 1e4F, 1, 0, 1,
-                          0, 0));
-  }
+                          dimensions, sections.data(), mode, 0, 1e4F, 1, 0, 1, 0, 0));
+  };
+  rotate(GGML_ROPE_TYPE_MROPE, 24, {4, 3, 3, 2});
+  rotate(GGML_ROPE_TYPE_IMROPE, 24, {4, 3, 3, 2});
+  rotate(GGML_ROPE_TYPE_VISION, 16, {10, 6, 3, 2});
+  rotate(GGML_ROPE_TYPE_VISION, 16, {4, 3, 0, 0});
   s.add({ggml_timestep_embedding(s, s.listed({2}, f32, {3, 999}), 64, 10000),
          ggml_timestep_embedding(s, s.positives({2}), 7, 100)});
 }

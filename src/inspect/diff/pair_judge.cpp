@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "inspect/diff/ancestry.h"
+#include "inspect/ending.h"
 #include "inspect/operation.h"
 
 namespace einloom::inspect {
@@ -24,7 +25,8 @@ bool chooses(const TensorRecord& tensor) {
 
 bool ended_inside(const RunGraph& run, int node) {
   return run.graph.nodes[node].state == capture::NodeState::started &&
-         run.graph.outcome != capture::Outcome::cut_off;
+         run.graph.outcome != capture::Outcome::cut_off &&
+         ending_of(run.reader.run().ending) != Ending::interruption;
 }
 
 std::string surprise_text(std::size_t index, const TensorRecord& root, const Distance& found) {

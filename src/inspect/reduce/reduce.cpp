@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "capture/printable.h"
 #include "capture/writer.h"
+#include "inspect/ending.h"
 #include "inspect/rebuild.h"
 #include "inspect/reduce/program.h"
 #include "inspect/reduce/shrink.h"
@@ -51,7 +52,9 @@ Reduction find_fault(const std::string& path, const ReduceOptions& options) {
     if (verdict.kind == Verdict::Kind::wrong && is_chosen && !reduction.finding)
       reduction.finding = verdict.finding;
   };
-  reduction.exit_status = check(path, checking).exit_status();
+  const Report report = check(path, checking);
+  reduction.exit_status = report.exit_status();
+  if (report.checked > 0) reduction.fusion_commands = report.fusion_commands;
   if (options.node && !reduction.finding)
     fail("{}: node {} is not wrong. `einloom check` lists those that are", path, *options.node);
   return reduction;
@@ -227,7 +230,10 @@ GraphRecord write_capture(const std::string& path, const Specimen& specimen,
     if (ended_here) node.state = capture::NodeState::started;
   }
   capture::RunRecord run{.writer = capture::writer_name(), .graphs_seen = 1};
-  if (failure.symptom != Symptom::values) graph.outcome = capture::Outcome::crashed;
+  if (failure.symptom != Symptom::values) {
+    graph.outcome = capture::Outcome::crashed;
+    run.ending = failure.symptom == Symptom::hang ? reduced_hang : reduced_crash;
+  }
   if (specimen.steps.size() > 1)
     run.notes = {"this capture was reduced. The values between its nodes are the reference's."};
   writer.save(graph);

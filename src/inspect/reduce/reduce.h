@@ -30,6 +30,8 @@ struct Reduction {
   std::string obstacle;
   Extent before, after;
   std::vector<std::string> files;
+  /// As in `Report`.
+  std::vector<std::string> fusion_commands;
 };
 
 /// Writes repro.cpp, repro.einloom and summary.md. A finding in recorded values is replayed on the

@@ -95,8 +95,9 @@ std::string code_block(const std::string& text) { return fmt::format("```text\n{
 std::string to_text(const Reduction& reduction) {
   if (!reduction.finding) {
     return fmt::format(
-        "No node is wrong, so there is nothing to reduce.{}\n",
-        reduction.exit_status == 0 ? "" : " Some were not judged: `einloom check` says why.");
+        "No node is wrong, so there is nothing to reduce.{}\n{}",
+        reduction.exit_status == 0 ? "" : " Some were not judged: `einloom check` says why.",
+        fusion_advice(reduction.fusion_commands));
   }
   return fmt::format("Wrong op: {}\n{}\nWrote {}\n", to_text(*reduction.finding),
                      outcome_text(reduction),

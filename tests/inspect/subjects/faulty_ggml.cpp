@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <span>
@@ -90,6 +91,7 @@ void spoil_product(ggml_tensor* node) {
 
 void compute_alone(ggml_tensor* node, ggml_cplan* plan) {
   if (node->op == GGML_OP_SOFT_MAX && is_planted("hang")) pause();
+  if (node->op == GGML_OP_SOFT_MAX && is_planted("killed")) std::raise(SIGKILL);
   if (node->op == GGML_OP_SOFT_MAX && is_planted("crash") && ggml_nrows(node) >= 5)
     GGML_ABORT("too many rows");
   const bool skips_a_row = node->op == GGML_OP_SOFT_MAX && is_planted("unwritten");

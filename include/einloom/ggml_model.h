@@ -49,13 +49,14 @@ class Model {
   /// The name of a leaf in `weights()`. One without a name of its own is numbered, as "leaf.3".
   std::string name_of(const ggml_tensor* leaf) const;
 
-  /// Adds the graph to a trace that uses `weights()`: in other `Weights`, the leaves are NaN. Each
+  /// Adds the graph to a trace that uses `weights()`: other `Weights` must have its leaves. Each
   /// input may have any shape with the elements of its leaf. The output has the axes of `ne` in
   /// reverse, without leading ones of size 1; with `batch`, its first axis is the examples'.
   Tensor operator()(Trace& trace, const std::vector<Tensor>& inputs,
                     Here here = Here::current()) const;
 
   /// Writes the parameters, and the leaves that the graph writes, into their ggml tensors.
+  /// Throws if the weights have LoRA adapters, for which the graph has no tensors.
   void copy_to_ggml() const;
   /// Reads a leaf again after the program has changed it.
   void copy_from_ggml(const ggml_tensor* leaf);

@@ -2,7 +2,6 @@
 #include <einloom/ggml_model.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "base/dtype.h"
@@ -97,6 +96,10 @@ class Model::State {
       call.fail("the model has {} inputs, but was given {}", inputs_.size(), given.size());
     }
     Builder& builder = call.builder();
+    for (const std::string& name : names_) {
+      if (name.empty() || !builder.would_create(name)) continue;
+      call.fail("these Weights lack the leaf {:?}. Use the model's own, from weights()", name);
+    }
     const std::int64_t examples = count_examples(call, given);
     const auto source = [&](int index) {
       const auto input = std::ranges::find(inputs_, graph_.leaves()[index].tensor);
@@ -127,6 +130,13 @@ class Model::State {
   }
 
   void copy_to_ggml() const {
+    for (const auto& [name, entry] : Access::store(weights).entries()) {
+      if (!is_adapter_name(name) || std::ranges::count(names_, name) > 0) continue;
+      fail(
+          "Model: copy_to_ggml would leave out what the LoRA adapters have learned, as {:?}, since "
+          "the ggml graph has no tensors for them. Keep them with save_adapters",
+          name);
+    }
     for (std::size_t index = 0; index < names_.size(); ++index) {
       const lift::Leaf& leaf = graph_.leaves()[index];
       const bool changes = leaf.is_parameter || leaf.is_written;
@@ -216,11 +226,9 @@ class Model::State {
 
   Tensor declared(Builder& builder, int index) const {
     if (names_[index].empty()) return literal(builder, 0, type_of_leaf(index));
-    // `Weights` that lack the leaf create it, and it must not pass for the model's.
-    constexpr Init missing = init::constant(NAN);
     const bool is_weight = graph_.leaves()[index].is_parameter;
     Tensor leaf = builder.declare(is_weight ? ir::Role::weight : ir::Role::state, names_[index],
-                                  type_of_leaf(index), missing);
+                                  type_of_leaf(index), {});
     return is_weight && builder.adapters() != nullptr
                ? builder.adapters()->adapt(names_[index], leaf)
                : leaf;

@@ -67,6 +67,8 @@ class Builder : public std::enable_shared_from_this<Builder> {
   Tensor argument(const Type& type);
   /// The weight or state with this full name, declared on first use.
   Tensor declare(ir::Role role, const std::string& name, const Type& type, Init init);
+  /// Whether the trace has `Weights`, and they lack this name.
+  bool would_create(const std::string& name) const { return options_.find && !options_.find(name); }
   /// By name, so in an order that does not depend on the model's code.
   std::vector<Declared> declared();
   void update(const Tensor& current, const Tensor& next);

@@ -103,6 +103,7 @@ TEST_P(TrainedModel, TakesAdaptersOnQuantizedWeights) {
   const double first = trainer.step().loss();
   for (int step = 0; step < 60; ++step) trainer.step();
   EXPECT_LT(trainer.step().loss(), first / 10);
+  EXPECT_TRUE(fails_with([&] { model.copy_to_ggml(); }, {"\"up.lora_a\"", "save_adapters"}));
 }
 
 ON_EVERY_DEVICE(TrainedModel);
@@ -193,7 +194,7 @@ TEST(Model, SaysWhatIsWrongWithACall) {
   EXPECT_TRUE(fails_with(calling(model, {zeros({9, 2})}), {"1 to 8 examples"}));
   EXPECT_TRUE(fails_with(calling(model, {zeros({5, 3})}), {"f32[8 2]", "f32[5 3]"}));
   Trainer elsewhere([&](Trace& t, Tensor x) { return sum(model(t, {x})); }, Weights(reference()));
-  EXPECT_TRUE(fails_with([&] { elsewhere.step(zeros({8, 2})); }, {"NaN", "\"w\""}));
+  EXPECT_TRUE(fails_with([&] { elsewhere.step(zeros({8, 2})); }, {"lack the leaf \"w\""}));
 }
 
 }  // namespace

@@ -156,6 +156,8 @@ void Context::evaluate(ggml_opt_result* result) {
     warn(step().gradient_flaw() +
          ". The optimizer takes such elements as zeros, and only this first one is reported");
   }
+  if (shared_.is_static()) return;
+  for (Parameter* parameter : step().parameters()) parameter->remember_values();
 }
 
 void Context::end_batch(Task task, bool is_finite) {

@@ -22,7 +22,27 @@ bool has_name_of(const Parameter& record, const ggml_tensor& tensor) {
   return record.name == tensor.name && (record.tensor == &tensor || lift::has_own_name(tensor));
 }
 
+std::vector<std::byte> first_bytes_of(const ggml_tensor& tensor) {
+  constexpr std::size_t most = 4096;
+  std::vector<std::byte> bytes(std::min(ggml_nbytes(&tensor), most));
+  get_bytes(tensor, bytes);
+  return bytes;
+}
+
+/// For a parameter that is made anew for each graph. One that has no memory yet has no values
+/// either, and is known by its place, as in ggml.
+bool has_values_of(const Parameter& record, const ggml_tensor& tensor) {
+  if (lift::has_own_name(tensor)) return false;
+  if (tensor.data == nullptr) return record.location.address == 0 && record.name == tensor.name;
+  return !record.first_bytes.empty() && record.first_bytes == first_bytes_of(tensor);
+}
+
 }  // namespace
+
+void Parameter::remember_values() {
+  const bool is_needed = location.address != 0 && !lift::has_own_name(*tensor);
+  first_bytes = is_needed ? first_bytes_of(*tensor) : std::vector<std::byte>();
+}
 
 ggml_tensor& Parameter::slot(std::string_view kind, ggml_backend_buffer_type_t memory) {
   if (const auto found = slots.find(kind); found != slots.end()) return *found->second;
@@ -34,7 +54,7 @@ std::vector<Parameter*> Parameters::identify(std::span<ggml_tensor* const> tenso
   std::vector<Parameter*> found(tensors.size());
   // Records move here as they are claimed. In a graph like the last, each is then the first left.
   std::list<Parameter> claimed;
-  for (const auto matches : {has_memory_of, has_name_of}) {
+  for (const auto matches : {has_memory_of, has_name_of, has_values_of}) {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (found[i] != nullptr) continue;
       const auto record = std::ranges::find_if(records_, [&](const Parameter& each) {

@@ -121,6 +121,33 @@ TEST_P(OptGraphs, TensorsThatMoveAreFollowed) {
   EXPECT_EQ(log.count("compiled"), 2) << "in place, then with copies";
 }
 
+TEST_P(OptGraphs, AParameterWithoutANameKeepsItsMomentsWhenItIsMadeAnew) {
+  program.options.optimizer = GGML_OPT_OPTIMIZER_TYPE_ADAMW;
+  program.options.get_opt_pars = ggml_opt_get_default_optimizer_params;
+  const Floats inputs = {1, -5, 2, 3};
+  ggml_tensor* lasting = program.parameter({1}, {1});
+  ggml_opt_context_t optimizer = program.start();
+  for (const float input : inputs) Product(program, optimizer, lasting, {input});
+
+  for (const bool has_memory : {true, false}) {
+    optimizer = program.start();
+    std::vector<ggml_context_ptr> contexts;
+    float value = 1;
+    for (const float input : inputs) {
+      ggml_context* c = contexts.emplace_back(make_context()).get();
+      ggml_tensor* w =
+          has_memory ? program.parameter({1}, {value}) : ggml_new_tensor_1d(c, GGML_TYPE_F32, 1);
+      ggml_set_param(w);
+      ggml_tensor* x = program.tensor({1}, {input});
+      program.allocate(c, x, ggml_mul(c, x, w));
+      set(w, {value});
+      ggml_opt_eval(optimizer, nullptr);
+      value = get(w)[0];
+    }
+    EXPECT_FLOAT_EQ(value, get(lasting)[0]) << has_memory;
+  }
+}
+
 TEST_P(OptGraphs, TheParametersOfOneStructureKeepTheirOwnMoments) {
   program.options.optimizer = GGML_OPT_OPTIMIZER_TYPE_ADAMW;
   program.options.get_opt_pars = ggml_opt_get_default_optimizer_params;

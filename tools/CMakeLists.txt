@@ -29,6 +29,8 @@ einloom_unity_build(einloom-command)
 # The front program links no ggml, so it takes just the parts that `record` needs.
 add_executable(einloom-front front/main.cpp record.cpp
   ../src/base/error.cpp ../src/base/module.cpp
+  ../src/storage/atomic_file.cpp ../src/storage/mapped_file.cpp ../src/storage/output.cpp
+  ../src/storage/write_lock.cpp
   $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom-collector>)
 set_target_properties(einloom-front PROPERTIES OUTPUT_NAME einloom)
 target_compile_options(einloom-front PRIVATE -O0)

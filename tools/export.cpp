@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
-#include <filesystem>
+#include <algorithm>
 #include <set>
 
 #include "base/dtype.h"
@@ -16,8 +16,8 @@
 #include "inspect/page/trace_file.h"
 #include "print_json.h"
 #include "replay_server.h"
-#include "storage/atomic_file.h"
 #include "storage/interchange.h"
+#include "storage/safetensors.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -170,30 +170,36 @@ GraphsFile trace_file(const capture::Reader& reader, const std::vector<std::int6
   return {trace.text(), timed};
 }
 
-void export_graphs(const capture::Reader& reader, const ExportOptions& options) {
+void export_graphs(const capture::Reader& reader, const ExportOptions& options,
+                   const Output& output) {
   const std::vector<std::int64_t> numbers = choose_graphs(reader, "--graphs", options.graphs);
-  AtomicFile file(options.output);
   const auto [text, nodes] =
       options.is_dot() ? dot_file(reader, numbers, options.node_range())
                        : trace_file(reader, numbers, options.node_range(), options.device);
   if (nodes == 0)
     fail("{}: no node {}", options.path,
          options.is_dot() ? "is chosen" : "that is chosen can be replayed");
-  file.write_at(0, std::as_bytes(std::span(text)));
-  file.commit();
+  output.write(text);
   if (options.json)
     return print_json({{"output", options.output}, {"graphs", numbers.size()}, {"nodes", nodes}});
   fmt::println("Wrote {}: {} nodes", options.output, nodes);
 }
 
-/// A capture of moshi.cpp is a .json file too, and may be named without that ending.
-void require_other_file(const ExportOptions& options) {
-  const std::string stem = options.output.substr(0, options.output.rfind('.'));
-  std::error_code missing;
-  if (std::filesystem::equivalent(options.output, options.path, missing) ||
-      (options.is_trace() && std::filesystem::exists(stem + ".tensors", missing))) {
-    fail("{}: that is a capture, which would be lost. Choose another name", options.output);
-  }
+/// A model's weights are safetensors too, but have other names.
+bool has_exported_names(std::string_view file) {
+  const std::vector<SafetensorsEntry> entries =
+      read_safetensors(std::as_bytes(std::span(file)), "");
+  return std::ranges::all_of(entries, [](const SafetensorsEntry& entry) {
+    return fnmatch("graph[0-9]*.node[0-9]*", entry.name.c_str(), 0) == 0 ||
+           fnmatch("graph[0-9]*.leaf[0-9]*", entry.name.c_str(), 0) == 0;
+  });
+}
+
+OutputKind kind_of(const ExportOptions& options) {
+  if (options.is_npy()) return npy_output;
+  if (options.is_dot()) return inspect::page::dot_output;
+  if (options.is_trace()) return inspect::page::trace_output;
+  return {"a file of tensors that einloom exported", has_exported_names};
 }
 
 void run(const ExportOptions& options) {
@@ -207,9 +213,10 @@ void run(const ExportOptions& options) {
     fail("--name chooses tensors. For {}, choose with --graphs and --nodes", options.output);
   if (!options.device.empty() && !options.is_trace())
     fail("--device times the nodes for a .json trace, and {} has no times", options.output);
-  require_other_file(options);
+  const Output output(options.output, kind_of(options));
   const capture::Reader reader(options.path);
-  options.holds_tensors() ? export_tensors(reader, options) : export_graphs(reader, options);
+  options.holds_tensors() ? export_tensors(reader, options)
+                          : export_graphs(reader, options, output);
 }
 
 }  // namespace

@@ -17,17 +17,31 @@ struct RecordOptions {
   bool collects = false;
 };
 
+void tell_contents(const capture::Collected& collected, const std::string& path) {
+  if (collected.graphs_stored == 0) return;
+  fmt::println(stderr, "einloom: {} holds the prompt and the weights. Share it as you would those",
+               path);
+}
+
 /// Says how the recording went. False if it did not give what was asked for.
 bool report(const capture::Collected& collected, const RecordOptions& options) {
   for (const std::string& note : collected.notes) fmt::println(stderr, "einloom: {}", note);
   if (!collected.failure.empty()) {
     fmt::println(stderr, "einloom: {}. Recording stopped after {} whole graphs.", collected.failure,
                  collected.graphs_stored);
+    tell_contents(collected, options.collector.path);
     return false;
   }
-  fmt::println(stderr, "einloom: recorded {} of {} graphs in {} ({:.1f} MB)",
-               collected.graphs_stored, collected.graphs_seen, options.collector.path,
-               static_cast<double>(collected.bytes) / 1e6);
+  const std::string& path = options.collector.path;
+  if (collected.bytes == 0) {
+    fmt::println(stderr, "einloom: recorded 0 of {} graphs, so {} is as it was",
+                 collected.graphs_seen, path);
+  } else {
+    fmt::println(stderr, "einloom: recorded {} of {} graphs in {} ({:.1f} MB)",
+                 collected.graphs_stored, collected.graphs_seen, path,
+                 static_cast<double>(collected.bytes) / 1e6);
+  }
+  tell_contents(collected, path);
   return collected.graphs_stored > 0 || options.collector.seeks_non_finite;
 }
 

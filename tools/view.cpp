@@ -1,11 +1,10 @@
-// einloom view FILE -o PAGE [--device D] [--graphs RANGE] [--json]
+// einloom view FILE -o PAGE [--device D] [--graphs RANGE] [--token-ids] [--json]
 #include <fmt/format.h>
 
 #include "base/error.h"
 #include "checking.h"
 #include "inspect/page/page.h"
 #include "print_json.h"
-#include "storage/atomic_file.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -15,6 +14,7 @@ struct ViewArguments {
   std::string path;
   std::string output;
   inspect::CheckOptions options;
+  bool token_ids = false;
   bool json = false;
 };
 
@@ -22,16 +22,15 @@ inspect::page::Page made_page(const ViewArguments& arguments) {
   ProgressLine line;
   inspect::CheckOptions options = arguments.options;
   options.on_progress = [&](const inspect::Progress& at) { line.show(at); };
-  return inspect::page::make_page(arguments.path, options);
+  return inspect::page::make_page(arguments.path, options, arguments.token_ids);
 }
 
 void run(const ViewArguments& arguments) {
   if (!arguments.output.ends_with(".html") && !arguments.output.ends_with(".htm"))
     fail("{}: the name must end in .html, or a browser will not open it", arguments.output);
-  AtomicFile file(arguments.output);  // before the work, in case it cannot be written
+  const Output output(arguments.output, inspect::page::page_output);
   const auto [html, report] = made_page(arguments);
-  file.write_at(0, std::as_bytes(std::span(html)));
-  file.commit();
+  output.write(html);
   if (!arguments.json) {
     return fmt::println("Wrote {} ({:.1f} MB): {} nodes, {} unchecked, {} wrong", arguments.output,
                         html.size() / 1e6, report.nodes, report.unchecked, report.wrong);
@@ -52,6 +51,8 @@ void add_view(CLI::App& app) {
   verb->add_option("FILE", arguments->path, "The capture")->required();
   verb->add_option("-o,--output", arguments->output, "The page, a .html file")->required();
   add_check_options(*verb, arguments->options);
+  verb->add_flag("--token-ids", arguments->token_ids,
+                 "Also show tensors of whole numbers, which may spell the prompt");
   verb->add_flag("--json", arguments->json, "Print one JSON object");
   add_epilogue(*verb, {.example = "run.einloom -o run.html",
                        .exit_status = "0 written, whatever it shows, 2 bad usage or input",

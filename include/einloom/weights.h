@@ -18,7 +18,8 @@ struct LoadOptions {
   /// Whether the file may lack some of the model's weights, such as those of a new last layer.
   bool partial = false;
   /// Whether to copy every tensor. Otherwise a device on the host uses the file's own pages until
-  /// it writes to a tensor: the file may then be replaced or removed, but not changed in place.
+  /// it writes to a tensor: the file may then be replaced or removed, but once it is changed in
+  /// place, using such a tensor throws.
   bool copy = false;
 };
 

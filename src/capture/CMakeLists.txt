@@ -27,7 +27,7 @@ set(recorder_objects $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom
 
 # The other end, which writes the file. It calls no function of ggml.
 file(GLOB collector_sources CONFIGURE_DEPENDS
-  collector/*.cpp database.cpp input_file.cpp ranges.cpp writer.cpp)
+  collector/*.cpp database.cpp input_file.cpp privacy.cpp ranges.cpp writer.cpp)
 add_library(einloom-collector OBJECT ${collector_sources})
 einloom_recorder_part(einloom-collector)
 target_include_directories(einloom-collector SYSTEM PRIVATE

@@ -31,7 +31,9 @@ void Database::Close::operator()(sqlite3* connection) const { sqlite3_close(conn
 void Database::Close::operator()(sqlite3_stmt* statement) const { sqlite3_finalize(statement); }
 
 Database::Database(const std::string& path, Mode mode) {
-  mode == Mode::read ? open_for_reading(path) : create(path);
+  if (mode == Mode::read) open_for_reading(path);
+  if (mode == Mode::create) create(path);
+  if (mode == Mode::append) open_for_writing(path);
   for (std::size_t table = 0; table < table_names.size(); ++table) {
     by_id_[table] = prepare(
         mode == Mode::read ? fmt::format("SELECT data FROM {} WHERE id = ?", table_names[table])
@@ -74,13 +76,18 @@ void Database::open_for_reading(const std::string& path) {
   }
 }
 
+void Database::open_for_writing(const std::string& path) {
+  open(path, SQLITE_OPEN_READWRITE);
+  // The journal guards against a killed process. A power cut is not worth waiting for the disk.
+  execute("PRAGMA synchronous = OFF");
+}
+
 void Database::create(const std::string& path) {
   const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor < 0) fail("{}", std::strerror(errno));
   close(descriptor);
-  open(path, SQLITE_OPEN_READWRITE);
-  // The journal guards against a killed process. A power cut is not worth waiting for the disk.
-  execute(fmt::format("PRAGMA page_size = {}; PRAGMA synchronous = OFF", page_bytes));
+  open_for_writing(path);
+  execute(fmt::format("PRAGMA page_size = {}", page_bytes));
   begin();
   execute(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", application_id,
                       format_version));
@@ -168,6 +175,12 @@ void Database::vacuum() {
 }
 
 std::int64_t Database::bytes() { return number("PRAGMA page_count") * page_bytes; }
+
+bool has_capture_header(std::string_view file) {
+  constexpr std::size_t application_id_at = 68;
+  return file.starts_with("SQLite format 3") && file.size() > application_id_at &&
+         file.substr(application_id_at).starts_with("EINL");
+}
 
 std::vector<std::byte> compress(std::span<const std::byte> bytes) {
   thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),

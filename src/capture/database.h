@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 struct sqlite3;
@@ -20,7 +21,7 @@ enum class Table { run, graphs, contents, chunks };
 /// Errors give the cause alone, without the file's name.
 class Database {
  public:
-  enum class Mode { read, create };
+  enum class Mode { read, create, append };
 
   Database(const std::string& path, Mode mode);
 
@@ -45,6 +46,7 @@ class Database {
 
   void open(const std::string& path, int flags);
   void open_for_reading(const std::string& path);
+  void open_for_writing(const std::string& path);
   void create(const std::string& path);
   void check(int status) const;
   void execute(const std::string& sql);
@@ -56,6 +58,9 @@ class Database {
   std::unique_ptr<sqlite3, Close> connection_;
   std::array<Statement, 4> by_id_;  // for each table: its select when reading, else its insert
 };
+
+/// Whether a file starts as a capture of any version does.
+bool has_capture_header(std::string_view file);
 
 std::vector<std::byte> compress(std::span<const std::byte> bytes);
 

@@ -12,6 +12,7 @@
 #include "capture/digest.h"
 #include "capture/input_file.h"
 #include "capture/printable.h"
+#include "capture/privacy.h"
 #include "capture/ranges.h"
 #include "capture/source.h"
 #include "capture/validate.h"
@@ -108,7 +109,10 @@ auto reading(const std::string& path, Action action) {
 }  // namespace
 
 Reader::Reader(const std::string& path)
-    : path_(path), source_(reading(path, [&] { return open_source(path); })) {}
+    : path_(path), source_(reading(path, [&] { return open_source(path); })) {
+  // Older captures hold the whole command line, and whole paths.
+  source_->run.command = public_command(source_->run.command);
+}
 
 Reader::~Reader() = default;
 
@@ -126,6 +130,7 @@ GraphRecord Reader::graph(std::int64_t number) const {
     } catch (const Error& error) {
       fail("graph {} is invalid: {}", number, error.what());
     }
+    remove_folders(graph);
     return graph;
   });
 }

@@ -13,7 +13,7 @@ class Source;
 
 /// Opens einloom's captures and those of moshi.cpp (the .json, the .tensors, or the name without
 /// either). Everything throws an `Error` that names the file if it is damaged or too new. Several
-/// threads may use one reader.
+/// threads may use one reader. It gives nothing that capture/privacy.h withholds.
 class Reader {
  public:
   explicit Reader(const std::string& path);

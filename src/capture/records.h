@@ -139,6 +139,7 @@ struct GraphRecord {
 struct RunRecord {
   /// As "einloom 0.1.0" or "moshi.cpp".
   std::string writer;
+  /// As `public_command` leaves it.
   std::vector<std::string> command;
   /// As "exited with status 0" or "was killed by signal 11 (Segmentation fault)". May be empty.
   std::string ending;

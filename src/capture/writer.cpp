@@ -1,15 +1,19 @@
 #include "capture/writer.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
+#include <optional>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "capture/codec.h"
 #include "capture/database.h"
+#include "storage/atomic_file.h"
+#include "storage/mapped_file.h"
+#include "storage/output.h"
 
 namespace einloom::capture {
 namespace {
@@ -23,6 +27,13 @@ auto writing(const std::string& path, Action action) {
   }
 }
 
+constexpr OutputKind capture_output{"a capture", has_capture_header};
+
+void remove_database(const std::string& path) {
+  unlink(path.c_str());
+  unlink((path + "-journal").c_str());
+}
+
 struct StoredValue {
   ValueId id = no_value;
   std::vector<std::int64_t> chunks;
@@ -33,41 +44,57 @@ struct StoredValue {
 std::string writer_name() { return "einloom " EINLOOM_VERSION; }
 
 void require_writable(const std::string& path) {
-  struct stat status{};
-  const bool exists = stat(path.c_str(), &status) == 0;
-  if (exists && !S_ISREG(status.st_mode)) {
-    fail("{}: cannot be written: it is {}", path,
-         S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
-  }
-  // The journal goes beside the file.
-  const std::string directory = path.substr(0, path.rfind('/') + 1) + ".";
-  if (access(directory.c_str(), W_OK) != 0 || (exists && access(path.c_str(), W_OK) != 0))
-    fail("{}: cannot be written: {}", path, std::strerror(errno));
+  const Output can_be_claimed(path, capture_output);
 }
 
 struct Writer::State {
-  void put(Table table, std::int64_t id, std::span<const std::byte> bytes) {
-    writing(path, [&] { database.put(table, id, compress(bytes)); });
-  }
-  void erase(Table table, std::int64_t id) {
-    writing(path, [&] { database.erase(table, id); });
+  explicit State(const std::string& path)
+      : output(path, capture_output),
+        path(path),
+        destination(behind_links(path)),
+        partial(destination + ".partial") {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    database.reset();
+    if (!is_in_place) remove_database(partial);
   }
 
-  std::string path;
-  Database database;
+  /// SQLite finds a journal by the file's name. So it must open the file anew, and a journal that
+  /// the old capture's killed recorder left would damage this one.
+  void move_into_place() {
+    output.check_again();
+    writing(path, [&] {
+      database.reset();
+      unlink((destination + "-journal").c_str());
+      if (std::rename(partial.c_str(), destination.c_str()) != 0) fail("{}", std::strerror(errno));
+      is_in_place = true;
+      database.emplace(destination, Database::Mode::append);
+    });
+  }
+
+  void put(Table table, std::int64_t id, std::span<const std::byte> bytes) {
+    writing(path, [&] { database->put(table, id, compress(bytes)); });
+  }
+  void erase(Table table, std::int64_t id) {
+    writing(path, [&] { database->erase(table, id); });
+  }
+
+  Output output;
+  std::string path, destination, partial;
+  std::optional<Database> database;
+  bool is_in_place = false;
   std::unordered_map<Digest, std::int64_t, DigestHash> chunks;
   std::unordered_map<Digest, StoredValue, DigestHash> values;  // by the digest of their digests
   std::int64_t last_chunk = 0;
   ValueId last_value = no_value;
 };
 
-Writer::Writer(const std::string& path) {
-  require_writable(path);
-  state_ = writing(path, [&] {
-    return std::make_unique<State>(State{path, Database(path, Database::Mode::create)});
-  });
+Writer::Writer(const std::string& path) : state_(std::make_unique<State>(path)) {
+  remove_database(state_->partial);  // of a writer that was killed
+  writing(path, [&] { state_->database.emplace(state_->partial, Database::Mode::create); });
+  copy_permissions(path, state_->partial);
   save(RunRecord{.writer = writer_name()});
-  commit();
 }
 
 Writer::~Writer() = default;
@@ -108,8 +135,16 @@ void Writer::save(const GraphRecord& graph) {
 void Writer::save(const RunRecord& run) { state_->put(Table::run, 0, encode(run)); }
 
 void Writer::commit() {
-  writing(state_->path, [&] { state_->database.commit(); });
+  writing(state_->path, [&] { state_->database->commit(); });
+  if (!state_->is_in_place) state_->move_into_place();
 }
+
+void Writer::commit_unfinished() {
+  writing(state_->path, [&] { state_->database->commit(); });
+  if (!state_->is_in_place && !may_exist(state_->path)) state_->move_into_place();
+}
+
+bool Writer::is_in_place() const { return state_->is_in_place; }
 
 void Writer::remove_graph(std::int64_t number) { state_->erase(Table::graphs, number); }
 
@@ -129,9 +164,9 @@ void Writer::keep_only(const DigestSet& chunks) {
 }
 
 void Writer::shrink() {
-  writing(state_->path, [&] { state_->database.vacuum(); });
+  writing(state_->path, [&] { state_->database->vacuum(); });
 }
 
-std::int64_t Writer::bytes() const { return state_->database.bytes(); }
+std::int64_t Writer::bytes() const { return state_->database->bytes(); }
 
 }  // namespace einloom::capture

@@ -16,9 +16,10 @@ std::string writer_name();
 /// Throws if a `Writer` could not be opened there. Changes nothing.
 void require_writable(const std::string& path);
 
-/// Replaces the file at `path`. What was committed stays readable whatever happens later, and what
-/// was not is dropped. Everything throws an `Error` if the file cannot be written, after which the
-/// writer is of no more use. For one thread at a time.
+/// Writes beside `path`, and replaces the capture there at the first `commit`. No other writer gets
+/// that path meanwhile. What was committed stays readable whatever happens later, and what was not
+/// is dropped. Everything throws an `Error` if the file cannot be written, after which the writer
+/// is of no more use. For one thread at a time.
 class Writer {
  public:
   explicit Writer(const std::string& path);
@@ -35,11 +36,15 @@ class Writer {
   void save(const GraphRecord& graph);
   void save(const RunRecord& run);
   void commit();
+  /// As `commit`, for what is not worth an older capture: it replaces none.
+  void commit_unfinished();
+  /// Whether the file at `path` is this writer's yet.
+  bool is_in_place() const;
 
   void remove_graph(std::int64_t number);
   /// Removes every chunk but these, and the values that needed one of the removed.
   void keep_only(const DigestSet& chunks);
-  /// Commits, and gives the room of what was removed back to the file system.
+  /// Gives the room of what was removed back to the file system. A commit must follow.
   void shrink();
 
   /// The file's size once it is committed.

@@ -17,6 +17,7 @@
 
 #include "base/error.h"
 #include "capture/codec.h"
+#include "capture/privacy.h"
 #include "inspect/ending.h"
 #include "inspect/rebuild.h"
 #include "targets/ggml/backend.h"
@@ -162,7 +163,7 @@ std::string Replayer::stop() {
   while (child_ != 0 && waitpid(child_, &status, 0) < 0 && errno == EINTR) {
   }
   child_ = 0;
-  const std::string message = last_line(messages_);
+  const std::string message = capture::without_folders(last_line(messages_));
   close(messages_);
   const std::string ending = WIFSIGNALED(status)
                                  ? strsignal(WTERMSIG(status))

@@ -57,7 +57,12 @@ Compiled::Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, cons
       bindings.inputs.push_back(&locate(input));
     }
   }
-  for (const ir::Update& update : graph_.updates) bindings.inputs[update.input]->claim();
+  mapped_ = MappedWeights(bindings.inputs);
+  mapped_.require_unchanged();
+  for (const ir::Update& update : graph_.updates) {
+    Buffer& updated = *bindings.inputs[update.input];
+    read_unchanged(updated, [&] { updated.claim(); });
+  }
   for (ir::Value output : graph_.outputs) {
     bindings.outputs.push_back(
         outputs_.emplace_back(target_->allocate({graph_.type(output)})).get());
@@ -98,6 +103,12 @@ std::size_t Compiled::own_bytes() const {
   for (const auto& buffer : arguments_) bytes += buffer->bytes();
   for (const auto& buffer : outputs_) bytes += buffer->bytes();
   return bytes;
+}
+
+void Compiled::run() {
+  mapped_.require_unchanged();
+  executable_->run();
+  mapped_.require_unchanged();
 }
 
 std::string Compiled::explain() const {

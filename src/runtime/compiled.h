@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "runtime/mapped_weights.h"
 #include "runtime/target.h"
 
 namespace einloom {
@@ -31,7 +32,8 @@ class Compiled {
   Buffer& argument(std::size_t index) { return *arguments_.at(index); }
   /// Does nothing if the graph draws no random numbers.
   void set_random_key(std::uint64_t key);
-  void run() { executable_->run(); }
+  /// Throws if a file that holds weights has been overwritten.
+  void run();
   std::size_t output_count() const { return outputs_.size(); }
   const Buffer& output(std::size_t index) const { return *outputs_.at(index); }
   /// The value of an output that is one f32.
@@ -47,6 +49,7 @@ class Compiled {
   ir::Graph graph_;
   std::vector<std::unique_ptr<Buffer>> arguments_, outputs_;
   std::unique_ptr<Buffer> random_key_;
+  MappedWeights mapped_;
   std::unique_ptr<Executable> executable_;
   std::vector<std::int32_t> narrowed_;
 };

@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/quantized.h"
+#include "runtime/mapped_weights.h"
 #include "runtime/missing_state.h"
 #include "storage/checksum.h"
 
@@ -72,7 +73,7 @@ bool all_finite(std::span<const std::byte> bytes, DType dtype) {
 TensorSource source_of(const std::string& name, const Store::Entry& entry, bool must_be_finite,
                        const std::string& path) {
   return {info_of(name, entry.stored), [=, &entry](std::span<std::byte> bytes) {
-            entry.buffer->read(bytes);
+            read_unchanged(*entry.buffer, [&] { entry.buffer->read(bytes); });
             if (!must_be_finite || all_finite(bytes, entry.stored.type.dtype)) return;
             fail(
                 "{}: not written, since {:?} holds NaN or infinity; an earlier file there stays. "
@@ -84,9 +85,10 @@ TensorSource source_of(const std::string& name, const Store::Entry& entry, bool 
 std::string fingerprint_of(const Store::Entry& entry) {
   const TensorInfo info = info_of("", entry.stored);
   const std::span bytes = entry.buffer->in_host_memory();
-  if (!bytes.empty()) return fingerprint_of(FileTensor{info, bytes});
-  const Array copy = entry.buffer->to_array();
-  return fingerprint_of(FileTensor{info, copy.bytes()});
+  if (bytes.empty()) return fingerprint_of(FileTensor{info, entry.buffer->to_array().bytes()});
+  std::string fingerprint;
+  read_unchanged(*entry.buffer, [&] { fingerprint = fingerprint_of(FileTensor{info, bytes}); });
+  return fingerprint;
 }
 
 std::string fingerprint_of(const FileTensor& tensor) {
@@ -134,6 +136,7 @@ StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const Fil
       fail("{}: the tensor {:?}: {}", file.path(), tensor.info.name, error.what());
     }
   }
+  file.mapping()->require_unchanged();
 }
 
 bool StagedLoad::borrow(const TensorFile& file, const FileTensor& tensor) {
@@ -143,7 +146,7 @@ bool StagedLoad::borrow(const TensorFile& file, const FileTensor& tensor) {
   std::unique_ptr<Buffer> buffer = store_.target()->borrow(
       stored, {const_cast<std::byte*>(tensor.bytes.data()), tensor.bytes.size()});
   if (!buffer) return false;
-  buffer->set_lender([mapping = file.mapping(), bytes = tensor.bytes] { mapping->detach(bytes); });
+  buffer->set_lender(file.mapping(), tensor.bytes);
   created_.insert(tensor.info.name, stored, std::move(buffer));
   return true;
 }

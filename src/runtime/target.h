@@ -7,6 +7,7 @@
 #include <span>
 
 #include "ops/builder.h"
+#include "storage/mapped_file.h"
 
 namespace einloom {
 
@@ -30,14 +31,19 @@ class Buffer {
   /// The contents, if the host can read them where they are. Else empty.
   virtual std::span<const std::byte> in_host_memory() const { return {}; }
 
-  /// Makes the buffer keep `lender` alive, and call it before its contents first change.
-  void set_lender(std::function<void()> lender) { lender_ = std::move(lender); }
-  /// Whether its memory is still a lender's, such as the pages of a file.
-  bool is_lent() const { return lender_ && !claimed_; }
+  /// Says that its memory is the pages of `file`, which it keeps mapped.
+  void set_lender(std::shared_ptr<const MappedFile> file, std::span<const std::byte> pages) {
+    lender_ = std::move(file);
+    lent_ = pages;
+  }
+  /// Whether its memory is still a file's.
+  bool is_lent() const { return !lent_.empty(); }
+  /// That file, or null.
+  const MappedFile* lender() const { return is_lent() ? lender_.get() : nullptr; }
   /// Call it before writing to a weight, or compiling a graph that updates it.
   void claim() {
-    if (is_lent()) lender_();
-    claimed_ = true;
+    if (is_lent()) lender_->detach(lent_);
+    lent_ = {};
   }
 
   Array to_array() const {
@@ -49,8 +55,8 @@ class Buffer {
  private:
   Type type_;
   std::size_t bytes_;
-  std::function<void()> lender_;
-  bool claimed_ = false;
+  std::shared_ptr<const MappedFile> lender_;
+  std::span<const std::byte> lent_;
 };
 
 /// The buffers of `Graph::inputs` and `Graph::outputs`, in order. All are distinct, come from the

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/quantized.h"
+#include "runtime/mapped_weights.h"
 #include "runtime/store.h"
 
 namespace einloom {
@@ -41,7 +42,8 @@ Array Weights::get(std::string_view name) const {
         "loaded, or a program that uses it has run",
         name, store_->entries().size());
   }
-  Array contents = entry->buffer->to_array();
+  Array contents;
+  read_unchanged(*entry->buffer, [&] { contents = entry->buffer->to_array(); });
   const std::optional<ir::Quantized>& quantized = entry->stored.quantized;
   if (!quantized) return contents;
   Array values(DType::f32, quantized->shape);

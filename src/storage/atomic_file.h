@@ -7,6 +7,19 @@
 
 namespace einloom {
 
+/// `path` itself if there is no such file.
+std::string behind_links(const std::string& path);
+
+/// Throws unless `path` is a regular file or none, and it and its folder can be written.
+void require_writable_file(const std::string& path);
+
+/// Opens or creates the file `beside`, and locks it until the returned descriptor is closed. Throws
+/// if another has the lock, with an error about `path`.
+int open_locked(const std::string& beside, const std::string& path);
+
+/// Does nothing if there is no file `from`.
+void copy_permissions(const std::string& from, const std::string& to);
+
 /// Writes to "PATH.partial", which `commit` renames to PATH. Without a commit, PATH stays as it
 /// was. A killed process leaves the partial file, and the next writer reuses it.
 class AtomicFile {
@@ -21,9 +34,6 @@ class AtomicFile {
   void commit();
 
  private:
-  void lock();
-  [[noreturn]] void fail_writing(int error) const;
-
   std::string path_;         // as the user gave it
   std::string destination_;  // behind any symbolic link
   std::string partial_;

@@ -127,6 +127,7 @@ class HeaderReader {
   }
 
   void read_pair() {
+    const std::size_t start = position_;
     const std::string key = text();
     const auto type = number<std::int32_t>();
     if (key.empty()) corrupt("a key is empty");
@@ -134,6 +135,7 @@ class HeaderReader {
       corrupt(fmt::format("the key {:.80?} occurs twice", key));
     }
     header_.metadata.emplace(key, value(type));
+    header_.pairs.emplace_back(key, file_.subspan(start, position_ - start));
   }
 
   std::size_t read_alignment() const {

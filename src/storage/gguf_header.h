@@ -26,6 +26,8 @@ struct GgufTensor {
 struct GgufHeader {
   Metadata metadata;
   std::map<std::string, std::size_t, std::less<>> value_offsets;  // in the file, by key
+  /// Each key, and the bytes of it, its type and its value, in the file's order.
+  std::vector<std::pair<std::string, std::span<const std::byte>>> pairs;
   std::vector<GgufTensor> tensors;
   std::size_t padded_size = 0;  // of a file that also pads its last tensor
 };

@@ -58,6 +58,12 @@ void write(const std::string& path, const std::string& header,
 
 }  // namespace
 
+// NumPy ends the header with "), }".
+const OutputKind npy_output{"a tensor that einloom exported", [](std::string_view file) {
+                              return file.starts_with("\x93NUMPY") &&
+                                     file.substr(0, file.find('}', 10) + 1).ends_with(",)}");
+                            }};
+
 void write_npy(const std::string& path, const ExportedTensor& tensor) {
   const std::string_view type = type_of(tensor).npy;
   if (type.empty()) fail("{}: npy has no type {}. Write .safetensors", path, tensor.type);

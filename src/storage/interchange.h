@@ -7,6 +7,8 @@
 #include <span>
 #include <string>
 
+#include "storage/output.h"
+
 namespace einloom {
 
 struct ExportedTensor {
@@ -17,6 +19,9 @@ struct ExportedTensor {
   /// The elements in row-major order. It is called once, and may throw.
   std::function<std::vector<std::byte>()> read;
 };
+
+/// Recognizes the files of `write_npy`, and not NumPy's own.
+extern const OutputKind npy_output;
 
 void write_npy(const std::string& path, const ExportedTensor& tensor);
 

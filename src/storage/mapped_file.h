@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <ctime>
 #include <span>
 #include <string>
 
@@ -17,15 +18,24 @@ class MappedFile {
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
+  const std::string& path() const { return path_; }
   std::span<const std::byte> bytes() const { return {static_cast<std::byte*>(start_), size_}; }
+
+  /// Whether the file was written to since it was mapped, which changes `bytes`. Replacing or
+  /// removing it does not. A signal handler may call this.
+  bool has_changed() const;
+  void require_unchanged() const;
 
   /// Gives `part` of a private mapping pages of its own, at the same address. Pages that were only
   /// written to would be lost if the file were truncated.
   void detach(std::span<const std::byte> part) const;
 
  private:
+  std::string path_;
+  int descriptor_ = -1;
   void* start_ = nullptr;
   std::size_t size_ = 0;
+  std::timespec modified_{};
 };
 
 /// False only if there is surely no such file, so that any other trouble is reported by a reader.

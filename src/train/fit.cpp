@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "storage/atomic_file.h"
 #include "storage/mapped_file.h"
+#include "storage/write_lock.h"
 #include "train/epoch.h"
 #include "train/progress_bar.h"
 #include "train/run_record.h"
@@ -75,6 +75,10 @@ class Run {
 
   std::vector<EpochReport> complete() {
     // Whatever is wrong with the model, the data or the files should show before any training.
+    cluster_.on_leader([&] {
+      checkpoint_lock_.emplace(options_.checkpoint);
+      log_lock_.emplace(options_.log);
+    });
     feeder_.prepare(data_.training);
     if (data_.validation) validator_.prepare_evaluation(*data_.validation);
     if (!options_.checkpoint.empty()) resume();
@@ -115,7 +119,6 @@ class Run {
         {"shuffle", options_.shuffle ? "true" : "false"},
         {"shard", std::to_string(options_.shard)},
     };
-    cluster_.on_leader([&] { const AtomicFile can_be_written(options_.checkpoint); });
     RunIdentity& identity = record_.identity;
     identity.model = fingerprint_of_loss(stepper_.recipe(), feeder_.physical_types(data_.training));
     identity.weights = describe_first_weights(stepper_);
@@ -138,7 +141,7 @@ class Run {
     if (stored.position.current.training.count() >= data_.training.size())
       fail("{}: it is corrupt: its position is past the end of the data", options_.checkpoint);
     const Counters& ours = stepper_.counters();
-    if (counters.seed != ours.seed)
+    if (counters.seed != ours.seed && !stored.identity.model.empty())
       fail_other_run(file, "seed", std::to_string(counters.seed), std::to_string(ours.seed));
     if (!options_.allow_edited_model) check_same_model(file, stored.identity, record_.identity);
     const bool made_it = ours.steps == counters.steps;  // this trainer, whose schedules have run
@@ -224,6 +227,7 @@ class Run {
   Dataset order_;  // the training data as the current epoch meets them
   Feeder feeder_, validator_;
   std::int64_t epoch_limit_, step_limit_;
+  std::optional<WriteLock> checkpoint_lock_, log_lock_;
   StepLog log_;
   RunRecord record_;
   RunPosition& position_ = record_.position;

@@ -169,6 +169,24 @@ TEST_F(Capture, InfoListsGraphsAndKeepsNamesAsText) {
       << json;
 }
 
+TEST_F(Capture, AVerbFailsIfItsResultsCannotBePrinted) {
+  for (const Words& words : std::vector<Words>{{"--version"},
+                                               {"devices"},
+                                               {"record", "--help"},
+                                               {"info", fixture},
+                                               {"check", fixture, "--json"},
+                                               {"headroom", fixture},
+                                               {"diff", fixture, fixture}}) {
+    for (const std::string redirection : {">/dev/full", ">&-"}) {
+      Words command = {"sh", "-c", R"(exec "$0" "$@" )" + redirection, built_program("einloom")};
+      command.insert(command.end(), words.begin(), words.end());
+      const Finished run = run_command(command);
+      EXPECT_EQ(run.status, 2) << words[0] << redirection;
+      EXPECT_TRUE(contains(run.err, "standard output is incomplete")) << run.err;
+    }
+  }
+}
+
 TEST_F(Capture, ServesSeveralThreads) {
   capture_graph(path, graph_of({ggml_neg(context, counting(256, 256, 0, "x"))}));
   const Reader reader(path);

@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "capture/database.h"
 #include "capture/values.h"
 #include "support/command.h"
 #include "support/files.h"
@@ -84,7 +85,7 @@ class Record : public ::testing::Test {
     record_unchanged(program);
     const Reader reader(path);
     ASSERT_EQ(reader.graph_numbers().size(), entries.size());
-    EXPECT_EQ(reader.run().command, program);
+    EXPECT_TRUE(program.front().ends_with("/" + reader.run().command.at(0)));
     for (std::size_t entry = 0; entry < entries.size(); ++entry)
       expect_entry(reader, reader.graph(entry), entry);
   }
@@ -127,12 +128,13 @@ TEST_F(RecordALoader, SeesEveryEntryPointHoweverGgmlIsLoaded) {
 }
 
 TEST_F(RecordALoader, AStaticGgmlIsAnErrorWithARemedyAndLosesNoFile) {
-  write_file(path, "earlier");
+  const std::string earlier = read_file(capture_data("version-1.einloom"));
+  write_file(path, earlier);
   const Finished run = record({subject("loader"), "static", subject("liblate.so"), "once"});
   EXPECT_EQ(run.status, 2);
   EXPECT_EQ(run.out, "out-3: -22 -44 -66 -88\n");
   EXPECT_TRUE(contains(run.err, "-DBUILD_SHARED_LIBS=ON") && contains(run.err, "capture.h"));
-  EXPECT_EQ(read_file(path), "earlier");
+  EXPECT_EQ(read_file(path), earlier);
 }
 
 TEST_F(Record, TellsApartTheCallersOfAHelper) {
@@ -260,6 +262,10 @@ TEST_F(Record, RepackedWeightsOutliveTheMappingThatTheyCameFrom) {
   EXPECT_EQ(input_of(reader, reader.graph(0), 0, 1), (Floats{1, 2, 3, 4}));
   EXPECT_EQ(input_of(reader, reader.graph(1), 0, 1), (Floats{1, 0, 3, 4}));
   EXPECT_EQ(input_of(reader, reader.graph(2), 0, 1), (Floats{0, 1, 2, 3}));
+
+  const NodeRecord after_change = reader.graph(3).nodes[0];
+  EXPECT_EQ(after_change.inputs[1], no_value);
+  EXPECT_TRUE(contains(after_change.note, "its file has changed")) << after_change.note;
 }
 
 TEST_F(Record, FetchesValuesFromADeviceAndNamesFromTheHost) {
@@ -320,6 +326,66 @@ TEST_F(Record, TheProgramAndTheFileOutliveAKilledRecorder) {
       record({plain, "kill-recorder"}, {}, {"/bin/sh", "-c", "\"$@\" | cat", "sh"});
   EXPECT_EQ(run.out, "finished\n");
   EXPECT_GE(whole_graphs(), 5);
+}
+
+TEST_F(Record, ReplacesOnlyACaptureOrAnEmptyFile) {
+  for (const std::string contents :
+       {"GGUF and its tensors", "SQLite format 3 of another program"}) {
+    write_file(path, contents);
+    const Finished run = record({plain, "once"});
+    EXPECT_EQ(run.status, 2);
+    EXPECT_EQ(run.out, "") << "the program ran";
+    EXPECT_TRUE(contains(run.err, "is not a capture")) << run.err;
+    run_command({subject("inside"), "once", path});
+    EXPECT_EQ(read_file(path), contents);
+  }
+  write_file(path, "");
+  record_unchanged({plain, "once"});
+  record_unchanged({plain, "reuse"});
+  EXPECT_EQ(Reader(path).graph_numbers().size(), 6);
+  EXPECT_EQ(folder.names(), Words{"my run.einloom"});
+}
+
+TEST_F(Record, LeavesAFileThatAppearsBeforeTheFirstGraph) {
+  const Finished run = record({"sh", "-c", R"(printf model > "$1"; "$0" once)", plain, path});
+  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(read_file(path), "model");
+}
+
+TEST_F(Record, KeepsTheOldCaptureUnlessItStoresAGraph) {
+  record_unchanged({plain, "once"});
+  const std::string old = read_file(path);
+  EXPECT_TRUE(contains(record({plain, "reuse"}, {"--graphs", "6-"}).err, "is as it was"));
+  EXPECT_TRUE(contains(record({plain, "large"}, {"--first-nan"}).err, "is as it was"));
+  EXPECT_EQ(record({"sh", "-c", "kill -KILL $PPID"}).status, 137);
+  EXPECT_TRUE(read_file(path) == old);
+
+  record_unchanged({plain, "reuse"});
+  EXPECT_EQ(folder.names(), Words{"my run.einloom"}) << "what the killed recorder left is gone";
+}
+
+TEST_F(Record, ASecondRecorderIsRefused) {
+  const std::string second = R"("$1" record -o "$2" -- "$0" reuse; echo "status $?";)";
+  const Finished run = record({"sh", "-c", second + R"("$0" once >/dev/null; sleep 0.1;)" + second,
+                               plain, built_program("einloom"), path});
+  EXPECT_EQ(run.out, "status 2\nstatus 2\n");
+  EXPECT_TRUE(contains(run.err, "another program is writing it")) << run.err;
+  EXPECT_EQ(Reader(path).graph_numbers().size(), 1);
+}
+
+TEST_F(Record, StoresNoSecretAndNoFolderAndSaysWhatItHolds) {
+  const Finished run = record(
+      {"sh", "-c", R"("$0" once)", plain, "--hf-token", "hf_secret", "-p", "my diary", "-n", "3"});
+  EXPECT_TRUE(contains(run.err, "holds the prompt and the weights")) << run.err;
+  // Not through a `Reader`, which cleans what it reads.
+  Database database(path, Database::Mode::read);
+  for (const Table table : {Table::run, Table::graphs}) {
+    const std::vector<std::byte> record = decompress(database.get(table, 0), 1 << 20);
+    const std::string text(reinterpret_cast<const char*>(record.data()), record.size());
+    for (const char* secret : {"hf_secret", "diary", "/subjects/"})
+      EXPECT_FALSE(contains(text, secret)) << secret;
+    EXPECT_TRUE(contains(text, table == Table::run ? "--hf-token" : "subject.cpp"));
+  }
 }
 
 TEST_F(Record, PassesOnArgumentsStreamsStatusAndSignals) {

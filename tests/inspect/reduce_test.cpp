@@ -248,6 +248,14 @@ TEST_F(Reduce, CommandGivesTheStatusAndOneJsonObject) {
   EXPECT_NE(run("unwritten", out + "/repro.einloom", out).err.find("its own reduction"),
             std::string::npos);
   EXPECT_NE(run("unwritten", path, path + "/under").err.find("is no folder"), std::string::npos);
+
+  for (const std::string& file : json["files"].get<Texts>()) {
+    EXPECT_EQ(run("unwritten", path, out).status, 1) << "it replaces its own files";
+    write_file(file, "the user's");
+    EXPECT_NE(run("unwritten", path, out).err.find("would be lost"), std::string::npos);
+    EXPECT_EQ(read_file(file), "the user's");
+    write_file(file, "");
+  }
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ const std::map<std::string, Names> layers = {
     {"lift", {"ops"}},
     {"ggml_model", {"lift", "runtime"}},
     {"ggml_opt", {"lift", "train"}},
-    {"capture", {"base"}},
+    {"capture", {"storage"}},
     {"inspect", {"capture", "lift", "targets/devices.cpp"}},
 };
 

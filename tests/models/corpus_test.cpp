@@ -233,6 +233,29 @@ TEST_F(CorpusTest, ReportsWhatWasTruncated) {
   EXPECT_TRUE(fails_with([&] { read(lines, {.length = 2}); }, {"--length 10 would keep all"}));
 }
 
+TEST_F(CorpusTest, OfALongChatOnlyTheTurnsThatFitAndTheLastAreRendered) {
+  const auto chat_of = [](int turns) {
+    nlohmann::json messages;
+    for (int turn = 0; turn < turns; ++turn) {
+      messages.push_back({{"role", "user"}, {"content", "?"}});
+      messages.push_back({{"role", "assistant"}, {"content", std::to_string(turn % 10)}});
+    }
+    return nlohmann::json{{"messages", messages}}.dump();
+  };
+  model_.chat_template = chatml_template;
+  const Corpus twenty = read(chat_of(20), {.length = 200});
+  const std::int64_t per_turn =
+      read(chat_of(21), {.length = 200}).needed_length - twenty.needed_length;
+
+  model_.chat_template =
+      "{% if 40 < messages|length < 3999 %}{{ raise_exception('in vain') }}{% endif %}" +
+      std::string(chatml_template);
+  const Corpus corpus = read(chat_of(2000), {.length = 200});
+  EXPECT_EQ(corpus.examples, twenty.examples);
+  EXPECT_EQ(corpus.truncated_lines, Lines{1});
+  EXPECT_EQ(corpus.needed_length, twenty.needed_length + 1980 * per_turn);
+}
+
 TEST_F(CorpusTest, FilesAsPeopleSaveThemGiveTheSameTokens) {
   const auto clean = read(two_turns + R"({"text": "x"})").examples;
   std::string chat = two_turns.substr(0, two_turns.size() - 1);

@@ -54,24 +54,31 @@ std::string chats(int count) {
   return ::testing::AssertionFailure() << "status " << run.status << ": " << run.err;
 }
 
+/// Of the tokens from `first` on.
+double mean_loss(const models::Tokenizer& tokenizer, const models::Tokens& tokens,
+                 const std::vector<double>& logits, std::size_t first) {
+  double loss = 0;
+  for (std::size_t next = first; next < tokens.size(); ++next) {
+    const auto row = std::span(logits).subspan((next - 1) * tokenizer.size(), tokenizer.size());
+    double odds = 0;
+    for (const double logit : row) odds += std::exp(logit - row[tokens[next]]);
+    loss += std::log(odds);
+  }
+  return loss / static_cast<double>(tokens.size() - first);
+}
+
 /// Through libllama, because llama-perplexity may exit before its logging thread prints the result.
 double held_out_perplexity(const std::string& model, const std::string& adapter = "") {
-  constexpr int texts = 7, length = 64, first_scored = length / 2;
+  constexpr int texts = 7, length = 64;
   const models::Tokenizer tokenizer(model);
   double loss = 0;
   for (int text = 0; text < texts; ++text) {
     models::Tokens tokens = tokenizer.encode_start(sentences(20, 99 + text));
     EXPECT_GE(tokens.size(), length);
     tokens.resize(length);
-    const std::vector<double> logits = llama_cpp_logits(model, tokens, adapter);
-    for (int next = first_scored; next < length; ++next) {
-      const auto row = std::span(logits).subspan((next - 1) * tokenizer.size(), tokenizer.size());
-      double odds = 0;
-      for (const double logit : row) odds += std::exp(logit - row[tokens[next]]);
-      loss += std::log(odds);
-    }
+    loss += mean_loss(tokenizer, tokens, llama_cpp_logits(model, tokens, adapter), length / 2);
   }
-  return std::exp(loss / (texts * (length - first_scored)));
+  return std::exp(loss / texts);
 }
 
 class Finetune : public ::testing::Test {
@@ -99,14 +106,21 @@ class Finetune : public ::testing::Test {
     return Json::parse(finished.out);
   }
 
-  /// Sends the signal once the log has a few rows.
+  /// Runs the shell's `action` once the log has a few rows. There `$$` is the run, and "$@" its
+  /// command. The run starts after `prelude`.
+  Finished run_and_then(const std::string& action, const Words& options,
+                        const std::string& prelude = "") const {
+    const std::string script = R"(cd "$0"; rm -f out.loss.csv
+        (until [ -e out.loss.csv ] && [ $(wc -l < out.loss.csv) -gt 5 ]; do
+           kill -0 $$ || exit; sleep 0.01
+         done
+        )" + action + ") &\n" + prelude +
+                               "\nexec \"$@\"";
+    return run_command(Words{"sh", "-c", script, folder_.path()} + command(options));
+  }
+
   Finished run_until(const std::string& signal, const Words& options) const {
-    const std::string script = R"(log=$1; signal=$2; shift 2; rm -f "$log"
-        (until [ -e "$log" ] && [ $(wc -l < "$log") -gt 5 ]; do kill -0 $$ || exit; sleep 0.01; done
-         kill -s "$signal" $$) &
-        exec "$@")";
-    return run_command(Words{"sh", "-c", script, "sh", folder_ / "out.loss.csv", signal} +
-                       command(options));
+    return run_and_then("kill -s " + signal + " $$", options);
   }
 
   void use_text() { data_ = write_file(folder_ / "data.txt", sentences(100, 1)); }
@@ -133,8 +147,23 @@ TEST_F(Finetune, FullTrainingWritesAModelThatLlamaCppRuns) {
   const std::string base = read_file(model_);
   report({"--full", "--steps", "40", "--length", "64", "--rate", "0.01"});
   EXPECT_EQ(read_file(model_), base);
-  EXPECT_EQ(read_file(output_).size(), base.size());
   EXPECT_LT(held_out_perplexity(output_), held_out_perplexity(model_) / 10);
+}
+
+TEST_F(Finetune, AFullModelKeepsStepsThatSixteenBitsWouldLose) {
+  // One sequence, so that llama.cpp can measure just what the run validates on.
+  const std::string text = sentences(2, 1) + "End.";
+  data_ = write_file(folder_ / "data.txt", text);
+  for (const ggml_type type : {GGML_TYPE_BF16, GGML_TYPE_F16}) {
+    TinyModel{.type = type}.write(model_);
+    const Json json = report({"--full", "--steps", "2", "--length", "64", "--validation", data_});
+    const models::Tokenizer tokenizer(output_);
+    const models::Tokens tokens = tokenizer.encode_start(text);
+    const double measured =
+        std::exp(mean_loss(tokenizer, tokens, llama_cpp_logits(output_, tokens), 1));
+    EXPECT_NEAR(measured / json["perplexity"].get<double>(), 1, 1e-4);
+    EXPECT_LT(measured / json["perplexity_before"].get<double>(), 0.99);
+  }
 }
 
 TEST_F(Finetune, TheDefaultsTrainOnChatsAndLeaveThreeFiles) {
@@ -167,14 +196,16 @@ TEST_F(Finetune, AnInterruptedRunResumesBitForBit) {
   const Words options = {"--steps", "200", "--length", "96", "--batch", "1", "--dropout", "0.1"};
   const Json whole = report(options);
   const std::string adapter = read_file(output_), curve = read_file(folder_ / "out.loss.svg");
+  report({"--steps", "1"});
+  const std::string older = read_file(output_);
 
-  for (const std::string signal : {"INT", "TERM", "KILL"}) {
+  for (const std::string signal : {"INT", "TERM", "HUP", "KILL"}) {
     SCOPED_TRACE(signal);
-    write_file(output_, "the old output");
+    write_file(output_, older);
     const Words periodic = signal == "KILL" ? Words{"--checkpoint-every", "3"} : Words{};
     const Finished stopped = run_until(signal, options + periodic);
     ASSERT_EQ(stopped.status, signal == "KILL" ? 137 : 130) << stopped.err;
-    EXPECT_EQ(read_file(output_), "the old output");
+    EXPECT_TRUE(read_file(output_) == older);
 
     const Json resumed = report(options);
     EXPECT_GE(resumed["resumed_at"], 3);
@@ -186,6 +217,85 @@ TEST_F(Finetune, AnInterruptedRunResumesBitForBit) {
     EXPECT_TRUE(read_file(output_) == adapter);
     EXPECT_TRUE(read_file(folder_ / "out.loss.svg") == curve);
   }
+}
+
+TEST_F(Finetune, ARunOutlivesItsTerminalUnderNohupAndTheReaderOfItsProgress) {
+  const Words options = {"--steps", "200", "--length", "96", "--batch", "1"};
+  EXPECT_EQ(run_and_then("kill -s HUP $$", options, "trap '' HUP").status, 0);
+  const std::string reader = "mkfifo pipe; (read -r a; read -r b; read -r c; read -r d) < pipe &";
+  EXPECT_EQ(run_and_then(":", options, reader + "exec 2> pipe").status, 0);
+}
+
+TEST_F(Finetune, ASecondRunOnTheSameFilesIsRefused) {
+  const Words options = {"--steps", "100000", "--length", "96"};
+  const std::string same_stem =
+      R"("$1" finetune -m base --data data.jsonl -o out --steps 1 2>> errors;)";
+  const Finished first = run_and_then(R"("$@" 2> errors;)" + same_stem + "kill $$", options);
+  EXPECT_EQ(first.status, 130) << first.err;
+  const std::string errors = read_file(folder_ / "errors");
+  for (const std::string name : {"out.gguf", "out.loss.svg"})
+    EXPECT_NE(errors.find(name + ": cannot be written: another program"), errors.npos) << errors;
+  EXPECT_EQ(std::ranges::count(read_file(folder_ / "out.loss.csv"), '\n'),
+            Json::parse(first.out)["steps"].get<int>() + 1);
+}
+
+TEST_F(Finetune, ABaseThatIsOverwrittenEndsTheRunUntilItIsBack) {
+  // Wide enough for its matrices to stay in the file.
+  TinyModel{.width = 128, .chat_template = chatml_template}.write(model_);
+  const std::string base = read_file(model_);
+  const Words options = {"--steps", "150", "--length",           "96",
+                         "--batch", "1",   "--checkpoint-every", "2"};
+  report(options);
+  const std::string adapter = read_file(output_);
+
+  for (const char* action :
+       {"dd if=other of=base conv=notrunc 2> /dev/null", ": > base", "mv other base"}) {
+    SCOPED_TRACE(action);
+    write_file(output_, "");
+    write_file(folder_ / "other", base.substr(0, base.size() - 4096) + std::string(4096, 0));
+    EXPECT_TRUE(
+        is_refused(run_and_then(action, options), "base: it was overwritten during the run"));
+    EXPECT_EQ(read_file(output_), "");
+    write_file(model_, base);
+    EXPECT_GE(report(options)["resumed_at"], 4);
+    EXPECT_TRUE(read_file(output_) == adapter);
+  }
+}
+
+TEST_F(Finetune, ReplacesOnlyWhatTheSameKindOfRunWrote) {
+  use_text();
+  const Words lora = {"--steps", "1", "--length", "32"}, full = lora + Words{"--full"};
+  TinyModel{}.write(model_);
+  const auto is_kept = [&](const std::string& path, const Words& options) {
+    const std::string before = read_file(path);
+    const Finished refused = run(options);
+    return refused.status == 2 &&
+           refused.err.find(path + ": it exists and is no") != std::string::npos &&
+           read_file(path) == before;
+  };
+  TinyModel{.type = GGML_TYPE_Q8_0}.write(output_);
+  EXPECT_TRUE(is_kept(output_, lora) && is_kept(output_, full));
+
+  for (const Words& options : {lora, full}) {
+    write_file(output_, "");
+    report(options);
+    report(options);
+    EXPECT_TRUE(is_kept(output_, options == lora ? full : lora));
+  }
+  const std::string trained = folder_ / "trained.gguf";
+  std::filesystem::rename(output_, trained);
+  ASSERT_EQ(run_command({llama_cpp_program("llama-quantize"), trained, output_, "Q8_0"}).status, 0);
+  EXPECT_TRUE(is_kept(output_, full)) << "it has einloom's keys, but llama.cpp wrote it";
+
+  std::filesystem::remove(output_);
+  std::filesystem::create_directory(folder_ / "out.checkpoint");
+  for (const char* name : {"out.loss.svg", "out.loss.csv", "out.checkpoint/run.txt"}) {
+    EXPECT_TRUE(is_kept(write_file(folder_ / name, "the user's"), lora)) << name;
+    std::filesystem::remove(folder_ / name);
+  }
+  model_ = trained;
+  report(full);
+  EXPECT_LT(held_out_perplexity(output_), held_out_perplexity(trained));
 }
 
 TEST_F(Finetune, ACheckpointIsOnlyForItsOwnRun) {

@@ -165,6 +165,25 @@ TEST_F(WeightFiles, GgmlReadsThemAsPlainTensors) {
   ggml_free(memory);
 }
 
+TEST_F(WeightFiles, GgmlReadsThousandsOfTensors) {
+  constexpr int count = 3000;
+  const auto values = [](int i) { return Array({1 + i % 11}, std::vector<float>(1 + i % 11, i)); };
+  for (int i = 0; i < count; ++i) weights.set("w" + std::to_string(i), values(i));
+  weights.save(path);
+  ggml_context* memory = nullptr;
+  gguf_context* file = gguf_init_from_file(path.c_str(), {.ctx = &memory});
+  ASSERT_NE(file, nullptr);
+  EXPECT_EQ(gguf_get_n_tensors(file), count + 2);
+  for (int i = 0; i < count; ++i) {
+    const ggml_tensor* tensor = ggml_get_tensor(memory, ("w" + std::to_string(i)).c_str());
+    const Array expected = values(i);
+    ASSERT_EQ(ggml_nbytes(tensor), expected.bytes().size());
+    ASSERT_EQ(std::memcmp(tensor->data, expected.bytes().data(), ggml_nbytes(tensor)), 0) << i;
+  }
+  gguf_free(file);
+  ggml_free(memory);
+}
+
 TEST_F(WeightFiles, ForeignTensorsFillExistingOnes) {
   ForeignFile file;
   file.add("row", GGML_TYPE_Q8_0, {32, 1});

@@ -139,6 +139,25 @@ TEST_P(Fit, MistakesShowBeforeAnyTraining) {
   EXPECT_EQ(trainer.steps(), 0);
 }
 
+TEST_P(Fit, ASecondRunOnTheSameFilesIsRefused) {
+  const std::string checkpoint = folder / "run.gguf";
+  const auto second_run = [&](const FitOptions& options) {
+    Trainer(tilted, Weights(device())).fit(five, options);
+  };
+  const auto meanwhile = [&](const StepReport& /*report*/) {
+    EXPECT_TRUE(fails_with([&] { second_run({.checkpoint = checkpoint}); },
+                           {checkpoint, "another program is writing it"}));
+    EXPECT_TRUE(
+        fails_with([&] { second_run({.log = log}); }, {log, "another program is writing it"}));
+  };
+  FitOptions options{.batch = 1, .checkpoint = checkpoint, .checkpoint_every = 2, .log = log};
+  options.on_step = meanwhile;
+  Trainer(tilted, Weights(device())).fit(five, options);
+  EXPECT_EQ(std::ranges::count(read_file(log), '\n'), 6);
+  EXPECT_EQ(folder.names(), (std::vector<std::string>{"log.csv", "run.gguf"}));
+  second_run({.log = log});
+}
+
 ON_EVERY_DEVICE(Fit);
 
 void short_run(bool progress) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "capture/codec.h"
 #include "capture/collector/inference.h"
+#include "capture/privacy.h"
 
 namespace einloom::capture {
 namespace {
@@ -57,7 +58,12 @@ std::string crash_note(const GraphRecord& graph) {
 }  // namespace
 
 Collector::Collector(CollectorOptions options) : options_(std::move(options)) {
-  require_writable(options_.path);
+  options_.command = public_command(options_.command);
+  writer_.emplace(options_.path);
+  writer().save(RunRecord{.writer = writer_name(),
+                          .command = options_.command,
+                          .notes = {"The recording did not end in order: the disk was full, or "
+                                    "the recorder was killed. Later graphs are missing."}});
 }
 
 void Collector::guarded(const auto& action) {
@@ -69,17 +75,6 @@ void Collector::guarded(const auto& action) {
     is_stopped_ = true;
     writer_.reset();  // back to the last commit
   }
-}
-
-Writer& Collector::writer() {
-  if (!writer_) {
-    writer_.emplace(options_.path);
-    writer_->save(RunRecord{.writer = writer_name(),
-                            .command = options_.command,
-                            .notes = {"The recording did not end in order: the disk was full, or "
-                                      "the recorder was killed. Later graphs are missing."}});
-  }
-  return *writer_;
 }
 
 void Collector::take(int stream_number, Message message, std::span<const std::byte> payload) {
@@ -103,6 +98,7 @@ void Collector::begin_graph(Stream& stream, std::span<const std::byte> payload) 
   GraphRecord graph;
   decode(payload, graph);
   for (std::vector<Frame>& stack : graph.stacks) stack = symbols_.resolve(stack);
+  remove_folders(graph);
   infer_layers(graph);
   if (options_.max_bytes > 0) {
     stream.record_bytes = std::ssize(encode(graph));
@@ -149,7 +145,7 @@ void Collector::drop_graph(Stream& stream) {
     needed.insert(other.of_this_graph.begin(), other.of_this_graph.end());
   }
   writer().keep_only(needed);
-  writer().commit();
+  writer().commit_unfinished();
 }
 
 void Collector::store_graph(Stream& stream, Outcome outcome) {
@@ -207,7 +203,7 @@ void Collector::save_progress() {
       stream.graph->outcome = Outcome::cut_off;
       writer().save(*stream.graph);
     }
-    writer().commit();
+    writer().commit_unfinished();
   });
   unsaved_bytes_ = 0;
   saved_at_ = now;
@@ -224,8 +220,8 @@ Collected Collector::finish(std::int64_t graphs_seen, const std::string& ending)
       writer().keep_only(of_stored_graphs_);
       writer().shrink();
     }
-    writer().commit();
-    result_.bytes = writer().bytes();
+    writer().commit_unfinished();
+    result_.bytes = writer().is_in_place() ? writer().bytes() : 0;
     writer_.reset();
   });
   return result_;

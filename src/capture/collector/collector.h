@@ -24,6 +24,7 @@ struct CollectorOptions {
 struct Collected {
   std::int64_t graphs_seen = 0;
   std::int64_t graphs_stored = 0;
+  /// 0 if the file is as it was.
   std::int64_t bytes = 0;
   /// What the user should know, each a sentence. The capture has them too.
   std::vector<std::string> notes;
@@ -31,7 +32,7 @@ struct Collected {
   std::string failure;
 };
 
-/// Leaves the file alone until there is something to put in it. Only the constructor throws.
+/// Leaves an older capture alone until it has stored a graph. Only the constructor throws.
 class Collector {
  public:
   explicit Collector(CollectorOptions options);
@@ -57,7 +58,7 @@ class Collector {
   };
 
   void guarded(const auto& action);
-  Writer& writer();
+  Writer& writer() { return *writer_; }
   void begin_graph(Stream& stream, std::span<const std::byte> payload);
   void take_chunk(Stream& stream, std::span<const std::byte> payload);
   void take_value(Stream& stream, std::span<const std::byte> payload);

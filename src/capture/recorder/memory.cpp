@@ -11,7 +11,8 @@ namespace {
 
 struct Repacked {
   Original original;
-  std::vector<Digest> digests;  // empty until they are needed
+  std::vector<Digest> digests;  // of a copy, empty until they are needed
+  bool is_verified = false;     // whether a mapped original still had them at its first use
 };
 
 struct Originals {
@@ -32,10 +33,16 @@ const ggml_tensor* owner_of(const ggml_tensor* tensor) {
 
 std::span<const std::byte> original_of(const ggml_tensor* tensor) {
   const std::scoped_lock lock(originals().mutex);
-  const auto& of_buffer = originals().tensors[buffer_of(tensor)];
+  auto& of_buffer = originals().tensors[buffer_of(tensor)];
   const auto found = of_buffer.find(owner_of(tensor)->data);
   if (found == of_buffer.end()) return {};
-  const std::span bytes = found->second.original.bytes();
+  Repacked& kept = found->second;
+  const std::span bytes = kept.original.bytes();
+  if (kept.original.is_mapped() && !kept.is_verified && chunk_digests(bytes) != kept.digests) {
+    of_buffer.erase(found);
+    return {};
+  }
+  kept.is_verified = true;
   if (tensor->view_offs + ggml_nbytes(tensor) > bytes.size()) return {};
   return bytes.subspan(tensor->view_offs, ggml_nbytes(tensor));
 }
@@ -61,6 +68,8 @@ void keep_original(const ggml_tensor* tensor, const void* bytes, std::size_t off
   kept.digests.clear();
   kept.original.write({static_cast<const std::byte*>(bytes), size}, tensor->view_offs + offset,
                       owner_size);
+  kept.is_verified = false;
+  if (kept.original.is_mapped()) kept.digests = chunk_digests(kept.original.bytes());
 }
 
 void forget_originals(ggml_backend_buffer_t buffer) {
@@ -74,7 +83,8 @@ const char* why_unreadable(const ggml_tensor* tensor) {
   if (tensor->view_offs + ggml_nbytes(tensor) > ggml_nbytes(owner_of(tensor)))
     return "reaches past the end of the tensor that it views";
   if (is_repacked(buffer_of(tensor)) && original_of(tensor).empty())
-    return "is repacked, and the recorder did not see the ggml_backend_tensor_set that filled it";
+    return "is repacked, and the recorder did not see the ggml_backend_tensor_set that filled it, "
+           "or its file has changed since";
   return nullptr;
 }
 

@@ -14,6 +14,8 @@ class Original {
   /// from a read-only mapped file, as llama.cpp's weights do, is mapped again and not copied.
   void write(std::span<const std::byte> written, std::size_t offset, std::size_t size);
   std::span<const std::byte> bytes() const { return bytes_; }
+  /// Whether `bytes` change when that file does.
+  bool is_mapped() const { return mapping_ != nullptr; }
 
  private:
   bool map_again(std::span<const std::byte> written);

@@ -146,6 +146,7 @@ Json layout_json(const Layout& layout) {
 }
 
 Json summary_json(const Summary& summary) {
+  if (summary.is_withheld) return {{"isWithheld", true}};
   return {{"lowest", number(summary.lowest)}, {"highest", number(summary.highest)},
           {"mean", number(summary.mean)},     {"deviation", number(summary.deviation)},
           {"zeros", summary.zeros},           {"nans", summary.nans},

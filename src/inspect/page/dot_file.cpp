@@ -96,6 +96,11 @@ class DotWriter {
 
 }  // namespace
 
+const OutputKind dot_output{"a graph that einloom exported", [](std::string_view file) {
+                              const std::size_t body = file.find(" {\n  node [shape=box];\n");
+                              return file.starts_with("digraph graph") && body < file.find('\n');
+                            }};
+
 std::string to_dot(const capture::GraphRecord& graph, capture::Range nodes) {
   return DotWriter(graph, nodes).text();
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "inspect/page/content.h"
+#include "inspect/page/token_ids.h"
 #include "inspect/page/values.h"
 
 namespace einloom::inspect::page {
@@ -64,7 +65,13 @@ void summarize_values(Content& content, const capture::Reader& reader) {
 
 }  // namespace
 
-Page make_page(const std::string& path, CheckOptions options) {
+const OutputKind page_output{"a page of `einloom view`", [](std::string_view file) {
+                               const std::string_view head = file.substr(0, 1024);
+                               return head.starts_with("<!doctype html>") &&
+                                      head.find("<title>einloom</title>") != head.npos;
+                             }};
+
+Page make_page(const std::string& path, CheckOptions options, bool shows_token_ids) {
   const capture::Reader reader(path);
   Content content{.title = path.substr(path.rfind('/') + 1),
                   .run = reader.run(),
@@ -72,6 +79,7 @@ Page make_page(const std::string& path, CheckOptions options) {
   arrange(content);  // first, since it is quick and may find that Graphviz is missing
   judge(content, reader, std::move(options));
   summarize_values(content, reader);
+  if (!shows_token_ids) withhold_token_ids(content);
   std::string html(page_template, sizeof page_template);
   html.replace(html.find(content_marker), content_marker.size(), to_json(content));
   return {std::move(html), std::move(content.report)};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inspect/check.h"
+#include "storage/output.h"
 
 namespace einloom::inspect::page {
 
@@ -14,7 +15,10 @@ struct Page {
 };
 
 /// Checks the capture as `check` does. The nodes are timed on `options.device`, or else on ggml's
-/// CPU back end. Throws as `check` does, past the limit of nodes, and without Graphviz.
-Page make_page(const std::string& path, CheckOptions options);
+/// CPU back end. Throws as `check` does, past the limit of nodes, and without Graphviz. Values that
+/// may be token ids are withheld unless `shows_token_ids`.
+Page make_page(const std::string& path, CheckOptions options, bool shows_token_ids = false);
+
+extern const OutputKind page_output;
 
 }  // namespace einloom::inspect::page

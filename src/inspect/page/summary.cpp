@@ -18,6 +18,7 @@ std::int64_t survey(const View& view, Summary& summary) {
         highest = std::max(highest, x);
         sum += x;
         summary.zeros += x == 0;
+        summary.is_whole = summary.is_whole && x == std::trunc(x);
       } else {
         ++(std::isnan(x) ? summary.nans : summary.infinities);
       }

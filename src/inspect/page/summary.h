@@ -20,6 +20,10 @@ struct Summary {
   /// of the largest magnitude, as the root of its share in the largest of all.
   std::string heat_map;
   std::int64_t width = 0;
+  /// Whether no finite element has a fraction.
+  bool is_whole = true;
+  /// The page must not show the value, and the other fields say nothing.
+  bool is_withheld = false;
 };
 
 /// `view` has elements. The heat map gets at most `side` squared cells.

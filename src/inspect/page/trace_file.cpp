@@ -28,12 +28,17 @@ std::string node_fields(const capture::GraphRecord& graph, std::size_t node) {
       json_string(type_text(tensor)), json_string(site_text(graph, tensor)));
 }
 
+/// Up to the name of the device.
+constexpr std::string_view trace_start = R"({"traceEvents":[
+{"ph":"M","pid":1,"tid":1,"name":"thread_name","args":{"name":)";
+
 }  // namespace
 
+const OutputKind trace_output{"a trace that einloom exported",
+                              [](std::string_view file) { return file.starts_with(trace_start); }};
+
 TraceFile::TraceFile(const std::string& device)
-    : events_(
-          fmt::format(R"({{"ph":"M","pid":1,"tid":1,"name":"thread_name","args":{{"name":{}}}}})",
-                      json_string(device))) {}
+    : events_(fmt::format("{}{}}}}}", trace_start, json_string(device))) {}
 
 void TraceFile::enter(const std::vector<std::string>& path) {
   const std::size_t shared = std::ranges::mismatch(path, open_).in1 - path.begin();
@@ -57,6 +62,6 @@ void TraceFile::add(const capture::GraphRecord& graph, const Times& times) {
   enter({});
 }
 
-std::string TraceFile::text() const { return "{\"traceEvents\":[\n" + events_ + "\n]}\n"; }
+std::string TraceFile::text() const { return events_ + "\n]}\n"; }
 
 }  // namespace einloom::inspect::page

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "inspect/page/timing.h"
+#include "storage/output.h"
 
 namespace einloom::inspect::page {
 
@@ -22,5 +23,7 @@ class TraceFile {
   std::vector<std::string> open_;
   std::int64_t nanoseconds_ = 0;
 };
+
+extern const OutputKind trace_output;
 
 }  // namespace einloom::inspect::page

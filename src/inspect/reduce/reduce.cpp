@@ -1,7 +1,10 @@
 #include "inspect/reduce/reduce.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <numeric>
 
@@ -14,7 +17,7 @@
 #include "inspect/reduce/shrink.h"
 #include "inspect/reduce/summary.h"
 #include "inspect/runs/diagnosis.h"
-#include "storage/atomic_file.h"
+#include "storage/output.h"
 
 namespace einloom::inspect {
 namespace {
@@ -29,6 +32,15 @@ struct Specimen {
   std::vector<Step> steps;
 };
 
+constexpr OutputKind program_output{"a reproducer of `einloom reduce`", [](std::string_view file) {
+                                      return file.starts_with("// Shows a fault in ggml's ");
+                                    }};
+
+constexpr OutputKind summary_output{"a summary of `einloom reduce`", [](std::string_view file) {
+                                      return file.starts_with("# `") &&
+                                             file.find("einloom check repro.einloom") != file.npos;
+                                    }};
+
 void require_folder(const std::string& folder, const std::string& input) {
   std::error_code error;
   if (folder.empty()) fail("the folder to write to has no name");
@@ -37,10 +49,16 @@ void require_folder(const std::string& folder, const std::string& input) {
     existing = existing.parent_path();
   if (!fs::is_directory(existing, error))
     fail("{}: cannot be written: {} is no folder", folder, existing.string());
-  capture::require_writable(existing / "repro.einloom");
   if (fs::equivalent(fs::path(folder) / "repro.einloom", input, error)) {
     fail("{}: it would be replaced by its own reduction; choose another folder", input);
   }
+  if (!fs::exists(folder, error)) {
+    if (access(existing.c_str(), W_OK) == 0) return;
+    fail("{}: cannot be written: {}", folder, std::strerror(errno));
+  }
+  require_replaceable(fs::path(folder) / "repro.cpp", program_output);
+  capture::require_writable(fs::path(folder) / "repro.einloom");
+  require_replaceable(fs::path(folder) / "summary.md", summary_output);
 }
 
 Reduction find_fault(const std::string& path, const ReduceOptions& options) {
@@ -239,13 +257,8 @@ GraphRecord write_capture(const std::string& path, const Specimen& specimen,
   writer.save(graph);
   writer.save(run);
   writer.shrink();
+  writer.commit();
   return graph;
-}
-
-void write_text(const std::string& path, std::string_view text) {
-  AtomicFile file(path);
-  file.write_at(0, std::as_bytes(std::span(text)));
-  file.commit();
 }
 
 }  // namespace
@@ -269,12 +282,14 @@ Reduction reduce(const std::string& path, const ReduceOptions& options) {
   const auto add_file = [&](const char* name) {
     return reduction.files.emplace_back(fs::path(options.folder) / name);
   };
-  write_text(add_file("repro.cpp"), program);
+  // Held to the end, so that the three files are of one run.
+  const Output program_file(add_file("repro.cpp"), program_output);
+  program_file.write(program);
   const GraphRecord small = write_capture(add_file("repro.einloom"), specimen, device);
   reduction.reduced = describe(small, specimen.known.failure.node);
   describe_failure(specimen.known, reduction.reduced);
   std::iota(reduction.reduced.run.begin(), reduction.reduced.run.end(), 0);
-  write_text(add_file("summary.md"), to_summary(reduction, graph));
+  Output(add_file("summary.md"), summary_output).write(to_summary(reduction, graph));
   return reduction;
 }
 

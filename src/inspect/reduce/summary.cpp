@@ -9,6 +9,7 @@
 #include <cctype>
 
 #include "capture/printable.h"
+#include "capture/privacy.h"
 #include "capture/writer.h"
 
 namespace einloom::inspect {
@@ -59,9 +60,10 @@ std::string version_text(std::string_view version, std::string_view commit) {
 
 /// The variables with which ggml's back ends are switched.
 std::string ggml_variables() {
-  std::vector<std::string_view> variables;
+  std::vector<std::string> variables;
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (std::string_view(*variable).starts_with("GGML_")) variables.emplace_back(*variable);
+    if (std::string_view(*variable).starts_with("GGML_"))
+      variables.push_back(capture::without_folders(*variable));
   }
   std::ranges::sort(variables);
   return variables.empty() ? "none" : fmt::to_string(fmt::join(variables, " "));

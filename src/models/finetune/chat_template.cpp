@@ -1,7 +1,7 @@
 #include "models/finetune/chat_template.h"
 
-#include <fcntl.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +10,7 @@
 #include <cstring>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "base/module.h"
@@ -38,45 +39,36 @@ std::optional<std::string> read_line(std::FILE* stream) {
   return std::nullopt;
 }
 
-Json to_json(const std::vector<Message>& messages) {
+Json to_json(std::span<const Message> messages) {
   Json list = Json::array();
   for (const Message& message : messages) {
-    list.push_back(
-        {{"role", message.role}, {"content", message.content}, {"learned", message.learned}});
+    list.push_back({{"role", message.role}, {"content", message.content}});
     if (!message.reasoning.empty()) list.back()["reasoning_content"] = message.reasoning;
   }
   return list;
 }
 
-Stream write_input(const ChatTemplate& chat_template, std::span<const Record* const> chats) {
-  Stream input = checked(std::tmpfile());
-  const auto write = [&](const Json& value) {
-    const std::string line = value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
-    std::fwrite(line.data(), 1, line.size(), input.get());
-  };
-  write({{"source", chat_template.source},
-         {"bos_token", chat_template.bos_token},
-         {"eos_token", chat_template.eos_token},
-         {"date", chat_template.date},
-         {"seconds", seconds_to_render}});
-  for (const Record* chat : chats) write(to_json(chat->messages));
-  if (std::fflush(input.get()) != 0 || std::ferror(input.get()) != 0 ||
-      std::fseek(input.get(), 0, SEEK_SET) != 0) {
-    fail("cannot write the chats to a temporary file: {}", std::strerror(errno));
-  }
-  return input;
+RenderedTurn parse_result(const std::string& line) {
+  const Json result = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!result.is_object()) return {.refusal = "it writes text that is not Unicode"};
+  if (result.contains("refusal")) return {.refusal = result["refusal"].get<std::string>()};
+  return {{result.at("prompt"), result.at("reply")}};
 }
 
+}  // namespace
+
 /// The running script. It ends with this object.
-class Renderer {
+class ChatRenderer::Script {
  public:
-  explicit Renderer(std::FILE* input) {
+  Script() {
+    // Unlike a pipe, a socket can be written to without a signal when the script has ended.
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0) fail("cannot open a pipe: {}", std::strerror(errno));
-    output_ = checked(fdopen(ends[0], "r"));
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+      fail("cannot create a socket: {}", std::strerror(errno));
+    socket_ = checked(fdopen(ends[0], "r"));
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, fileno(input), STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, fileno(errors_.get()), STDERR_FILENO);
     const std::string program = python();
@@ -88,15 +80,25 @@ class Renderer {
     close(ends[1]);
     if (error != 0) fail_to_start(std::strerror(error));
   }
-  Renderer(const Renderer&) = delete;
-  Renderer& operator=(const Renderer&) = delete;
-  ~Renderer() {
+  Script(const Script&) = delete;
+  Script& operator=(const Script&) = delete;
+  ~Script() {
     if (process_ == 0) return;
     kill(process_, SIGKILL);
     waitpid(process_, nullptr, 0);
   }
 
-  std::optional<std::string> next_line() { return read_line(output_.get()); }
+  /// If the script has ended, the next line is missing.
+  void send_line(const Json& value) {
+    const std::string line = value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+    for (std::string_view rest = line; !rest.empty();) {
+      const ssize_t sent = send(fileno(socket_.get()), rest.data(), rest.size(), MSG_NOSIGNAL);
+      if (sent < 0 && errno != EINTR) return;
+      if (sent > 0) rest.remove_prefix(sent);
+    }
+  }
+
+  std::optional<std::string> next_line() { return read_line(socket_.get()); }
 
   /// Why its output has ended early.
   std::string cause_of_end() {
@@ -124,32 +126,26 @@ class Renderer {
   }
 
   Stream errors_ = checked(std::tmpfile());
-  Stream output_{nullptr, &std::fclose};
+  Stream socket_{nullptr, &std::fclose};
   pid_t process_ = 0;
 };
 
-RenderedChat parse_result(const std::string& line) {
-  const Json result = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-  if (!result.is_object()) return {.refusal = "it writes text that is not Unicode"};
-  if (result.contains("refusal")) return {.refusal = result["refusal"]};
-  RenderedChat chat;
-  for (const Json& turn : result.at("turns")) chat.turns.push_back({turn["prompt"], turn["reply"]});
-  return chat;
+ChatRenderer::ChatRenderer(const ChatTemplate& chat_template)
+    : path_(chat_template.path), script_(std::make_unique<Script>()) {
+  script_->send_line({{"source", chat_template.source},
+                      {"bos_token", chat_template.bos_token},
+                      {"eos_token", chat_template.eos_token},
+                      {"date", chat_template.date},
+                      {"seconds", seconds_to_render}});
 }
 
-}  // namespace
+ChatRenderer::~ChatRenderer() = default;
 
-void render_chats(const ChatTemplate& chat_template, std::span<const Record* const> chats,
-                  const std::function<void(const Record&, const RenderedChat&)>& receive) {
-  Renderer renderer(write_input(chat_template, chats).get());
-  for (const Record* chat : chats) {
-    const std::optional<std::string> line = renderer.next_line();
-    if (!line) {
-      fail("{}: its chat template fails: {}. Give another with --chat-template", chat_template.path,
-           renderer.cause_of_end());
-    }
-    receive(*chat, parse_result(*line));
-  }
+RenderedTurn ChatRenderer::render(std::span<const Message> messages) {
+  script_->send_line(to_json(messages));
+  if (const std::optional<std::string> line = script_->next_line()) return parse_result(*line);
+  fail("{}: its chat template fails: {}. Give another with --chat-template", path_,
+       script_->cause_of_end());
 }
 
 }  // namespace einloom::models

@@ -1,7 +1,8 @@
 // Rendering chats as llama-server does, by Jinja2 in a process of its own.
 #pragma once
 
-#include <functional>
+#include <memory>
+#include <optional>
 #include <span>
 
 #include "models/finetune/records.h"
@@ -20,14 +21,28 @@ struct Turn {
   std::string prompt, reply;
 };
 
-struct RenderedChat {
-  std::vector<Turn> turns;  // one for each message that is learned
-  std::string refusal;      // or why there are none
+struct RenderedTurn {
+  Turn turn;
+  std::optional<std::string> refusal;  // why the template gives none
 };
 
-/// Calls `receive` for each chat, in order. Throws if the template is malformed, reaches outside
-/// its sandbox, or runs too long.
-void render_chats(const ChatTemplate& chat_template, std::span<const Record* const> chats,
-                  const std::function<void(const Record&, const RenderedChat&)>& receive);
+/// A turn takes time in proportion to all that came before it, so each is rendered only on request.
+class ChatRenderer {
+ public:
+  explicit ChatRenderer(const ChatTemplate& chat_template);
+  ChatRenderer(const ChatRenderer&) = delete;
+  ChatRenderer& operator=(const ChatRenderer&) = delete;
+  ~ChatRenderer();
+
+  /// The turn of the last message, which is the assistant's. Throws if the template is malformed,
+  /// reaches outside its sandbox, or runs too long.
+  RenderedTurn render(std::span<const Message> messages);
+
+ private:
+  class Script;
+
+  std::string path_;
+  std::unique_ptr<Script> script_;
+};
 
 }  // namespace einloom::models

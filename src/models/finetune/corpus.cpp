@@ -3,6 +3,8 @@
 #include <einloom/files.h>
 
 #include <algorithm>
+#include <functional>
+#include <span>
 
 #include "base/error.h"
 
@@ -35,12 +37,15 @@ class CorpusReader {
         switch (record.kind) {
           case Record::Kind::plain_text: return add_plain_text(record);
           case Record::Kind::text: return add_text(record);
-          case Record::Kind::completion: return add_turns(record, {{record.prompt, record.text}});
+          case Record::Kind::completion: return add_completion(record);
           case Record::Kind::chat: return chats.push_back(&record);
         }
       });
     }
-    if (!chats.empty()) add_chats(chats, model);
+    if (!chats.empty()) {
+      ChatRenderer renderer(find_template(model));
+      for (const Record* chat : chats) add_chat(*chat, renderer);
+    }
     bad_lines_.check();
     std::ranges::sort(corpus_.truncated_lines);
     std::ranges::sort(corpus_.dropped_lines);
@@ -51,12 +56,15 @@ class CorpusReader {
   }
 
  private:
-  void noting_faults(const Record& record, const std::function<void()>& work) {
+  /// False if there was one.
+  bool noting_faults(const Record& record, const std::function<void()>& work) {
     try {
       work();
+      return true;
     } catch (const Error& error) {
       if (record.kind == Record::Kind::plain_text) fail("{}: {}", path_, error.what());
       bad_lines_.add(record.line, error.what());
+      return false;
     }
   }
 
@@ -143,24 +151,40 @@ class CorpusReader {
     return learning_from(std::move(tokens), prompt.size());
   }
 
-  /// Turns share a sequence as long as each continues the one before. Some templates rewrite the
-  /// past: they drop old reasoning, or move the system prompt.
-  void add_turns(const Record& record, const std::vector<Turn>& turns) {
-    Example example;
-    for (const Turn& turn : turns) {
-      // Once a turn is too long, only the length of the last matters.
-      const bool full = !example.empty() && std::ssize(example.back().tokens) > options_.length + 1;
-      if (full && &turn != &turns.back()) continue;
-      Sequence next = encode_turn(record, turn);
-      if (!example.empty() && starts_with(next.tokens, example.back().tokens)) {
-        std::copy(example.back().learned.begin(), example.back().learned.end(),
-                  next.learned.begin());
-        example.pop_back();
-      }
-      example.push_back(std::move(next));
-    }
+  void add_example(Example example, const Record& record) {
     truncate(example, record.line);
     if (!example.empty()) corpus_.examples.push_back(std::move(example));
+  }
+
+  void add_completion(const Record& record) {
+    add_example({encode_turn(record, {record.prompt, record.text})}, record);
+  }
+
+  /// Turns share a sequence as long as each continues the one before. Some templates rewrite the
+  /// past: they drop old reasoning, or move the system prompt.
+  void add_turn(Example& example, const Record& record, const RenderedTurn& rendered) const {
+    if (rendered.refusal) fail("the chat template refuses it: {}", *rendered.refusal);
+    Sequence next = encode_turn(record, rendered.turn);
+    if (!example.empty() && starts_with(next.tokens, example.back().tokens)) {
+      std::copy(example.back().learned.begin(), example.back().learned.end(), next.learned.begin());
+      example.pop_back();
+    }
+    example.push_back(std::move(next));
+  }
+
+  void add_chat(const Record& record, ChatRenderer& renderer) {
+    std::span messages(record.messages);
+    while (!messages.back().learned) messages = messages.first(messages.size() - 1);
+    Example example;
+    for (std::size_t count = 1; count <= messages.size(); ++count) {
+      // Once a turn is too long, only the length of the last matters.
+      const bool full = !example.empty() && std::ssize(example.back().tokens) > options_.length + 1;
+      if (full) count = messages.size();
+      if (!messages[count - 1].learned) continue;
+      const RenderedTurn rendered = renderer.render(messages.first(count));
+      if (!noting_faults(record, [&] { add_turn(example, record, rendered); })) return;
+    }
+    add_example(std::move(example), record);
   }
 
   void truncate(Example& example, std::int64_t line) {
@@ -197,15 +221,6 @@ class CorpusReader {
         "{}: it has no chat template, which \"messages\" need. Give one with --chat-template, and "
         "the same to llama-server with --chat-template-file",
         found.path);
-  }
-
-  void add_chats(const std::vector<const Record*>& chats, const std::string& model) {
-    render_chats(find_template(model), chats, [&](const Record& record, const RenderedChat& chat) {
-      noting_faults(record, [&] {
-        if (chat.turns.empty()) fail("the chat template refuses it: {}", chat.refusal);
-        add_turns(record, chat.turns);
-      });
-    });
   }
 
   const std::string& path_;

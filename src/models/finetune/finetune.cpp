@@ -7,14 +7,15 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "models/finetune/base_file.h"
 #include "models/finetune/loss_curve.h"
 #include "models/finetune/monitor.h"
 #include "models/finetune/run_data.h"
 #include "models/finetune/run_files.h"
 #include "models/finetune/trained_file.h"
 #include "models/llama.h"
-#include "storage/checksum.h"
 #include "storage/mapped_file.h"
+#include "storage/output.h"
 #include "train/cluster.h"
 #include "train/examples.h"
 
@@ -30,12 +31,6 @@ std::string today() {
   return fmt::format("{:%F}", *localtime_r(&now, &local));
 }
 
-std::string fingerprint(const std::string& path) {
-  Checksum checksum;
-  checksum.add(MappedFile(path).bytes());
-  return fmt::format("a file with checksum {:08x}", checksum.value());
-}
-
 std::string fingerprint(const Packed& packed) { return Examples::of(packed.rows).fingerprint(); }
 
 DataSize size_of(const Packed& packed) {
@@ -47,13 +42,20 @@ class Run {
   explicit Run(const FinetuneOptions& options) : options_(options), files_(options.output) {}
 
   FinetuneReport complete() {
+    cluster_.on_leader([&] { claim_outputs(); });
     find_checkpoint();
-    in_every_process([&] { read_inputs(); });
-    make_trainer();
-    tell(data_->account);
-    if (options_.full) in_every_process([&] { load_as_f32(*weights_, options_.model); });
-    begin();
-    train();
+    try {
+      in_every_process([&] { read_inputs(); });
+      make_trainer();
+      tell(data_->account);
+      if (options_.full) in_every_process([&] { load_as_f32(*weights_, base_->file()); });
+      in_every_process([&] { base_->require_unchanged(); });
+      begin();
+      train();
+    } catch (const Error&) {
+      if (base_) base_->require_unchanged();  // the cause of whatever went wrong
+      throw;
+    }
     cluster_.on_leader([&] { write_results(); });
     return report_;
   }
@@ -89,10 +91,14 @@ class Run {
                     options_.epochs.value_or(usual_epochs) * per_epoch);
   }
 
+  /// The curve's lock also guards the log and the checkpoint, whose names have the same stem.
+  void claim_outputs() {
+    files_.check({options_.model, options_.data, options_.validation, options_.chat_template});
+    output_.emplace(files_.output, options_.full ? full_model_output : adapter_output);
+    curve_.emplace(files_.curve, curve_output);
+  }
+
   void find_checkpoint() {
-    cluster_.on_leader([&] {
-      files_.check({options_.model, options_.data, options_.validation, options_.chat_template});
-    });
     resumes_ = cluster_.any(cluster_.leads() && may_exist(files_.state));
     if (resumes_) {
       cluster_.read_leaders_file(files_.notes,
@@ -105,6 +111,7 @@ class Run {
   void read_inputs() {
     weights_.emplace(Device::open(options_.device, {.threads = options_.threads}),
                      WeightsOptions{.seed = options_.seed});
+    base_.emplace(options_.model);
     model_ = read_architecture(options_.model);
     data_ = read_run_data(options_, model_, notes_.at(date_note));
     report_ = {.training = size_of(data_->training),
@@ -117,7 +124,7 @@ class Run {
                .curve = files_.curve};
     if (cluster_.leads()) note_settings();
     if (options_.full) {
-      check_float_model(options_.model);  // it is copied once it is known to fit
+      check_float_model(base_->file());  // it is copied once it is known to fit
     } else {
       weights_->load(options_.model);
     }
@@ -134,7 +141,7 @@ class Run {
           "anew, remove it or choose another --output",
           files_.checkpoint, name, notes_[name], value);
     };
-    note("--model", fingerprint(options_.model));
+    note("--model", base_->fingerprint());
     note("--full", options_.full);
     note("--rank", options_.rank);
     note("--alpha", alpha());
@@ -237,12 +244,13 @@ class Run {
   }
 
   void write_results() const {
-    draw_loss_curve(files_.curve, files_.log, report_.validation_loss_before);
+    draw_loss_curve(*curve_, files_.log, report_.validation_loss_before);
     if (!report_.finished()) return;
+    base_->require_same(notes_.at("--model"));
     if (options_.full) {
-      write_full_model(files_.output, *weights_, options_.model);
+      write_full_model(*output_, *weights_, base_->file());
     } else {
-      write_adapter(files_.output, *weights_, model_, alpha());
+      write_adapter(*output_, *weights_, model_, alpha());
     }
     files_.remove_checkpoint();
   }
@@ -250,6 +258,8 @@ class Run {
   const FinetuneOptions& options_;
   const RunFiles files_;
   Cluster& cluster_ = Cluster::of_job();
+  std::optional<Output> output_, curve_;  // of the leading process
+  std::optional<BaseFile> base_;
   bool resumes_ = false;
   Notes notes_;
   Architecture model_;

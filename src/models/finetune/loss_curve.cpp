@@ -9,13 +9,16 @@
 #include <ranges>
 
 #include "base/shape.h"
-#include "storage/atomic_file.h"
 
 namespace einloom::models {
 namespace {
 
 constexpr double left = 60, right = 700, top = 40, bottom = 350;
 constexpr std::string_view training_colour = "#1f6fb5", validation_colour = "#d1590a";
+constexpr std::string_view svg_start =
+    R"(<svg xmlns="http://www.w3.org/2000/svg" width="730" height="400" viewBox="0 0 730 400" )"
+    R"(font-family="sans-serif" font-size="13">)"
+    "\n<rect width=\"730\" height=\"400\" fill=\"white\"/>\n";
 
 struct Point {
   double step, loss;
@@ -125,7 +128,10 @@ std::string curve(const Series& series, const Scale& steps, const Scale& losses,
 
 }  // namespace
 
-void draw_loss_curve(const std::string& path, const std::string& log,
+const OutputKind curve_output{"a loss curve that einloom drew",
+                              [](std::string_view file) { return file.starts_with(svg_start); }};
+
+void draw_loss_curve(const Output& output, const std::string& log,
                      std::optional<double> first_validation) {
   const Array bytes = load_text(log);
   const std::string_view text(reinterpret_cast<const char*>(bytes.bytes().data()), bytes.size());
@@ -140,10 +146,7 @@ void draw_loss_curve(const std::string& path, const std::string& log,
   const Scale steps(0, std::ranges::max(all, {}, &Point::step).step, 1);
   const Scale losses(lowest.loss, highest.loss, 0.001);
 
-  std::string svg =
-      R"(<svg xmlns="http://www.w3.org/2000/svg" width="730" height="400" viewBox="0 0 730 400" )"
-      R"(font-family="sans-serif" font-size="13">)"
-      "\n<rect width=\"730\" height=\"400\" fill=\"white\"/>\n";
+  std::string svg(svg_start);
   svg += axes(steps, losses) + curve(training, steps, losses, training_colour) +
          label(right, top - 16, "end", "training", training_colour);
   if (!validation.empty()) {
@@ -151,10 +154,7 @@ void draw_loss_curve(const std::string& path, const std::string& log,
            label(right - 70, top - 16, "end", "validation", validation_colour);
   }
   svg += "</svg>\n";
-
-  AtomicFile file(path);
-  file.write_at(0, std::as_bytes(std::span(svg)));
-  file.commit();
+  output.write(svg);
 }
 
 }  // namespace einloom::models

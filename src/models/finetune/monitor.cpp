@@ -15,7 +15,6 @@ namespace {
 std::atomic<bool> asked_to_stop = false;
 std::atomic<bool> tells = false;
 
-/// Standard error may be a pipe whose reader the same Ctrl-C has ended. That is no reason to fail.
 void tell(std::string_view text) {
   if (tells) std::ignore = write(STDERR_FILENO, text.data(), text.size());
 }
@@ -23,7 +22,6 @@ void tell(std::string_view text) {
 void ask_to_stop(int /*signal*/) {
   const int saved = errno;
   if (asked_to_stop.exchange(true)) return;
-  std::signal(SIGPIPE, SIG_IGN);
   tell("\nstopping after this step, with a checkpoint\n");
   errno = saved;
 }
@@ -43,11 +41,17 @@ Monitor::Monitor(const Trainer& trainer, std::int64_t planned_steps, double toke
   tells = process_rank() == 0;
   catch_signal(SIGINT, static_cast<int>(SA_RESETHAND), old_interrupt_);
   catch_signal(SIGTERM, 0, old_terminate_);
+  // Under nohup it is ignored, and the run must go on.
+  sigaction(SIGHUP, nullptr, &old_hang_up_);
+  if (old_hang_up_.sa_handler != SIG_IGN) catch_signal(SIGHUP, 0, old_hang_up_);
+  // Standard error may be a pipe whose reader has gone. That is no reason to lose the run.
+  std::signal(SIGPIPE, SIG_IGN);
 }
 
 Monitor::~Monitor() {
   sigaction(SIGINT, &old_interrupt_, nullptr);
   sigaction(SIGTERM, &old_terminate_, nullptr);
+  sigaction(SIGHUP, &old_hang_up_, nullptr);
 }
 
 void Monitor::attach(FitOptions& options) {

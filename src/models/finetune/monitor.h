@@ -7,7 +7,8 @@
 
 namespace einloom::models {
 
-/// While it lives, SIGINT and SIGTERM ask the run to stop. A second SIGINT ends the process.
+/// While it lives, SIGINT, SIGTERM and SIGHUP ask the run to stop. A second SIGINT ends the
+/// process.
 class Monitor {
  public:
   Monitor(const Trainer& trainer, std::int64_t planned_steps, double tokens_per_row);
@@ -35,7 +36,7 @@ class Monitor {
   std::optional<ProgressBar> bar_;
   std::vector<double> speeds_;
   Clock::time_point step_started_, told_;
-  struct sigaction old_interrupt_{}, old_terminate_{};
+  struct sigaction old_interrupt_{}, old_terminate_{}, old_hang_up_{};
 };
 
 }  // namespace einloom::models

@@ -1,13 +1,15 @@
 """Render chats with a model's Jinja template. chat_template.cpp embeds and runs this file.
 
 The first line of standard input has the template and its variables, and each further line a chat.
-Each chat gets a line of standard output: its turns, or why the template refuses it.
+Each chat gets a line of standard output: its last turn, or why the template refuses it.
 """
 
 import json
 import resource
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -20,6 +22,8 @@ Message = dict[str, Any]
 
 MOST_BYTES = 2 << 30
 MOST_ADDED_CHARACTERS = 1 << 20
+MOST_ADDED_PER_MESSAGE = 256
+MORE_SECONDS_PER_MESSAGE = 0.001
 PLACEHOLDER = "\ufdd1"  # a noncharacter
 
 
@@ -40,6 +44,16 @@ def raise_exception(cause: str) -> NoReturn:
 def to_json(value: Any, **options: Any) -> str:
     """Jinja's own filter escapes HTML and sorts keys."""
     return json.dumps(value, **{"ensure_ascii": False, **options})
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Its signal ends the process, even within one long operation. It counts processor time."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 class ChatTemplate:
@@ -63,18 +77,15 @@ class ChatTemplate:
             "strftime_now": lambda form: today.strftime(form),
             "raise_exception": raise_exception,
         }
-        self.restart_timer()
-        self.template = environment.from_string(settings["source"], variables)
+        with time_limit(self.seconds):
+            self.template = environment.from_string(settings["source"], variables)
         self.has_system_role = self.shows_system_message()
 
-    def restart_timer(self) -> None:
-        # Its signal ends the process, even within one long operation. It counts processor time.
-        signal.setitimer(signal.ITIMER_PROF, self.seconds)
-
     def render(self, messages: list[Message], *, to_answer: bool = False) -> str:
-        self.restart_timer()
-        text = self.template.render(messages=messages, add_generation_prompt=to_answer)
-        if len(text) > MOST_ADDED_CHARACTERS + 2 * len(json.dumps(messages)):
+        with time_limit(self.seconds + MORE_SECONDS_PER_MESSAGE * len(messages)):
+            text = self.template.render(messages=messages, add_generation_prompt=to_answer)
+        most_added = MOST_ADDED_CHARACTERS + MOST_ADDED_PER_MESSAGE * len(messages)
+        if len(text) > most_added and len(text) > most_added + 2 * len(json.dumps(messages)):
             sys.exit(f"it makes {len(text)} characters of one chat")
         return text
 
@@ -101,12 +112,11 @@ class ChatTemplate:
         space = " " if before.endswith(" ") and not prompt.endswith(" ") and not begun else ""
         return {"prompt": prompt, "reply": space + answer["content"].removeprefix(begun) + after}
 
-    def turns(self, messages: list[Message]) -> list[dict[str, str]]:
+    def last_turn(self, messages: list[Message]) -> dict[str, str]:
         if messages[0]["role"] == "system" and not self.has_system_role:
             system = messages.pop(0)
             messages[0]["content"] = f"{system['content']}\n{messages[0]['content']}"
-        learned = [message.pop("learned") for message in messages]
-        return [self.turn(messages[:i], messages[i]) for i in range(len(messages)) if learned[i]]
+        return self.turn(messages[:-1], messages[-1])
 
 
 def describe(error: Exception) -> str:
@@ -129,7 +139,7 @@ def main() -> None:
         sys.exit(describe(error))
     for line in sys.stdin.buffer:
         try:
-            result: dict[str, Any] = {"turns": template.turns(json.loads(line))}
+            result = template.last_turn(json.loads(line))
         except Exception as error:
             result = {"refusal": describe(error)}
         print(json.dumps(result), flush=True)

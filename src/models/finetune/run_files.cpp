@@ -7,6 +7,9 @@
 
 #include "base/error.h"
 #include "storage/atomic_file.h"
+#include "storage/mapped_file.h"
+#include "storage/output.h"
+#include "train/step_log.h"
 
 namespace einloom::models {
 namespace {
@@ -14,6 +17,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view separator = " = ";
+
+constexpr OutputKind notes_output{"a part of a checkpoint", [](std::string_view file) {
+                                    return file.find("\n--model = a file with") != file.npos;
+                                  }};
 
 std::string stem_of(const std::string& output) {
   return output.ends_with(".gguf") ? output.substr(0, output.rfind('.')) : output;
@@ -39,10 +46,12 @@ void RunFiles::check(const std::vector<std::string>& inputs) const {
       }
     }
   }
-  for (const std::string& written : {output, log, curve}) const AtomicFile can_be_written(written);
+  for (const std::string& written : {output, log}) require_writable_file(written);
+  const StepLog is_a_log(log);
   if (fs::exists(checkpoint, absent) && !fs::is_directory(checkpoint, absent)) {
     fail("{}: the checkpoint needs this name for a folder. Choose another --output", checkpoint);
   }
+  if (may_exist(notes)) require_replaceable(notes, notes_output);
 }
 
 void RunFiles::begin(const Notes& contents) const {

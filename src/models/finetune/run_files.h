@@ -13,7 +13,8 @@ using Notes = std::map<std::string, std::string>;
 struct RunFiles {
   explicit RunFiles(const std::string& output);
 
-  /// Throws if any of them cannot be written, or is one of `inputs`.
+  /// Throws if any of them is one of `inputs`, or the log or the checkpoint would replace what is
+  /// none.
   void check(const std::vector<std::string>& inputs) const;
   /// Creates the checkpoint's folder, with the notes that a resumed run needs.
   void begin(const Notes& notes) const;

@@ -3,16 +3,45 @@
 #include <gguf.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <memory>
+#include <ranges>
 
 #include "base/error.h"
 #include "storage/atomic_file.h"
+#include "storage/checksum.h"
 #include "storage/gguf_header.h"
-#include "storage/mapped_file.h"
+#include "storage/gguf_writer.h"
 
 namespace einloom::models {
 namespace {
+
+constexpr std::array<std::string_view, 4> adapter_keys = {"general.architecture", "general.type",
+                                                          "adapter.type", "adapter.lora.alpha"};
+constexpr std::string_view file_type_key = "general.file_type";
+constexpr std::uint32_t all_f32 = 0;
+/// The CRC-32 of a model's tensors. A plain mark would not do, since llama.cpp's tools copy every
+/// key into the models that they make.
+constexpr std::string_view trained_checksum_key = "training.einloom.checksum";
+
+GgufHeader header_of(std::string_view file) {
+  return read_gguf_header(std::as_bytes(std::span(file)), "");
+}
+
+/// llama.cpp's converter writes more keys.
+bool is_own_adapter(std::string_view file) {
+  const GgufHeader header = header_of(file);
+  return std::ranges::equal(std::views::keys(header.pairs), adapter_keys);
+}
+
+bool is_own_model(std::string_view file) {
+  const GgufHeader header = header_of(file);
+  const auto recorded = header.metadata.find(trained_checksum_key);
+  if (recorded == header.metadata.end()) return false;
+  Checksum checksum;
+  for (const GgufTensor& tensor : header.tensors) checksum.add(tensor.bytes);
+  return recorded->second == MetadataValue(std::int64_t{checksum.value()});
+}
 
 std::optional<DType> float_type_of(const GgufTensor& tensor) {
   if (tensor.type == GGML_TYPE_F32) return DType::f32;
@@ -21,79 +50,94 @@ std::optional<DType> float_type_of(const GgufTensor& tensor) {
   return std::nullopt;
 }
 
-Array finite_values(const std::string& path, const Weights& weights, const std::string& name,
-                    DType dtype) {
-  Array values = weights.get(name).as(dtype);
-  const Array wide = values.as(DType::f32);
-  if (!std::ranges::all_of(wide.data<float>(), [](float x) { return std::isfinite(x); })) {
+Array finite_values(const std::string& path, const Weights& weights, const std::string& name) {
+  Array values = weights.get(name);
+  if (!std::ranges::all_of(values.data<float>(), [](float x) { return std::isfinite(x); })) {
     fail("{}: not written, since {} would hold NaN or infinity. Lower --rate", path, name);
   }
   return values;
 }
 
-void add_matrix(gguf_context* header, const std::string& name, const Shape& shape) {
-  ggml_tensor tensor{.type = GGML_TYPE_F32, .ne = {shape.at(1), shape.at(0), 1, 1}};
-  tensor.nb[0] = sizeof(float);
-  for (int i = 1; i < GGML_MAX_DIMS; ++i) tensor.nb[i] = tensor.nb[i - 1] * tensor.ne[i - 1];
-  ggml_set_name(&tensor, name.c_str());
-  gguf_add_tensor(header, &tensor);
+/// Writes the f32 weights `names` from `offset` on, and returns their checksum.
+std::uint32_t write_weights(AtomicFile& file, std::size_t offset, const std::string& path,
+                            const Weights& weights, const std::vector<std::string>& names) {
+  Checksum checksum;
+  for (const std::string& name : names) {
+    const Array values = finite_values(path, weights, name);
+    const std::size_t size = values.bytes().size();
+    checksum.add(values.bytes());
+    file.write_at(offset, values.bytes());
+    file.write_at(offset + size, std::vector<std::byte>(GgufWriter::padded(size) - size));
+    offset += GgufWriter::padded(size);
+  }
+  return checksum.value();
 }
 
 }  // namespace
 
-void write_adapter(const std::string& path, const Weights& weights, const Architecture& model,
-                   double alpha) {
-  const std::unique_ptr<gguf_context, decltype(&gguf_free)> header(gguf_init_empty(), &gguf_free);
-  gguf_set_val_str(header.get(), "general.architecture", model.name.c_str());
-  gguf_set_val_str(header.get(), "general.type", "adapter");
-  gguf_set_val_str(header.get(), "adapter.type", "lora");
-  gguf_set_val_f32(header.get(), "adapter.lora.alpha", static_cast<float>(alpha));
+const OutputKind adapter_output{"an adapter that einloom trained", is_own_adapter};
+const OutputKind full_model_output{"a model that einloom trained with --full", is_own_model};
 
-  std::vector<std::byte> data;
+void write_adapter(const Output& output, const Weights& weights, const Architecture& model,
+                   double alpha) {
+  GgufWriter writer;
+  writer.add_key(adapter_keys[0], model.name);
+  writer.add_key(adapter_keys[1], std::string("adapter"));
+  writer.add_key(adapter_keys[2], std::string("lora"));
+  writer.add_f32(adapter_keys[3], static_cast<float>(alpha));
+  std::vector<std::string> names;
   for (const std::string& name : weights.names()) {
     if (!name.ends_with(".lora_a") && !name.ends_with(".lora_b")) continue;
-    const Array values = finite_values(path, weights, name, DType::f32);
-    add_matrix(header.get(), name, values.shape());
-    data.insert(data.end(), values.bytes().begin(), values.bytes().end());
-    data.resize(round_up(std::ssize(data), GGUF_DEFAULT_ALIGNMENT));
+    writer.add_tensor(names.emplace_back(name), GGML_TYPE_F32, weights.get(name).shape());
   }
-  std::vector<std::byte> start(gguf_get_meta_size(header.get()));
-  gguf_get_meta_data(header.get(), start.data());
-
-  AtomicFile file(path);
-  file.write_at(0, start);
-  file.write_at(start.size(), data);
+  const std::vector<std::byte> header = writer.header();
+  AtomicFile file(output.path());
+  file.write_at(0, header);
+  write_weights(file, header.size(), output.path(), weights, names);
+  output.check_again();
   file.commit();
 }
 
-void check_float_model(const std::string& base) {
-  const MappedFile file(base);
-  for (const GgufTensor& tensor : read_gguf_header(file.bytes(), base).tensors) {
+void check_float_model(const MappedFile& base) {
+  for (const GgufTensor& tensor : read_gguf_header(base.bytes(), base.path()).tensors) {
     if (float_type_of(tensor)) continue;
     fail(
         "{}: --full needs an f32, f16 or bf16 model, but {} is {}. Leave it out to train an "
         "adapter",
-        base, tensor.name, ggml_type_name(tensor.type));
+        base.path(), tensor.name, ggml_type_name(tensor.type));
   }
 }
 
-void load_as_f32(Weights& weights, const std::string& base) {
-  const MappedFile file(base);
-  for (const GgufTensor& tensor : read_gguf_header(file.bytes(), base).tensors) {
+void load_as_f32(Weights& weights, const MappedFile& base) {
+  for (const GgufTensor& tensor : read_gguf_header(base.bytes(), base.path()).tensors) {
     Array values(float_type_of(tensor).value(), tensor.shape);
     std::ranges::copy(tensor.bytes, values.bytes().begin());
     weights.set(tensor.name, values.as(DType::f32));
   }
 }
 
-void write_full_model(const std::string& path, const Weights& weights, const std::string& base) {
-  const MappedFile original(base);
-  AtomicFile file(path);
-  file.write_at(0, original.bytes());
-  for (const GgufTensor& tensor : read_gguf_header(original.bytes(), base).tensors) {
-    const Array values = finite_values(path, weights, tensor.name, float_type_of(tensor).value());
-    file.write_at(tensor.bytes.data() - original.bytes().data(), values.bytes());
+void write_full_model(const Output& output, const Weights& weights, const MappedFile& base) {
+  const GgufHeader original = read_gguf_header(base.bytes(), base.path());
+  GgufWriter writer;
+  for (const auto& [key, pair] : original.pairs) {
+    if (key != file_type_key && key != trained_checksum_key && key != GGUF_KEY_GENERAL_ALIGNMENT)
+      writer.copy_key(pair);
   }
+  base.require_unchanged();
+  writer.add_u32(file_type_key, all_f32);
+  std::vector<std::string> names;
+  for (const GgufTensor& tensor : original.tensors)
+    writer.add_tensor(names.emplace_back(tensor.name), GGML_TYPE_F32, tensor.shape);
+  const auto header_with = [&](std::uint32_t checksum) {
+    GgufWriter whole = writer;
+    whole.add_u32(trained_checksum_key, checksum);
+    return whole.header();
+  };
+
+  AtomicFile file(output.path());
+  const std::size_t start = header_with(0).size();
+  file.write_at(0, header_with(write_weights(file, start, output.path(), weights, names)));
+  output.check_again();
   file.commit();
 }
 

@@ -4,20 +4,25 @@
 #include <einloom/weights.h>
 
 #include "models/architecture.h"
+#include "storage/mapped_file.h"
+#include "storage/output.h"
 
 namespace einloom::models {
 
+extern const OutputKind adapter_output, full_model_output;
+
 /// Writes every `NAME.lora_a` and `NAME.lora_b` as an adapter for `--lora`.
-void write_adapter(const std::string& path, const Weights& weights, const Architecture& model,
+void write_adapter(const Output& output, const Weights& weights, const Architecture& model,
                    double alpha);
 
 /// Throws if the file has a tensor that cannot be trained, such as a quantized one.
-void check_float_model(const std::string& base);
+void check_float_model(const MappedFile& base);
 
 /// Sets every tensor of such a file as f32, in which small steps are not lost.
-void load_as_f32(Weights& weights, const std::string& base);
+void load_as_f32(Weights& weights, const MappedFile& base);
 
-/// Writes a copy of `base`, with its keys and types, that has the values of `weights`.
-void write_full_model(const std::string& path, const Weights& weights, const std::string& base);
+/// Writes a model with the keys of `base` and the values of `weights`. They stay f32: most steps of
+/// fine-tuning are so small that 16 bits would round a weight back to the base's.
+void write_full_model(const Output& output, const Weights& weights, const MappedFile& base);
 
 }  // namespace einloom::models

@@ -276,6 +276,13 @@ void repacked_from_file() {
   values[0] = 9;
   model.allocate();
   model.run();
+
+  const float* unwritable =
+      map(open(("/proc/self/fd/" + std::to_string(file)).c_str(), O_RDONLY), PROT_READ);
+  ggml_backend_tensor_set(model.w, unwritable, 0, 4 * sizeof(float));
+  values[0] = 7;
+  model.allocate();
+  model.run();
 }
 
 void repacked_unseen() {

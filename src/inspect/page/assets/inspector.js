@@ -46,7 +46,10 @@ function errorText({ nmse, used }) {
 function values(tensor) {
   const { summary, ne } = tensor;
   const heading = html("h3", {}, content.judgedDevice ? "Recorded values" : "Values");
-  if (!summary) return [heading, html("div", { class: "muted" }, "The capture holds none.")];
+  const absence = tensor.isWithheld
+    ? "Withheld, since they may be token ids. einloom view --token-ids shows them."
+    : "The capture holds none.";
+  if (!summary) return [heading, html("div", { class: "muted" }, absence)];
   const elements = ne.reduce((a, b) => a * b);
   const figures = {
     mean: numberText(summary.mean),

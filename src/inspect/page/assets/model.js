@@ -22,7 +22,9 @@ function linkGraph(graph) {
   graph.nodes = graph.tensors.slice(0, graph.nodeCount);
   for (const [id, tensor] of graph.tensors.entries()) {
     Object.assign(tensor, { id, graph, readers: [] });
-    tensor.summary = content.summaries[tensor.summary];
+    const summary = content.summaries[tensor.summary];
+    tensor.isWithheld = summary?.isWithheld;
+    tensor.summary = tensor.isWithheld ? undefined : summary;
     tensor.stack = graph.stacks[tensor.stack] ?? [];
   }
   for (const node of graph.nodes) {

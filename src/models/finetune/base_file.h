@@ -1,0 +1,37 @@
+// The model that a run starts from, which must stay the same until the run ends.
+#pragma once
+
+#include <csignal>
+#include <string>
+
+#include "storage/mapped_file.h"
+
+namespace einloom::models {
+
+/// Reading a mapped file that has shrunk raises SIGBUS. While this lives, that ends the process
+/// with a message and the status of bad input. A process has one at a time.
+class BaseFile {
+ public:
+  explicit BaseFile(const std::string& path);
+  BaseFile(const BaseFile&) = delete;
+  BaseFile& operator=(const BaseFile&) = delete;
+  ~BaseFile();
+
+  const MappedFile& file() const { return file_; }
+  /// As "a file with checksum 1c291ca3".
+  std::string fingerprint() const;
+
+  /// Throws if the file was written to.
+  void require_unchanged() const;
+  /// Also throws if another model has taken its name. That reads the whole file.
+  void require_same(const std::string& fingerprint) const;
+
+ private:
+  static void on_bus_error(int signal);
+
+  MappedFile file_;
+  std::string complaint_;
+  struct sigaction old_action_{};
+};
+
+}  // namespace einloom::models

@@ -29,13 +29,18 @@ Array::Array(Shape shape, const std::vector<float>& values)
 }
 
 Array Array::of(DType dtype, Shape shape, const std::vector<double>& values) {
+  for (std::size_t i = 0; i < values.size() && is_float(dtype); ++i) {
+    if (overflows(values[i], DType::f32))
+      fail("Array::of: value {} is {}, which does not fit {}", i, values[i], name_of(dtype));
+  }
+  return rounded_array(dtype, std::move(shape), values);
+}
+
+Array rounded_array(DType dtype, Shape shape, std::span<const double> values) {
   check_fills(shape, values.size());
   Array array(dtype, std::move(shape));
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (is_float(dtype) && overflows(values[i], DType::f32))
-      fail("Array::of: value {} is {}, which does not fit {}", i, values[i], name_of(dtype));
-    store_element(array.bytes_.data(), i, dtype, values[i]);
-  }
+  for (std::size_t i = 0; i < values.size(); ++i)
+    store_element(array.bytes().data(), i, dtype, values[i]);
   return array;
 }
 

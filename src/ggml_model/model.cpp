@@ -55,7 +55,8 @@ Fingerprint outline_of(const ggml_tensor* tensor,
   if (const auto found = known.find(tensor); found != known.end()) return found->second;
   Fingerprint outline(std::string_view(ggml_op_desc(tensor)), shape_of(tensor));
   for (const ggml_tensor* source : tensor->src) {
-    if (source != nullptr) outline.add(outline_of(source, known));
+    // A cast is its own second source.
+    if (source != nullptr && source != tensor) outline.add(outline_of(source, known));
   }
   return known[tensor] = outline;
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/array.h"
 #include "base/error.h"
 #include "lift/rule.h"
 
@@ -64,7 +65,7 @@ Tensor Use::counting(std::int64_t count, int axis, int rank) const {
 }
 
 Tensor Use::constant(DType dtype, const Shape& shape, const std::vector<double>& values) const {
-  auto array = std::make_shared<const Array>(Array::of(dtype, shape, values));
+  auto array = std::make_shared<const Array>(rounded_array(dtype, shape, values));
   return builder_.add(ir::Op::constant, {}, ir::Constant{std::move(array)});
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/array.h"
 #include "base/error.h"
 
 namespace einloom {
@@ -49,7 +50,7 @@ Tensor cross_entropy_body(Tensor logits, Tensor labels) {
 }
 
 Tensor constant_beside(const Tensor& x, const Shape& shape, const std::vector<double>& values) {
-  auto array = std::make_shared<const Array>(Array::of(DType::f32, shape, values));
+  auto array = std::make_shared<const Array>(rounded_array(DType::f32, shape, values));
   return Builder::of(x).add(Op::constant, {}, ir::Constant{std::move(array)});
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/adapter_file.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "ops/adapters.h"
 #include "runtime/store_file.h"

@@ -38,6 +38,7 @@ TEST(Array, NamesItsMistakes) {
   EXPECT_TRUE(fails_with([] { Array({2}, {1, 2}).item(); }, {"f32[2] is not one element"}));
   EXPECT_TRUE(fails_with([] { Array::of(DType::i64, {2}, {1, 5e9}).as(DType::i32); },
                          {"element 1", "5000000000", "does not fit i32"}));
+  EXPECT_TRUE(fails_with([] { Array::of(DType::f32, {1}, {1e39}); }, {"1e+39", "not fit f32"}));
 }
 
 TEST(Shape, ReshapeWorksOutOneSize) {

@@ -33,7 +33,7 @@ const Cases& kernel_cases() {
        [](In x) { return x[0][{Slice{}, Slice{1, 17}}] * flip(x[0], 1)[{Slice{}, Slice{0, 16}}]; }},
       {"many picks of few rows",
        {reals({7, 12}), integers({700}, -1, 7)},
-       [](In x) { return embedding(x[1], x[0]); }},
+       [](In x) { return embedding(x[1], x[0], lenient); }},
       {"products of a batch that is no run",
        {reals({3, 2, 5, 4}), reals({2, 3, 6, 4})},
        [](In x) { return dot("a b m [k], b a n [k] -> a b m n", x[0], flip(x[1], 1)); }},

@@ -38,15 +38,18 @@ class Planning : public ::testing::Test {
 TEST_F(Planning, APerceptronHasALaunchForEachStepOfItsPlan) {
   const std::string text = explain("mlp", tf32);
   EXPECT_EQ(count_launches(text, "cuBLASLt"), 8) << text;
-  EXPECT_LE(count_launches(text, "# step"), 22) << text;
+  constexpr int steps = 21, gradients = 6;  // the norm of each takes a launch to add up its parts
+  EXPECT_LE(count_launches(text, "# step"), steps + gradients) << text;
 }
 
 TEST_F(Planning, LayersShareTheirKernels) {
   const SmallModel shallow = small_transformer(2);
   Trainer(shallow.loss, Weights(gpu.device())).explain(shallow.batch);
   const std::size_t kernels = gpu.kernel_sources().size();
-  Trainer(small_transformer(6).loss, Weights(gpu.device())).explain(shallow.batch);
-  EXPECT_EQ(gpu.kernel_sources().size(), kernels);
+  const std::string text =
+      Trainer(small_transformer(6).loss, Weights(gpu.device())).explain(shallow.batch);
+  // Only the scalar loops that join the norms of all gradients depend on the depth.
+  EXPECT_LE(gpu.kernel_sources().size(), kernels + count_launches(text, "loop [] "));
 }
 
 TEST_F(Planning, AttentionIsCudnnsOnlyInBf16) {

@@ -95,8 +95,9 @@ TEST(StandIn, UploadsTheNextBatchWhileTheGraphRuns) {
   trainer.epoch(data, {.batch = 10});
   gpu.history.clear();
   trainer.epoch(data, {.batch = 10});
-  // Coefficients, the two arrays and the key; the graph; the next two arrays; the loss.
-  EXPECT_EQ(gpu.history, std::string("uuuugaad") + "uccugaad" + "uccugaad" + "uccugd");
+  // Coefficients, the two arrays and the key; the graph; the next two arrays; the loss and the
+  // norm of the gradients.
+  EXPECT_EQ(gpu.history, std::string("uuuugaadd") + "uccugaadd" + "uccugaadd" + "uccugdd");
 }
 
 TEST(StandIn, IgnoresAWrongHint) {

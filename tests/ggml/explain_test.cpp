@@ -69,19 +69,20 @@ TEST(Explain, KnowsThatCoordinatesAreIntegersAndShowsWhatRunsOnTheHost) {
   const char* expression = "[h w] c, p [2] -> p c";
   const Finished run = explain({"get_at", expression, "4x5x3", "6x2"});
   EXPECT_NE(run.out.find("// on the host: ggml multiplies no integers"), std::string::npos);
-  check_code(run.out, "build_get_at",
-             [&](Trace&, Tensor x, Tensor places) { return get_at(expression, x, places); },
-             {reals({4, 5, 3}).draw(0), integers({6, 2}, -1, 4).draw(1)});
+  check_code(
+      run.out, "build_get_at",
+      [&](Trace&, Tensor x, Tensor places) { return get_at(expression, x, places, lenient); },
+      {reals({4, 5, 3}).draw(0), integers({6, 2}, -1, 4).draw(1)});
 }
 
 TEST(Explain, GivesTheCodeOfAWholeProgram) {
   const auto function = [](Trace& t, Tensor x, Tensor places) -> Outputs {
     const Group group = t.group("a name that ends a comment\n\\");
     Tensor trained = attention(rope(rms_norm(x)), x, layer_norm(x), {.causal = true});
-    Tensor looked_up = take(x, places, 1);
+    Tensor looked_up = take(x, places, 1, lenient);
     return {gradients(sum(trained * trained) + sum(gelu(looked_up)), {x})[0],
             attention(x, x, x, {.causal = true}),
-            scatter(x, reshape(places + 1, {1, 2, 1, 1}), looked_up, 1),
+            scatter(x, reshape(places + 1, {1, 2, 1, 1}), looked_up, 1, lenient),
             max(softmax(x[{Slice{}, Slice{}, Slice{}, Slice{{}, {}, 2}}]), 1)};
   };
   const std::vector inputs = {reals({2, 3, 2, 4}).draw(0), Array::of(DType::i32, {2}, {2, 0})};

@@ -104,7 +104,7 @@ TEST_P(GgmlDevice, ACacheIsWrittenInPlaceAndNeverOutOfRange) {
   for (DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     const auto remember = [dtype](Trace& t, Tensor fresh, Tensor places) {
       Tensor cache = t.state("cache", {2, 6, 2, 8}, dtype, init::uniform(1));
-      Tensor updated = scatter(cache, reshape(places, {1, -1, 1, 1}), fresh, 1);
+      Tensor updated = scatter(cache, reshape(places, {1, -1, 1, 1}), fresh, 1, lenient);
       t.update(cache, updated);
       return sum(updated.as(DType::f32), 1);
     };
@@ -123,7 +123,8 @@ TEST_P(GgmlDevice, ACacheIsWrittenInPlaceAndNeverOutOfRange) {
 
 TEST_P(GgmlDevice, ScattersMoreIndicesThanOneChunkHolds) {
   const auto both = [](Trace&, Tensor x, Tensor places, Tensor updates) -> Outputs {
-    return {scatter(x, places, updates, 0), scatter_reduce(x * 0, places, updates, 0)};
+    return {scatter(x, places, updates, 0, lenient),
+            scatter_reduce(x * 0, places, updates, 0, {.ignore_out_of_range = true})};
   };
   std::vector<double> updates = reals({700, 2}).draw(1).values();
   updates[5] = INFINITY;
@@ -201,7 +202,7 @@ TEST_P(GgmlDevice, NarrowWeightsRoundTheOtherOperandOnlyInTheNativePrecision) {
   const std::vector inputs = {reals({3, 256}).draw(1), integers_of({4}, {79, 0, 80, 5})};
   const auto forward = [](Trace& t, Tensor x, Tensor tokens) -> Outputs {
     Tensor table = t.weight("table", {80, 256}, init::zeros);
-    return {linear(x, table), embedding(tokens, table).as(DType::f32)};
+    return {linear(x, table), embedding(tokens, table, lenient).as(DType::f32)};
   };
   const auto backward = [](Trace& t, Tensor x, Tensor /*tokens*/) -> Outputs {
     Tensor table = t.weight("table", {80, 256}, init::zeros);
@@ -258,7 +259,7 @@ TEST_P(GgmlDevice, NormalizesMoreRowsThanVulkanHasWorkGroups) {
 
 TEST_P(GgmlDevice, MultipliesMoreRowsThanVulkanHasWorkGroups) {
   constexpr int rows = 3 << 20;
-  const auto product = [](Trace& t) {
+  const auto product = [&](Trace& t) {
     Tensor column = reshape(t.arange(rows).as(DType::f32), {rows, 1});
     return linear(column, t.constant(Array({2, 1}, {1, 2})))[-1];
   };

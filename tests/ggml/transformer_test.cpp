@@ -83,7 +83,9 @@ TEST_P(StrictTransformer, TrainsAsTheReferenceDoes) {
 TEST_P(StrictTransformer, DecodesWithACacheAsItPredictsWithout) {
   const Array tokens = bytes({2, context}, 0);
   for (const auto& [dtype, share] : {std::pair(DType::f32, 1e-5), std::pair(DType::f16, 4e-3)}) {
-    const Weights weights(Device::open(GetParam(), {.strict = true}));
+    const ComputePrecision precision =
+        dtype == DType::f16 ? ComputePrecision::native : ComputePrecision::f32;
+    const Weights weights(Device::open(GetParam(), {.strict = true, .precision = precision}));
     const auto window = [](Tensor x, std::int64_t start, std::int64_t count) {
       return x[{Slice{}, Slice{start, start + count}}];
     };

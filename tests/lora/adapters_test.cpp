@@ -144,10 +144,33 @@ TEST_P(Lora, StartsAsTheBaseAndTrainsOnlyTheAdapters) {
   save_adapters(weights, folder / "adapters.gguf");
   Weights later(device());
   later.load(folder / "adapters.gguf");
-  EXPECT_EQ(later.names().size(), 4);
+  EXPECT_EQ(later.names().size(), 5);  // with the state
   later.load(folder / "base.gguf");
   EXPECT_EQ(Trainer(regression, later, SGD{}, {.lora = LoraOptions{}}).evaluate(batch).loss(),
             trainer.evaluate(batch).loss());
+}
+
+TEST_P(Lora, AGroupTrainsANewHeadWhichIsSavedWithTheAdapters) {
+  const testing::TemporaryFolder folder;
+  const LoraOptions body{.targets = {"up"}};
+  const TrainerOptions options{.groups = {{.names = "down", .frozen = false}}, .lora = body};
+  const Weights weights = testing::weights_with(device(), base());
+  Trainer trainer(regression, weights, AdamW{.rate = 0.01}, options);
+  trainer.step(batch);
+  EXPECT_NE(weights.get("down"), base().at("down"));
+  EXPECT_EQ(weights.get("bias"), base().at("bias"));
+  save_adapters(weights, folder / "adapters.gguf");
+  trainer.save(folder / "run.gguf");
+
+  for (const char* file : {"adapters.gguf", "run.gguf"}) {
+    Weights later = testing::weights_with(device(), base());
+    later.load(folder / file, {.partial = true});
+    EXPECT_EQ(Trainer(regression, later, SGD{}, {.lora = body}).evaluate(batch).loss(),
+              trainer.evaluate(batch).loss());
+  }
+  const TrainerOptions only_a_rate{.groups = {{.names = "down", .rate_factor = 10}}, .lora = body};
+  EXPECT_TRUE(fails_with([&] { Trainer(regression, weights, SGD{}, only_a_rate).step(batch); },
+                         {"\"down\" has no effect", ".frozen = false"}));
 }
 
 TEST_P(Lora, DropoutActsOnlyOnWhatFeedsTheAdapterAndOnlyInTraining) {
@@ -230,6 +253,29 @@ TEST(LoraErrors, ACheckpointRefusesAnotherRun) {
   EXPECT_TRUE(fails_with(loading({}, LoraOptions{}), {path, "Load that base first"}));
   EXPECT_TRUE(fails_with(loading(base(), LoraOptions{.alpha = 4}), {"alpha 16", "has 4"}));
   EXPECT_TRUE(fails_with(loading(base(), std::nullopt), {"a run with LoRA"}));
+}
+
+TEST(LoraErrors, EveryFileKeepsTheAlphaOfItsAdapters) {
+  const testing::TemporaryFolder folder;
+  const Device device = Device::open("reference");
+  const LoraOptions trained_with{.alpha = 64};
+  const Weights weights = testing::weights_with(device, base());
+  Trainer trainer(regression, weights, AdamW{}, {.lora = trained_with});
+  trainer.step(batch);
+  save_adapters(weights, folder / "adapters.gguf");
+  weights.save(folder / "all.gguf");
+  trainer.save(folder / "run.gguf");
+
+  const auto value = [](Trace& t, Tensor x, Tensor y) { return regression(t, x, y).value; };
+  for (const char* file : {"adapters.gguf", "all.gguf", "run.gguf"}) {
+    SCOPED_TRACE(file);
+    Weights later = testing::weights_with(device, base());
+    later.load(folder / file, {.partial = true});
+    EXPECT_TRUE(fails_with([&] { Program(value, later, {.lora = LoraOptions{}})(batch); },
+                           {"alpha", "64", "16"}));
+    EXPECT_EQ(Program(value, later, {.lora = trained_with})(batch)[0].item(),
+              trainer.evaluate(batch).loss());
+  }
 }
 
 TEST(LoraErrors, BadOptionsAreNamed) {

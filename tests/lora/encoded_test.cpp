@@ -87,13 +87,14 @@ TEST_F(Encoded, ProductsAndLookupsNeverDecodeTheWholeWeight) {
   const auto uses = [](Trace& t, Tensor x, Tensor y) {
     const Tensor w = t.weight("w", {810, 1024}, init::he);
     const Tensor experts = reshape(w, {3, 270, 1024});
-    return Outputs{linear(x, w),
-                   dot("b [d], [d] c -> b c", y, w),
-                   dot("d [c], b [c] -> d b", w, x),
-                   dot("[d] c, b [d] -> c b", w, y),
-                   linear(x[{Slice{}, Slice{0, 512}}], w[{Slice{7, 100}, Slice{256, 768}}]),
-                   dot("e b [c], e d [c] -> e b d", expand(x, {3, x.size(0), 1024}), experts),
-                   embedding(t.arange(-1, 900, 101), w).as(DType::f32)};
+    return Outputs{
+        linear(x, w),
+        dot("b [d], [d] c -> b c", y, w),
+        dot("d [c], b [c] -> d b", w, x),
+        dot("[d] c, b [d] -> c b", w, y),
+        linear(x[{Slice{}, Slice{0, 512}}], w[{Slice{7, 100}, Slice{256, 768}}]),
+        dot("e b [c], e d [c] -> e b d", expand(x, {3, x.size(0), 1024}), experts),
+        embedding(t.arange(-1, 900, 101), w, {.ignore_out_of_range = true}).as(DType::f32)};
   };
   for (const char* format : {"q4_K", "q5_0", "q2_K", "f16"}) {
     for (const auto& [rows, threads] : {std::pair(1, 1), {37, 2}, {130, 6}}) {

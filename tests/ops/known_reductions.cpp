@@ -1,5 +1,6 @@
 // Special values, ties and empty axes in reductions, sorting and indexing.
 #include "ops/known_values.h"
+#include "support/samples.h"
 
 namespace einloom::testing {
 namespace {
@@ -109,11 +110,12 @@ std::vector<Known> known_reductions() {
        [](In x) -> Outputs { return {slope(top_k(x[0], 1).values, x[0])}; },
        {f32({0, 1, 0})}},
 
-      {"indices out of range",
+      {"ignored indices out of range",
        {f32({inf, 2, nan}), i32({-1, 3, i32_min, i32_max, 1})},
        [](In x) -> Outputs {
-         return {take(x[0], x[1]), scatter(x[0], x[1], 7, 0), scatter_reduce(x[0], x[1], 7, 0),
-                 slope(take(x[0], x[1]), x[0])};
+         return {take(x[0], x[1], 0, lenient), scatter(x[0], x[1], 7, 0, lenient),
+                 scatter_reduce(x[0], x[1], 7, 0, {.ignore_out_of_range = true}),
+                 slope(take(x[0], x[1], 0, lenient), x[0])};
        },
        {f32({0, 0, 0, 0, 2}), f32({inf, 7, nan}), f32({inf, 9, nan}), f32({0, 1, 0})}},
       {"the later update wins",

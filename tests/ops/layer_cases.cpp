@@ -226,7 +226,7 @@ Cases second_derivative_cases() {
        [](In x) { return slopes(cross_entropy(linear(x[0], x[1]), x[2]), {x[0], x[1]}); }},
       {"second of take",
        {reals({5, 3}), integers({9}, -1, 5)},
-       [](In x) { return slopes(take(x[0], x[1]), {x[0]}); }},
+       [](In x) { return slopes(take(x[0], x[1], 0, lenient), {x[0]}); }},
       {"second of attention",
        {reals({1, 5, 2, 4}), reals({1, 5, 1, 4}), reals({1, 5, 1, 3})},
        [](In x) { return slopes(attention(rope(x[0]), x[1], x[2], {.causal = true}), x); }},

@@ -7,6 +7,7 @@
 #include "ops/builder.h"
 #include "support/devices.h"
 #include "support/errors.h"
+#include "support/samples.h"
 
 namespace einloom::testing {
 namespace {
@@ -91,16 +92,17 @@ TEST_P(NotationTest, NoCoordinateReachesANeighbouringRow) {
   const Values places{0, 4, 1, -1, -1, 5, 2, 0, 1 << 30, 1, 1, 2};
   EXPECT_EQ(values([&](Trace& t) {
               return get_at("[h w], p [2] -> p", counting(t, {2, 4}) + 1,
-                            integer_constant(t, {6, 2}, places));
+                            integer_constant(t, {6, 2}, places), lenient);
             }),
             (Values{0, 0, 0, 0, 0, 7}));
   EXPECT_EQ(values([&](Trace& t) {
               return add_at("[h w], p [2],", t.full({2, 4}, 0), integer_constant(t, {6, 2}, places),
-                            1);
+                            1, lenient);
             }),
             (Values{0, 0, 0, 0, 0, 0, 1, 0}));
   EXPECT_EQ(values([](Trace& t) {
-              return set_at("b [n], b,", t.full({2, 2}, 0), integer_constant(t, {2}, {2, -1}), 9);
+              return set_at("b [n], b,", t.full({2, 2}, 0), integer_constant(t, {2}, {2, -1}), 9,
+                            lenient);
             }),
             (Values{0, 0, 0, 0}));
 }
@@ -175,9 +177,13 @@ TEST(NotationGradients, MatchFiniteDifferences) {
       [](Trace&, Tensor x) { return sort("a [b] c", x); },
       [](Trace&, Tensor x) { return roll("a [b c]", flip("[a] b c", x), shift(1)); },
       [](Trace&, Tensor x) { return layer_norm("a [b] c", x); },
-      [&](Trace& t, Tensor x) { return get_at("[a] b [c], p [2] -> b p", x, places(t)); },
-      [&](Trace& t, Tensor x) { return set_at("[a] b [c], p [2], p b", x, places(t), x[1]); },
-      [&](Trace& t, Tensor x) { return subtract_at("[a b] c, p [2], d p c", x, places(t), x * x); },
+      [&](Trace& t, Tensor x) { return get_at("[a] b [c], p [2] -> b p", x, places(t), lenient); },
+      [&](Trace& t, Tensor x) {
+        return set_at("[a] b [c], p [2], p b", x, places(t), x[1], lenient);
+      },
+      [&](Trace& t, Tensor x) {
+        return subtract_at("[a b] c, p [2], d p c", x, places(t), x * x, lenient);
+      },
       [](Trace& t, Tensor x) { return cross_entropy("a [k] c, c", x, t.arange(3)); },
   };
   for (std::size_t i = 0; i < functions.size(); ++i) {
@@ -259,9 +265,9 @@ TEST_F(NotationTrace, NeverPermutesAWeightOrACache) {
   dot("b h q [d], b h k [d] -> b h q k", input({2, 3, 4, 6}), input({2, 3, 5, 6}));
   EXPECT_EQ(ops(), "matmul");
   get_at("[v] c, b t -> t b c", input({9, 4}), input({2, 3}, DType::i32));
-  EXPECT_EQ(ops(), "reshape permute reshape gather reshape");
+  EXPECT_EQ(ops(), "checked_index reshape permute reshape gather reshape");
   set_at("b [s] c, t, b t c", input({2, 9, 4}), input({3}, DType::i32), input({2, 3, 4}));
-  EXPECT_EQ(ops(), "reshape expand scatter");
+  EXPECT_EQ(ops(), "checked_index reshape expand scatter");
 }
 
 TEST_F(NotationTrace, ContractsInACheapOrder) {

@@ -71,7 +71,10 @@ TEST_F(Browser, NamesStayText) {
   sketch.graph.stacks = {{{hostile_name, 1, hostile_name}, {hostile_name, 2, hostile_name}}};
   sketch.graph.nodes[0].device = sketch.graph.nodes[0].note = hostile_name;
   sketch.graph.ggml_version = hostile_name;
-  sketch.run = {.command = {hostile_name}, .ending = hostile_name, .notes = {hostile_name}};
+  // Of a command, only the program's name after its folders is kept.
+  sketch.run = {.command = {hostile_name.substr(0, hostile_name.find('\\'))},
+                .ending = hostile_name,
+                .notes = {hostile_name}};
   play("hostileNames", sketch.save(), "#0/0");
 }
 

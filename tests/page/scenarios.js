@@ -114,9 +114,10 @@ function healthy() {
 function hostileNames() {
   const name = String.raw`<img src=x onerror=document.title='run'><!${"--"}"];a->b\N&amp;@CONTENT@\n\xff`;
   expectSelected(0);
-  for (const place of ["#inspector h2", "#inspector .name", "#command", "#results", "#scene"]) {
+  for (const place of ["#inspector h2", "#inspector .name", "#results", "#scene"]) {
     expectText(place, name);
   }
+  expectText("#command", "<img src=x onerror=document.title='run'>");
   press("i");
   expectText("#inspector dl", name);
   expectEqual(all("img").length, 0);

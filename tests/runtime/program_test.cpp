@@ -21,6 +21,18 @@ TEST_P(ProgramTest, TracesOncePerShape) {
   EXPECT_EQ(traces, 2);
 }
 
+TEST(Program, KeepsOnlyTheLatestShapes) {
+  int traces = 0;
+  Program program([&](Trace&, Tensor x) { return ++traces, sum(x); }, Device::open("reference"));
+  const auto run = [&](int size) { program(Array(DType::f32, {size})); };
+  for (int size = 2; size < 300; ++size) run(1), run(size);
+  EXPECT_EQ(traces, 299);
+  run(200);
+  EXPECT_EQ(traces, 299);
+  run(2);
+  EXPECT_EQ(traces, 300);
+}
+
 TEST_P(ProgramTest, ReturnsInputsConstantsAndOneValueTwice) {
   Program program(
       [](Trace& t, Tensor x) {

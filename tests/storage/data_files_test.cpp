@@ -87,6 +87,7 @@ TEST_F(DataFiles, BadIdxNamesTheFileAndTheCause) {
   EXPECT_TRUE(refused(plain(images + "x"), "trailing bytes"));
   EXPECT_TRUE(refused(gzipped(images + "x"), "trailing bytes"));
   EXPECT_TRUE(refused(plain("\0\0\x08\xFF"s), "255 axes"));
+  EXPECT_TRUE(refused(plain(idx_header(0x0E, {1}) + std::string(8, 0x7E)), "does not fit f32"));
   EXPECT_TRUE(refused(plain(idx_header(0x08, {~0U, ~0U, ~0U})), "too large"));
   EXPECT_TRUE(
       refused(gzipped(idx_header(0x08, {1'000'000'000, 1000})), "more than the file can hold"));

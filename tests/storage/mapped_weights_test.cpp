@@ -2,6 +2,7 @@
 #include <einloom/einloom.h>
 
 #include <filesystem>
+#include <fstream>
 
 #include "support/errors.h"
 #include "support/files.h"
@@ -24,6 +25,8 @@ class OverwrittenFile : public ::testing::Test {
     return folder / name;
   }
 
+  void overwrite(const std::string& contents) const { std::ofstream(path) << contents; }
+
   static ::testing::AssertionResult is_noticed(const std::function<void()>& use) {
     return testing::fails_with(use, {"base.gguf: it was overwritten"});
   }
@@ -43,7 +46,7 @@ TEST_F(OverwrittenFile, IsNoticedByEveryUseOfItsWeights) {
     program(x);
     adapting.step(x);
 
-    testing::write_file(path, contents);
+    overwrite(contents);
     EXPECT_TRUE(is_noticed([&] { program(x); }));
     EXPECT_TRUE(is_noticed([&] { adapting.step(x); }));
     EXPECT_TRUE(is_noticed([&] { adapting.save(folder / "out.gguf"); }));
@@ -59,7 +62,7 @@ TEST_F(OverwrittenFile, MayBeLoadedAgain) {
   weights.load(path);
   Program program(total, weights);
   const std::vector<Array> of_ones = program(x);
-  testing::write_file(path, twos);
+  overwrite(twos);
   weights.load(path);
   EXPECT_EQ(weights.get("w"), filled(2));
   EXPECT_NE(program(x), of_ones);

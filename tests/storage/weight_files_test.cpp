@@ -40,6 +40,8 @@ class ForeignFile {
     const Array values = ramp(type == GGML_TYPE_I64 ? DType::i64 : DType::f32, ne);
     if (type == GGML_TYPE_I64) {
       std::memcpy(tensor->data, values.bytes().data(), ggml_nbytes(tensor));
+    } else if (type == GGML_TYPE_F64) {
+      std::ranges::copy(values.values(), static_cast<double*>(tensor->data));
     } else {
       ggml_quantize_chunk(type, values.data<float>().data(), tensor->data, 0, ggml_nrows(tensor),
                           ne[0], nullptr);
@@ -193,6 +195,22 @@ TEST_F(WeightFiles, ForeignTensorsFillExistingOnes) {
   EXPECT_NEAR(weights.get("row").values().back(), 26, 0.02);
 }
 
+TEST_F(WeightFiles, NarrowingNeverMakesAValueInfinite) {
+  ForeignFile file;
+  auto* values = static_cast<double*>(file.add("wide", GGML_TYPE_F64, {2})->data);
+  values[0] = -INFINITY;
+  values[1] = 1e300;
+  EXPECT_TRUE(fails_with([&] { weights.load(file.write(path)); },
+                         {path, "element 1", "\"wide\"", "does not fit f32"}));
+  values[1] = 1e5;
+  weights.set("wide", Array(DType::f16, {2}));
+  EXPECT_TRUE(fails_with([&] { weights.load(file.write(path)); }, {path, "does not fit f16"}));
+  EXPECT_TRUE(fails_with([&] { weights.set("wide", Array({2}, {0, 1e5})); }, {"does not fit f16"}));
+  values[1] = 1e4;
+  weights.load(file.write(path));
+  EXPECT_EQ(weights.get("wide").values(), (std::vector<double>{-INFINITY, 1e4}));
+}
+
 TEST_F(WeightFiles, AMismatchChangesNothing) {
   Weights other(weights.device());
   other.set("a", Array(DType::f32, {2, 3}));
@@ -313,8 +331,9 @@ TEST(WeightsLoad, AWeightThatTheFileLacksIsAnErrorUnlessTheLoadIsPartial) {
   body.set("body", Array({}, {5}));
   body.save(path);
   const auto model = [](Trace& t) {
-    return t.weight("body", {}, init::ones) + t.weight("head", {}, init::ones) +
-           t.state("count", {});
+    const Tensor cache = t.state("cache", {});
+    t.update(cache, cache * 2);
+    return t.weight("body", {}, init::ones) + t.weight("head", {}, init::ones) + cache;
   };
 
   Weights weights(device);

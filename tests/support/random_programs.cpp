@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "ops/primitives.h"
 #include "passes/gradient.h"
+#include "support/samples.h"
 
 namespace einloom::testing {
 namespace {
@@ -206,10 +207,13 @@ class Generator {
     Tensor at = indices(varying, x.size(axis));
     switch (below(6)) {
       case 0:
-      case 1: return gather(x, at, axis);
-      case 2: return scatter(x, at, shaped(picked), axis);
-      case 3: return scatter_reduce(x, at, shaped(picked), axis);
-      case 4: return scatter_reduce(x, at, shaped(picked), axis, {ScatterOptions::Reduction::max});
+      case 1: return gather(x, at, axis, lenient);
+      case 2: return scatter(x, at, shaped(picked), axis, lenient);
+      case 3: return scatter_reduce(x, at, shaped(picked), axis, {.ignore_out_of_range = true});
+      case 4:
+        return scatter_reduce(
+            x, at, shaped(picked), axis,
+            {.reduction = ScatterOptions::Reduction::max, .ignore_out_of_range = true});
       default: return top_k(x, (x.size(axis) + 1) / 2, axis).values;
     }
   }

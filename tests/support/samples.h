@@ -2,8 +2,12 @@
 #pragma once
 
 #include <einloom/array.h>
+#include <einloom/tensor.h>
 
 namespace einloom::testing {
+
+/// For tests whose indices may be out of range.
+inline constexpr IndexOptions lenient{.ignore_out_of_range = true};
 
 /// A distribution of arrays.
 struct Sample {

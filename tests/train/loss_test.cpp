@@ -54,6 +54,41 @@ TEST_P(Losses, MaskedTokensGiveTheSameMeanHoweverTheBatchIsCut) {
   }
 }
 
+TEST_P(Losses, AddedTermsGiveTheSameGradientHoweverTheBatchIsCut) {
+  using Term = Tensor (*)(Tensor scaled, Tensor weight, Tensor other_mask);
+  const std::pair<const char*, Term> terms[] = {
+      {"mean", [](Tensor y, Tensor, Tensor) { return 0.5 * mean(y * y); }},
+      {"penalty", [](Tensor, Tensor b, Tensor) { return sum(b * b); }},
+      {"masked", [](Tensor y, Tensor, Tensor mask) { return mean_loss(y, mask).value; }},
+      {"by hand", [](Tensor y, Tensor, Tensor m) { return sum(y * m) / maximum(sum(m), 1); }},
+  };
+  const Dataset data({Array({5}, {1, 2, 3, 4, 5}), Array::of(DType::i32, {5}, {1, 1, 0, 0, 1}),
+                      Array({5}, {0, 1, 1, 1, 0})});
+  for (const auto& [name, term] : terms) {
+    for (const bool is_sum : {false, true}) {
+      const auto trained = [&, term = term](int physical) {
+        Weights weights(device());
+        const auto loss = [&](Trace& t, Tensor x, Tensor mask, Tensor other_mask) {
+          const Tensor a = t.weight("a", {1}, init::ones), b = t.weight("b", {1}, init::ones);
+          Loss whole = is_sum ? sum_loss(x * a) : mean_loss(x * a, mask);
+          whole.value = whole.value + term(x * a * b, b, other_mask);
+          return whole;
+        };
+        Trainer trainer(loss, weights, SGD{.rate = 0.01});
+        for (int i = 0; i < 2; ++i) trainer.epoch(data, {.batch = 5, .physical_batch = physical});
+        return std::pair(weights.get("a").item(), weights.get("b").item());
+      };
+      const auto whole = trained(5);
+      for (const int physical : {2, 1}) {
+        SCOPED_TRACE(::testing::Message() << name << ", " << is_sum << ", " << physical);
+        const auto [a, b] = trained(physical);
+        EXPECT_NEAR(a, whole.first, 1e-6);
+        EXPECT_NEAR(b, whole.second, 1e-6);
+      }
+    }
+  }
+}
+
 TEST_P(Losses, ABatchWithAllMaskedHasNoLossAndNoGradient) {
   for (const int physical : {2, 1}) {
     Weights weights(device());
@@ -134,6 +169,18 @@ TEST_P(Losses, EveryBatchDrawsNewRandomNumbers) {
   EXPECT_NE(trainer.evaluate().loss(), trainer.evaluate().loss());
   EXPECT_EQ(Trainer(loss, Weights(device())).step().loss(), first);
   EXPECT_NE(Trainer(loss, Weights(device(), {.seed = 1})).step().loss(), first);
+}
+
+TEST_P(Losses, TwoTrainersOfOneModelDrawOtherRandomNumbers) {
+  const auto noisy = [](Trace& t) { return t.weight("w", {}, init::ones) * t.uniform({}); };
+  const auto first_losses = [&] {
+    const Weights weights(device());
+    Trainer first(noisy, weights, SGD{.rate = 0}), second(noisy, weights, SGD{.rate = 0});
+    return std::vector{first.step().loss(), second.step().loss()};
+  };
+  const std::vector<double> losses = first_losses();
+  EXPECT_NE(losses[0], losses[1]);
+  EXPECT_EQ(first_losses(), losses);
 }
 
 TEST_P(Losses, MistakesAreNamed) {

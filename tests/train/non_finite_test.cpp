@@ -1,4 +1,4 @@
-// A loss that is not finite changes nothing, and its origin is named.
+// A loss or a gradient that is not finite spoils nothing, and its origin is named.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -122,21 +122,50 @@ TEST_P(NonFinite, TheLastGoodCheckpointStays) {
   EXPECT_EQ(saved.get("w").item(), 1 - 1 - 2);
 }
 
-TEST_P(NonFinite, ABadGradientReachesNoCheckpointAndClippingFindsIt) {
-  // At x = 0 the loss is 0, but the slope of the root is infinite.
-  const auto loss = [](Trace& t, Tensor x) { return sqrt(tilted(t, x)); };
-  const Dataset data({Array({2}, {1, 0})});
-  const FitOptions options{.batch = 1, .shuffle = false, .checkpoint = path, .checkpoint_every = 1};
-  Weights weights(device()), saved(device());
-  EXPECT_TRUE(fails_with([&] { Trainer(loss, weights, SGD{.rate = 1}).fit(data, options); },
-                         {path, "not written", "\"w\" holds NaN"}));
-  saved.load(path);
-  EXPECT_NEAR(saved.get("w").item(), 0.5, 1e-6);
+/// Where x is 0 the loss is finite, but the slope of the root is not. "fine" has a gradient of 1.
+Tensor root_loss(Trace& t, Tensor x) {
+  return mean(sqrt(t.weight("w", {2}, init::ones) * x)) + t.weight("fine", {}, init::ones);
+}
 
-  EXPECT_TRUE(fails_with(
-      [&] { Trainer(loss, weights, SGD{.rate = 1}, {.clip_norm = 1}).fit(data, options); },
-      {"the gradient's norm is NaN in step 2", "(backward)", "sqrt"}));
-  EXPECT_EQ(weights.get("w"), saved.get("w"));
+TEST_P(NonFinite, ABadGradientIsNamedAndSpoilsNoWeightOrMoment) {
+  const Array good({1, 2}, {1, 4}), bad({1, 2}, {1, 0});
+  for (const Optimizer& optimizer : {Optimizer(AdamW{}), Optimizer(SGD{.momentum = 0.9})}) {
+    for (const int logical_batch : {1, 2}) {
+      Weights weights(device());
+      Trainer trainer(root_loss, weights, optimizer);
+      trainer.step(good);
+      EXPECT_TRUE(fails_with([&] { trainer.accumulate(logical_batch, bad); },
+                             {"the gradient of \"w\" is NaN in step 2", "(backward)", "sqrt"}));
+      for (int step = 0; step < 2; ++step) trainer.step(good);
+      for (const double value : weights.get("w").values()) EXPECT_NEAR(value, 1, 0.02);
+      trainer.save(path);  // which checks the moments
+    }
+  }
+}
+
+TEST_P(NonFinite, WithClippingABadGradientChangesNothing) {
+  Trainer trainer(root_loss, Weights(device()), AdamW{}, {.clip_norm = 1});
+  trainer.step(Array({1, 2}, {1, 4}));
+  trainer.save(path);
+  const std::string before = read_file(path);
+  EXPECT_TRUE(fails_with([&] { trainer.step(Array({1, 2}, {1, 0})); },
+                         {"the gradient of \"w\" is NaN in step 2", "changed nothing"}));
+  trainer.save(path);
+  EXPECT_TRUE(read_file(path) == before);
+}
+
+TEST_P(NonFinite, AnOverflowingWeightReplacesNoFile) {
+  Weights weights(device());
+  weights.set("mask", Array({1}, {-INFINITY}));
+  Trainer trainer(tilted, weights, SGD{.rate = 1e30});
+  trainer.step(Array({1}, {1}));
+  weights.save(path);
+  const std::string before = read_file(path);
+  weights.set("w", Array::of(DType::f32, {}, {1}));
+  trainer.step(Array({1}, {1e10}));
+  EXPECT_TRUE(fails_with([&] { weights.save(path); }, {path, "not written", "\"w\" holds NaN"}));
+  EXPECT_TRUE(fails_with([&] { trainer.save(path); }, {path, "not written"}));
+  EXPECT_TRUE(read_file(path) == before);
 }
 
 ON_EVERY_DEVICE(NonFinite);

@@ -100,17 +100,32 @@ TEST_P(Optimizers, AResetKeepsOrForgetsTheVelocity) {
   EXPECT_EQ(weights.get("w").item(), -2.5);
 }
 
-TEST_P(Optimizers, TheFirstMatchingGroupDecides) {
+TEST_P(Optimizers, TheFirstMatchingGroupThatGivesASettingDecidesIt) {
   Weights weights(device());
   Trainer trainer(three_weights, weights, SGD{.rate = 0.125, .weight_decay = 1},
-                  {.groups = {{.names = "*.bias", .rate_factor = 2, .weight_decay = 0},
-                              {.names = "a.*", .frozen = true}}});
+                  {.groups = {{.names = "*.bias", .weight_decay = 0},
+                              {.names = "a.weight", .frozen = true},
+                              {.names = "a.*", .rate_factor = 2, .weight_decay = 5}}});
   trainer.step();
   EXPECT_EQ(weights.get("a.bias").item(), 1 - 0.25 * 4);
   EXPECT_EQ(weights.get("a.weight").item(), 1);
   EXPECT_EQ(weights.get("b.weight").item(), 1 - 0.125 * (12 + 1));
   EXPECT_TRUE(fails_with([&] { trainer.accumulator("a.weight"); },
                          {"\"a.weight\" is not a weight that is being trained"}));
+}
+
+TEST_P(Optimizers, ALaterGroupFreezesUnlessAnEarlierOneUnfreezes) {
+  const auto bias_after_a_step = [&](const ParameterGroup& first) {
+    Weights weights(device());
+    Trainer(three_weights, weights, SGD{.rate = 1},
+            {.groups = {first, {.names = "a.*", .frozen = true}}})
+        .step();
+    return weights.get("a.bias").item();
+  };
+  EXPECT_EQ(bias_after_a_step({.names = "*.bias", .weight_decay = 0}), 1);
+  EXPECT_EQ(bias_after_a_step({.names = "*.bias", .frozen = false}), 1 - 4);
+  EXPECT_TRUE(fails_with([&] { bias_after_a_step({.names = "*.bias", .rate_factor = 2}); },
+                         {"\"*.bias\" has no effect", "the later group \"a.*\""}));
 }
 
 TEST_P(Optimizers, ClippingScalesAllGradientsByTheirJointNorm) {
@@ -137,6 +152,32 @@ TEST_P(Optimizers, HalfPrecisionWeightsGatherStepsTooSmallForThem) {
     trainer.step(one);
     EXPECT_EQ(weights.get("w").item(), 4) << "the master copy follows a weight that was set";
   }
+}
+
+TEST_P(Optimizers, HalfPrecisionWeightsGetGradientsBelowTheirRange) {
+  const auto loss = [](Trace& t, Tensor x) {
+    const Tensor hidden = linear(x, t.weight("in", {32, 32}, init::ones));
+    return sum(linear(hidden, t.weight("out", {1, 32}, init::ones)).as(DType::f32)) * 0x1p-40;
+  };
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    Weights weights(device());
+    weights.set("in", Array::of(dtype, {32, 32}, std::vector<double>(1024, 1)));
+    weights.set("out", Array::of(dtype, {1, 32}, std::vector<double>(32, 1)));
+    Trainer trainer(loss, weights);
+    // 257 is no bf16.
+    trainer.accumulate(514, Array::of(dtype, {257, 32}, std::vector<double>(8224, 1)));
+    EXPECT_EQ(trainer.accumulator("in").values(), std::vector<double>(1024, 257 * 0x1p-41));
+  }
+}
+
+TEST_P(Optimizers, AStepBelowTheSpacingMovesItsShareOfHalfPrecisionWeights) {
+  const auto loss = [](Trace& t) { return sum(t.weight("w", {64, 64}, init::ones)); };
+  Weights weights(device());
+  weights.set("w", Array::of(DType::bf16, {64, 64}, std::vector<double>(4096, 1.5)));
+  Trainer(loss, weights, SGD{.rate = 0x1p-7 / 8}).step();
+  const std::vector<double> values = weights.get("w").values();
+  EXPECT_NEAR(std::ranges::count(values, 1.5 - 0x1p-7), 4096.0 / 8, 20);
+  EXPECT_NEAR(std::ranges::count(values, 1.5), 4096.0 * 7 / 8, 20);
 }
 
 TEST_P(Optimizers, QuantizedWeightsAreFrozen) {

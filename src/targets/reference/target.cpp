@@ -1,5 +1,6 @@
 #include "targets/reference/target.h"
 
+#include "base/array.h"
 #include "runtime/host_memory.h"
 #include "targets/reference/evaluate.h"
 
@@ -22,7 +23,7 @@ class ReferenceExecutable final : public Executable {
     const std::vector<Values> results = evaluate(graph_, inputs);
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Type& type = roots_[i]->type();
-      roots_[i]->write(Array::of(type.dtype, type.shape, results[i]).bytes());
+      roots_[i]->write(rounded_array(type.dtype, type.shape, results[i]).bytes());
     }
   }
 

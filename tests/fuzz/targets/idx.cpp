@@ -29,7 +29,7 @@ Seeds seeds() {
   Seeds seeds;
   for (const auto& [code, bytes] : codes_and_bytes) {
     std::string file{0, 0, code, 2, 0, 0, 0, 2, 0, 0, 0, 3};
-    for (int i = 0; i < 2 * 3 * bytes; ++i) file += static_cast<char>(37 * i);
+    for (int i = 0; i < 2 * 3 * bytes; ++i) file += static_cast<char>(37 * i % 64);  // within f32
     seeds.insert(seeds.end(), {file, gzipped(file)});
   }
   return seeds;

@@ -15,7 +15,7 @@ add_dependencies(programs splice-bench)
 add_executable(ggml-opt-bench ggml_opt_bench.cpp ggml_workloads.cpp step_timing.cpp)
 target_link_directories(ggml-opt-bench PRIVATE ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(ggml-opt-bench PRIVATE
-  ${EINLOOM_GGML} fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
+  ${EINLOOM_GGML} fmt::fmt einloom-cli11 nlohmann_json::nlohmann_json)
 target_compile_options(ggml-opt-bench PRIVATE -O0)
 add_dependencies(programs ggml-opt-bench)
 

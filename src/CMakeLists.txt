@@ -20,6 +20,7 @@ target_link_libraries(einloom-internal
 
 foreach(archive einloom-core einloom-internal)
   einloom_hide_symbols(${archive})
+  einloom_precompiled_headers(${archive})
   set_target_properties(${archive} PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 
@@ -33,8 +34,10 @@ target_link_directories(einloom PUBLIC "$<BUILD_INTERFACE:${EINLOOM_CONDA_LIBRAR
 target_link_libraries(einloom PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,einloom-core>")
 einloom_exports(einloom exports.map)
 
-# g++ vectorizes loops of unknown length only from -O3 on.
-set_property(SOURCE inspect/headroom/peaks.cpp PROPERTY COMPILE_OPTIONS -O3)
+# g++ vectorizes loops of unknown length only from -O3 on, and g++ 12 crashes on this file with a
+# header that was precompiled at another level.
+set_source_files_properties(inspect/headroom/peaks.cpp PROPERTIES
+  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 if(EINLOOM_HAS_CPU)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)

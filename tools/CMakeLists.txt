@@ -38,7 +38,7 @@ set_target_properties(einloom-front PROPERTIES UNITY_BUILD ${EINLOOM_UNITY_BUILD
 target_include_directories(einloom-front PRIVATE ${PROJECT_SOURCE_DIR}/include ../src)
 target_link_directories(einloom-front PRIVATE ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(einloom-front PRIVATE
-  fmt::fmt CLI11::CLI11 ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD} ${EINLOOM_LIBC_PARTS})
+  fmt::fmt einloom-cli11 ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD} ${EINLOOM_LIBC_PARTS})
 
 if(EINLOOM_HAS_CUDA)
   add_dependencies(programs einloom-cuda)

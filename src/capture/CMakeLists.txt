@@ -14,6 +14,7 @@ endfunction()
 file(GLOB protocol_sources CONFIGURE_DEPENDS codec.cpp digest*.cpp records.cpp recorder/ring.cpp)
 add_library(einloom-protocol OBJECT ${protocol_sources})
 einloom_recorder_part(einloom-protocol)
+target_compile_options(einloom-protocol PRIVATE -O2)  # it hashes every value
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE digest_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -O3)
 endif()
@@ -35,6 +36,7 @@ target_include_directories(einloom-collector SYSTEM PRIVATE
 target_link_libraries(einloom-collector PRIVATE fmt::fmt)
 target_compile_definitions(einloom-collector PRIVATE EINLOOM_VERSION="${PROJECT_VERSION}")
 einloom_unity_build(einloom-collector)
+einloom_precompiled_headers(einloom-collector)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp moshi/*.cpp)
 list(REMOVE_ITEM sources ${protocol_sources} ${collector_sources})

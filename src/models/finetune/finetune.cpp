@@ -1,10 +1,10 @@
 #include "models/finetune/finetune.h"
 
-#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
 
 #include "base/error.h"
 #include "models/finetune/base_file.h"
@@ -28,7 +28,8 @@ constexpr const char* first_loss_note = "first validation loss";
 std::string today() {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
-  return fmt::format("{:%F}", *localtime_r(&now, &local));
+  localtime_r(&now, &local);
+  return fmt::format("{}-{:02}-{:02}", 1900 + local.tm_year, local.tm_mon + 1, local.tm_mday);
 }
 
 std::string fingerprint(const Packed& packed) { return Examples::of(packed.rows).fingerprint(); }

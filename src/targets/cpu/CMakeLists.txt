@@ -8,6 +8,7 @@ einloom_hide_symbols(einloom-cpu)
 target_include_directories(einloom-cpu PRIVATE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(einloom-cpu PRIVATE fmt::fmt DNNL::dnnl hwy::hwy ${EINLOOM_GGML})
+target_compile_options(einloom-cpu PRIVATE -O2)
 # Kernels see one block of memory as floats and as their bits.
 target_compile_options(einloom-cpu PRIVATE ${OpenMP_CXX_FLAGS} -fno-strict-aliasing)
 # g++ vectorizes loops of unknown length only from -O3 on.

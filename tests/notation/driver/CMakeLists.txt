@@ -2,4 +2,4 @@
 add_executable(notation-cases notation_cases.cpp)
 set_target_properties(notation-cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_link_libraries(notation-cases PRIVATE
-  einloom-internal CLI11::CLI11 nlohmann_json::nlohmann_json)
+  einloom-internal einloom-cli11 nlohmann_json::nlohmann_json)

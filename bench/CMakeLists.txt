@@ -26,3 +26,6 @@ add_dependencies(programs page-bench)
 
 add_executable(lora-bench lora_bench.cpp)
 einloom_program(lora-bench einloom-internal)
+
+add_executable(growth-bench growth_bench.cpp)
+einloom_program(growth-bench einloom)

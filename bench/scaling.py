@@ -1,4 +1,4 @@
-"""Prints how time and memory grow at ten times the layers, the batch and the dataset.
+"""Prints how time and memory grow at ten times the size of a model or its data.
 
 The two sizes take turns, and each run is a process of its own. A figure is the median of the runs,
 and its growth the median of the pairs' ratios.
@@ -7,6 +7,7 @@ and its growth the median of the pairs' ratios.
 import argparse
 import json
 import subprocess
+from pathlib import Path
 from statistics import median
 
 from compare import EINLOOM
@@ -18,6 +19,7 @@ FIGURES = {
     "compile_ms": "Tracing and compiling, ms",
     "median_ms": "A step, ms",
     "epoch_ms": "An epoch, ms",
+    "save_ms": "Saving, ms",
     "peak_rss_mb": "Memory, MB",
 }
 # What grows, the command line, and the option that it ends in with its first value.
@@ -27,12 +29,16 @@ EXPERIMENTS = [
     ("batch", "vit --seconds 0 --times-batch", 1),
     ("batch", "cnn --seconds 0 --times-batch", 1),
     ("dataset", "mlp --epoch", 50),
+    ("weights", "weights", 300),
+    ("batch shapes", "shapes", 100),
 ]
+GROWTH_BENCH = Path(EINLOOM[0]).with_name("growth-bench")
 
 
 def run(command: str, size: int) -> dict[str, float]:
+    program = [GROWTH_BENCH] if command in ("weights", "shapes") else EINLOOM
     line: dict[str, float] = json.loads(
-        subprocess.check_output([*EINLOOM, *command.split(), str(size)])
+        subprocess.check_output([*map(str, program), *command.split(), str(size)])
     )
     return line
 

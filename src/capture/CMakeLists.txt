@@ -18,6 +18,7 @@ target_compile_options(einloom-protocol PRIVATE -O2)  # it hashes every value
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE digest_avx2.cpp PROPERTY COMPILE_OPTIONS -mavx2 -O3)
 endif()
+einloom_unity_build(einloom-protocol)
 
 file(GLOB recorder_sources CONFIGURE_DEPENDS recorder/*.cpp)
 list(REMOVE_ITEM recorder_sources ${protocol_sources})
@@ -89,3 +90,4 @@ target_link_libraries(einloom-record PRIVATE ${EINLOOM_LIBC_PARTS})
 einloom_exports(einloom-record intercept/exports.map)
 target_link_options(einloom-record PRIVATE -static-libstdc++ -static-libgcc
   LINKER:-Bsymbolic,--as-needed,--gc-sections,-z,defs)
+einloom_unity_build(einloom-record)

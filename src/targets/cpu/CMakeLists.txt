@@ -12,8 +12,9 @@ target_compile_options(einloom-cpu PRIVATE -O2)
 # Kernels see one block of memory as floats and as their bits.
 target_compile_options(einloom-cpu PRIVATE ${OpenMP_CXX_FLAGS} -fno-strict-aliasing)
 # g++ vectorizes loops of unknown length only from -O3 on.
-set_property(SOURCE loop.cpp PROPERTY COMPILE_OPTIONS -O3)
-set_property(SOURCE tile_compounds.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(loop.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(tile_compounds.cpp PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 
 # Highway includes such a file once for each instruction set.
 foreach(source IN LISTS sources)
@@ -23,6 +24,10 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 einloom_unity_build(einloom-cpu)
+if(EINLOOM_UNITY_BUILD)
+  set(intrinsics $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},x86_64>:<immintrin.h$<ANGLE-R>>)
+  target_precompile_headers(einloom-cpu PRIVATE ${EINLOOM_COMMON_HEADERS} ${intrinsics})
+endif()
 
 target_sources(einloom-core PRIVATE $<TARGET_OBJECTS:einloom-cpu>)
 # The flag, not the imported target, which would name the compiler's runtime where the prefix has

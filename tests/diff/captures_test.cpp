@@ -167,6 +167,35 @@ TEST_F(Captures, ADetourIsNoDifferenceIfItComesBack) {
   EXPECT_EQ(report["between"][0]["ops"], json({"SCALE", "MUL_MAT"}));
 }
 
+TEST_F(Captures, AScaleThatMovesIntoTheSoftmaxIsNoDifference) {
+  const auto record_attention = [&](float before, float within) {
+    Scene scene;
+    ggml_tensor* queries = ggml_sin(scene, scene.reals({16, 3}));
+    if (before != 1) queries = ggml_scale(scene, queries, before);
+    ggml_tensor* scores = ggml_mul_mat(scene, scene.reals({16, 5}), queries);
+    ggml_tensor* shares = ggml_soft_max_ext(scene, scores, nullptr, within, 0);
+    scene.add(ggml_mul_mat(scene, scene.reals({5, 16}), shares));
+    return scene.capture(fresh_path());
+  };
+  for (const float scale : {0.125F, 0.7F}) {
+    const std::string early = record_attention(scale, 1), late = record_attention(1, scale);
+    diff_report({early, late}, 0);
+    diff_report({late, early}, 0);
+    diff_report({early, record_attention(1, 1.01F * scale)}, 1);
+  }
+}
+
+TEST_F(Captures, ADifferenceThatOnlyFadesStays) {
+  const auto record_sum = [&](float scale) {
+    Scene scene;
+    ggml_tensor* small = ggml_set_name(ggml_scale(scene, scene.reals({16}), scale), "small");
+    scene.add(ggml_add(scene, small, scene.reals({16})));
+    return scene.capture(fresh_path());
+  };
+  const json report = diff_report({record_sum(1e-6F), record_sum(1.2e-6F)}, 1);
+  EXPECT_EQ(report["first_different"]["node"]["name"], "small");
+}
+
 TEST_F(Captures, AChoiceThatNoiseChangesLeavesTheRestUnjudged) {
   const auto record_choice = [&](double second_score) {
     Scene scene;

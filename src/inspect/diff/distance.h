@@ -8,6 +8,10 @@ namespace einloom::inspect {
 
 /// Tensors with a larger error have little to do with each other.
 inline constexpr double unrelated_error = 0.5;
+/// Tensors with a smaller error are not alike by chance.
+inline constexpr double close_error = 0.2;
+/// An error has vanished if less than this share of it is left.
+inline constexpr double vanished_share = 1.0 / 30;
 
 struct Distance {
   std::int64_t elements = 0;

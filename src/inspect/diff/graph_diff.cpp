@@ -13,6 +13,10 @@ namespace {
 
 using capture::none;
 
+double error_of(const Judgement& judgement) {
+  return judgement.distance ? judgement.distance->error() : INFINITY;
+}
+
 /// One graph, and what has become of its tensors.
 struct Side {
   explicit Side(RunGraph graph)
@@ -30,12 +34,23 @@ struct Side {
     });
   }
 
+  bool reads_astray(int node) const {
+    return std::ranges::any_of(run.result(node).sources, [&](int source) {
+      return source != none && astray[original_of(run.graph, source)];
+    });
+  }
+
+  /// For each tensor, whether a node was computed from it through tensors that are all astray.
+  std::vector<bool> astray_before(int node) const {
+    std::vector<bool> marked(astray.size()), barriers = astray;
+    marked[run.tensor_of(node)] = true;
+    barriers.flip();
+    return with_ancestors(run.graph, std::move(marked), barriers);
+  }
+
   void advance_to(int node) {
     for (; passed < node; ++passed) {
-      if (compared[run.tensor_of(passed)]) continue;
-      astray[run.tensor_of(passed)] = std::ranges::any_of(
-          run.result(passed).sources,
-          [&](int source) { return source != none && astray[original_of(run.graph, source)]; });
+      if (!compared[run.tensor_of(passed)]) astray[run.tensor_of(passed)] = reads_astray(passed);
     }
   }
 
@@ -108,27 +123,59 @@ class GraphDiff {
     judgements_.push_back(std::move(judgement));
   }
 
+  /// Whether the graphs spell this step differently. With `only_astray`, ops that only one has
+  /// count only if they were computed from a difference.
+  bool is_respelled(const Judgement& judgement, bool only_astray) const {
+    const capture::TensorRecord& ours = a_.run.result(judgement.node);
+    const capture::TensorRecord& theirs = b_.run.result(judgement.other);
+    return reads_unpaired(judgement, only_astray) ||
+           op_description(ours) != op_description(theirs) || ours.op_params != theirs.op_params;
+  }
+
+  bool reads_unpaired(const Judgement& judgement, bool only_astray) const {
+    return a_.reads_unpaired(judgement.node, only_astray) ||
+           b_.reads_unpaired(judgement.other, only_astray);
+  }
+
+  // One change may undo another, as when a scale moves from the queries into the softmax. The
+  // differences on the way are forgotten if their error vanishes at the second change. One that
+  // only fades, as in a sum with larger values, stays.
+  void forget_undone(const Judgement& judgement) {
+    if (judgement.differs || !a_.reads_astray(judgement.node) || !is_respelled(judgement, true)) {
+      return;
+    }
+    const std::vector<bool> leads_here = a_.astray_before(judgement.node);
+    const auto is_on_the_way = [&](const Judgement& earlier) {
+      return earlier.differs && leads_here[a_.run.tensor_of(earlier.node)];
+    };
+    const auto last = std::find_if(judgements_.rbegin(), judgements_.rend(), is_on_the_way);
+    if (last == judgements_.rend() || error_of(judgement) >= vanished_share * error_of(*last)) {
+      return;
+    }
+    std::erase_if(judgements_, is_on_the_way);
+  }
+
   // Unrelated values that come out of ops that only one graph has may be a detour: llama.cpp
   // rotates what it puts in a quantized cache, and later turns the result back. They are forgotten
-  // if the runs are alike again straight after more such ops. Any other difference is final.
+  // if the runs are alike again straight after more such ops.
   void follow_detours(const Judgement& judgement) {
-    const auto reads_unpaired = [&](bool only_astray) {
-      return a_.reads_unpaired(judgement.node, only_astray) ||
-             b_.reads_unpaired(judgement.other, only_astray);
-    };
-    const double error = judgement.distance ? judgement.distance->error() : INFINITY;
-    if (detour_start_ && error <= unrelated_error && reads_unpaired(true)) {
-      const auto differing = std::ranges::remove_if(judgements_.begin() + *detour_start_,
-                                                    judgements_.end(), &Judgement::differs);
-      judgements_.erase(differing.begin(), differing.end());
+    const double error = error_of(judgement);
+    if (detour_start_ && error <= unrelated_error && reads_unpaired(judgement, true)) {
+      std::erase_if(judgements_, [&](const Judgement& earlier) {
+        return earlier.differs && earlier.node >= *detour_start_;
+      });
       detour_start_.reset();
     }
+    forget_undone(judgement);
     if (!judgement.differs) return;
-    const bool is_unrelated = error > unrelated_error && std::isfinite(error);
-    is_decided_ = !is_unrelated || !(detour_start_ || reads_unpaired(false));
-    if (detour_start_) return;
-    detour_start_ = judgements_.size();
-    has_suspects_ = a_.reads_unpaired(judgement.node, false);
+    const bool may_be_undone =
+        detour_start_ || a_.reads_astray(judgement.node) || is_respelled(judgement, false);
+    is_decided_ = !may_be_undone || !std::isfinite(error);
+    if (error <= unrelated_error) {
+      detour_start_.reset();
+    } else if (!detour_start_ && reads_unpaired(judgement, false)) {
+      detour_start_ = judgement.node;
+    }
   }
 
   void publish(const Judgement& judgement) {
@@ -141,7 +188,9 @@ class GraphDiff {
     const bool is_first_difference = judgement.differs && !report_.first_different;
     if (is_first_difference) {
       report_.first_different = pair;
-      if (has_suspects_) report_.suspects = find_suspects(graph, judgement.node, a_.compared);
+      if (a_.reads_unpaired(judgement.node, false)) {
+        report_.suspects = find_suspects(graph, judgement.node, a_.compared);
+      }
     }
     if (judgement.follows_changed_choice && !report_.first_different && !has_changed_choice_) {
       has_changed_choice_ = true;
@@ -177,12 +226,10 @@ class GraphDiff {
   PairJudge& judge_;
   DiffReport& report_;
   std::vector<Judgement> judgements_;
-  /// The first judgement that differs. It may yet be forgotten.
-  std::optional<std::size_t> detour_start_;
+  /// The node of A from which the differences may be a detour.
+  std::optional<int> detour_start_;
   /// A difference is final, so the rest are only measured.
   bool is_decided_ = false;
-  /// The first difference reads the results of ops that only `a_` has.
-  bool has_suspects_ = false;
   bool has_changed_choice_ = false;
   LayerTable table_;
 };

@@ -1,9 +1,7 @@
 // Pairing a capture's nodes with activations in other shapes and orders.
-#include <fmt/format.h>
-
 #include "../inspect/scene.h"
 #include "diff_command.h"
-#include "storage/interchange.h"
+#include "saved_activations.h"
 #include "support/files.h"
 
 namespace einloom::testing {
@@ -11,7 +9,7 @@ namespace {
 
 using nlohmann::json;
 
-class Activations : public ::testing::Test {
+class Activations : public ::testing::Test, protected SavedActivations {
  protected:
   void SetUp() override {
     first =
@@ -22,24 +20,8 @@ class Activations : public ::testing::Test {
     scene.capture(capture);
   }
 
-  /// Element i of the activation is `factor` times element `source(i)` of `tensor`.
-  void save(const char* name, const ggml_tensor* tensor, Shape shape, float factor = 1,
-            const std::function<int(int)>& source = std::identity()) {
-    std::vector<float> values(element_count(shape));
-    for (int i = 0; i < std::ssize(values); ++i) {
-      values[i] = factor * ggml_get_data_f32(tensor)[source(i)];
-    }
-    saved.push_back(
-        {fmt::format("{}:{}", 9 + saved.size(), name), "f32", std::move(shape), [values] {
-           const std::span bytes = std::as_bytes(std::span(values));
-           return std::vector(bytes.begin(), bytes.end());
-         }});
-  }
-
   std::vector<std::string> arguments(const std::string& map = "") {
-    std::vector<std::string> words = {capture, folder / "torch.safetensors"};
-    // Only the numbers in their names give the order.
-    write_safetensors(words[1], std::vector(saved.rbegin(), saved.rend()));
+    std::vector<std::string> words = {capture, write(folder / "torch.safetensors")};
     if (!map.empty()) words.insert(words.end(), {"--map", write_file(folder / "map.txt", map)});
     return words;
   }
@@ -48,7 +30,6 @@ class Activations : public ::testing::Test {
   std::string capture = folder / "port.einloom";
   Scene scene;
   ggml_tensor *first = nullptr, *second = nullptr, *third = nullptr;
-  std::vector<ExportedTensor> saved;
 };
 
 TEST_F(Activations, PairThroughReshapesAndPermutations) {

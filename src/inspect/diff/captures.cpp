@@ -15,8 +15,6 @@ using capture::GraphRecord;
 /// How many graphs one run may have in a row that the other lacks, such as warm-ups.
 constexpr std::size_t most_skipped_graphs = 4;
 constexpr std::size_t most_notes = 6;
-/// After it, even unrelated values are allowed.
-constexpr double blinding_noise = 0.9;
 
 /// The graphs of a capture that are still to be compared.
 struct Queue {
@@ -85,11 +83,7 @@ DiffReport diff_captures(const capture::Reader& a, const capture::Reader& b,
     }
     for (Queue* queue : {&left, &right}) queue->numbers = queue->numbers.subspan(1);
   }
-  if (report.exit_status() == 0 && !options.tolerance && report.largest &&
-      report.largest->error() > blinding_noise) {
-    ++report.unjudged;
-    report.notes.emplace_back("the noise grew so large that it would hide any jump");
-  }
+  if (!options.tolerance) report.check_noise();
   shorten(report.notes);
   if (!report.first_different) {
     for (Queue* queue : {&left, &right}) skip(*queue, queue->numbers.size(), report);

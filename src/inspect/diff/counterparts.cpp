@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "inspect/diff/ancestry.h"
-#include "inspect/diff/layouts.h"
+#include "inspect/diff/noise.h"
 #include "inspect/operation.h"
 
 namespace einloom::inspect {
@@ -20,20 +20,13 @@ constexpr std::int64_t sample_count = 128;
 constexpr std::ptrdiff_t window = 512;
 /// How many of those whose samples fit best are compared in full.
 constexpr std::size_t finalists = 3;
-
-/// Ascending, and without a period that could match an axis.
-Shape sample_positions(std::int64_t count) {
-  const std::int64_t samples = std::min(count, sample_count);
-  Shape positions;
-  for (std::int64_t i = 0; i < samples; ++i) {
-    const std::int64_t start = count * i / samples, end = count * (i + 1) / samples;
-    positions.push_back(start + static_cast<std::int64_t>(random_bits(1, i) % (end - start)));
-  }
-  return positions;
-}
+/// Beyond it, a value is a mask.
+constexpr double largest_amount = 1e30;
 
 /// A NaN or a mask must not drown the other samples.
-float tamed(double value) { return std::abs(value) < 1e30 ? static_cast<float>(value) : 0; }
+float tamed(double value) {
+  return std::abs(value) < largest_amount ? static_cast<float>(value) : 0;
+}
 
 std::vector<float> take_samples(const RecordedValue& value) {
   ElementStream stream(value);
@@ -104,10 +97,54 @@ double finite_error(Distance distance) {
   return distance.error();
 }
 
+/// The value that a node's result can be read from. A view has none of its own.
+capture::ValueId value_of(const capture::GraphRecord& graph, int tensor,
+                          std::span<const int> makers) {
+  const TensorRecord& view = graph.tensors[tensor];
+  while (makers[tensor] != none && computes_nothing(graph.tensors[tensor])) {
+    const std::vector<int>& sources = graph.tensors[tensor].sources;
+    if (sources.empty() || sources[0] == none || sources[0] == tensor) return capture::no_value;
+    tensor = sources[0];
+  }
+  const TensorRecord& base = graph.tensors[tensor];
+  const bool is_whole = makers[tensor] != none && base.type == view.type &&
+                        base.view_offset == view.view_offset &&
+                        span_bytes(base) == span_bytes(view);
+  return is_whole ? graph.nodes[makers[tensor]].output : capture::no_value;
+}
+
 }  // namespace
+
+// Without a period that could match an axis.
+Shape sample_positions(std::int64_t count) {
+  const std::int64_t samples = std::min(count, sample_count);
+  Shape positions;
+  for (std::int64_t i = 0; i < samples; ++i) {
+    const std::int64_t start = count * i / samples, end = count * (i + 1) / samples;
+    positions.push_back(start + static_cast<std::int64_t>(random_bits(1, i) % (end - start)));
+  }
+  return positions;
+}
 
 bool holds_integers(const SafetensorsEntry& activation) {
   return activation.type->name.find('f') == std::string_view::npos;
+}
+
+Shape essential_shape(const SafetensorsEntry& activation) {
+  Shape shape = activation.shape;
+  std::erase(shape, 1);
+  return shape;
+}
+
+bool is_blank(const SafetensorsEntry& activation, std::int64_t start) {
+  const double first = activation.element(start);
+  const bool is_masked = !(std::abs(first) < largest_amount);
+  if (!is_masked && first != 0 && std::abs(first) != 1) return false;
+  for (std::int64_t i = start + 1, count = element_count(activation.shape); i < count; ++i) {
+    const double value = activation.element(i);
+    if (is_masked ? std::abs(value) < largest_amount : value != first) return false;
+  }
+  return true;
 }
 
 std::string type_text(const SafetensorsEntry& activation) {
@@ -115,9 +152,9 @@ std::string type_text(const SafetensorsEntry& activation) {
 }
 
 CounterpartFinder::CounterpartFinder(const capture::Reader& reader,
-                                     std::span<const std::int64_t> graphs,
+                                     std::span<const std::int64_t> graphs, const Dataflow& flow,
                                      std::span<const SafetensorsEntry> activations)
-    : reader_(reader) {
+    : reader_(reader), flow_(flow) {
   for (const SafetensorsEntry& activation : activations) {
     for (const std::int64_t count : comparable_counts(activation.shape)) by_count_[count];
   }
@@ -133,13 +170,19 @@ void CounterpartFinder::add_graph(const capture::GraphRecord& graph) {
     const auto group = by_count_.find(element_count(value.tensor));
     if (seen[tensor] || group == by_count_.end() || !value.is_readable()) return;
     seen[tensor] = true;
-    group->second.push_back({graph.number, node, tensor, value.tensor, id, take_samples(value)});
+    group->second.push_back({graph.number, node, tensor, flow_.index_of(graph.number, tensor),
+                             value.tensor, id, take_samples(value)});
   };
   for (int node = 0; node < std::ssize(graph.nodes); ++node) {
     const capture::NodeRecord& record = graph.nodes[node];
     const TensorRecord& result = graph.tensors[record.tensor];
     makers[record.tensor] = node;
-    if (computes_nothing(result)) continue;
+    if (computes_nothing(result)) {
+      if (flow_[flow_.index_of(graph.number, record.tensor)].is_result) {
+        add(node, record.tensor, value_of(graph, record.tensor, makers));
+      }
+      continue;
+    }
     // Inputs and slices have a value only where they are read.
     for (std::size_t i = 0; i < result.sources.size(); ++i) {
       if (result.sources[i] == none || ignores_values(op_description(result), i)) continue;
@@ -162,13 +205,17 @@ std::span<const Candidate> CounterpartFinder::with_count(std::int64_t count) con
 
 std::optional<Counterpart> CounterpartFinder::best_of(const SafetensorsEntry& activation,
                                                       std::span<const Candidate* const> candidates,
-                                                      double largest_error) const {
+                                                      const Search& search) const {
+  const double largest_error = search.largest_error;
+  const Shape shape = essential_shape(activation);
   std::map<Shape, std::vector<Arrangement>> by_shape;
   std::vector<Finalist> best;
   for (const Candidate* candidate : candidates) {
     const auto [entry, is_new] = by_shape.try_emplace(essential_shape(candidate->record));
     if (is_new) entry->second = arrange(activation, entry->first);
     for (const Arrangement& arrangement : entry->second) {
+      const bool reorders = arrangement.layout.kind != Layout::Kind::plain && entry->first == shape;
+      if (reorders && !search.reorders_same_shape) continue;
       // Samples can be unlucky, so they get twice the room.
       const double bound =
           best.size() < finalists ? 4 * largest_error * largest_error : best.back().misfit;
@@ -186,26 +233,78 @@ std::optional<Counterpart> CounterpartFinder::best_of(const SafetensorsEntry& ac
         measure({reader_, candidate->record, candidate->value}, activation, *layout);
     const double error = finite_error(distance);
     if (found ? error < finite_error(found->distance) : error <= largest_error) {
-      found = {candidate, layout->description, distance};
+      found = {candidate, layout->kind, distance};
     }
   }
   return found;
 }
 
+std::optional<Counterpart> CounterpartFinder::compare(const SafetensorsEntry& activation,
+                                                      int index) const {
+  const std::int64_t count = element_count(activation.shape);
+  const std::span<const Candidate> all = with_count(count);
+  const auto found = std::ranges::find(all, index, &Candidate::index);
+  if (found == all.end()) return std::nullopt;
+  return Counterpart{.candidate = &*found,
+                     .distance = measure({reader_, found->record, found->value}, activation,
+                                         Layout{{count}, {1}})};
+}
+
+// Rounding may let a symmetric tensor fit a little better when it is transposed.
+std::optional<Counterpart> CounterpartFinder::plainest_of(
+    const SafetensorsEntry& activation, std::span<const Candidate* const> candidates) const {
+  std::optional<Counterpart> found = best_of(activation, candidates, {});
+  if (!found || found->layout == Layout::Kind::plain ||
+      flow_[found->candidate->index].shape != essential_shape(activation)) {
+    return found;
+  }
+  const std::optional<Counterpart> plainer =
+      best_of(activation, candidates, {.reorders_same_shape = false});
+  const double as_good = 2 * finite_error(found->distance) + rounding_error("f32");
+  if (plainer && finite_error(plainer->distance) <= as_good) return plainer;
+  found->in_order = compare(activation, found->candidate->index)->distance;
+  return found;
+}
+
+// A last reshape or permutation can scramble values that were computed right. So where a result
+// has the activation's shape and shows the node's values, the result is what counts.
+Counterpart CounterpartFinder::as_handed_out(const SafetensorsEntry& activation,
+                                             const Counterpart& found) const {
+  const Shape shape = essential_shape(activation);
+  std::vector<const Candidate*> results;
+  for (const int index : flow_.results_showing(found.candidate->index)) {
+    if (flow_[index].shape != shape) continue;
+    if (index == found.candidate->index) return found;
+    const std::span<const Candidate> all = with_count(element_count(shape));
+    const auto result = std::ranges::find(all, index, &Candidate::index);
+    if (result != all.end()) results.push_back(&*result);
+  }
+  if (results.empty()) return found;
+  const std::optional<Counterpart> best = plainest_of(activation, results);
+  return best ? *best : *compare(activation, results[0]->index);
+}
+
 std::optional<Counterpart> CounterpartFinder::find(const SafetensorsEntry& activation) {
+  const std::int64_t whole = element_count(activation.shape);
   std::vector<const Candidate*> nearby;
   for (const std::int64_t count : comparable_counts(activation.shape)) {
+    if (count < whole && is_blank(activation, whole - count)) continue;
     const std::span<const Candidate> all = with_count(count);
     const std::ptrdiff_t middle =
         std::ranges::lower_bound(all, cursor_, {}, &Candidate::position) - all.begin();
     for (std::ptrdiff_t i = std::max<std::ptrdiff_t>(middle - window, 0);
          i < std::min(middle + window, std::ssize(all)); ++i) {
-      if (holds_integers(all[i].record) == holds_integers(activation)) nearby.push_back(&all[i]);
+      const FlowTensor& tensor = flow_[all[i].index];
+      // A row cannot stand for a tensor that the capture has whole.
+      const bool is_cut = count < whole && element_count(flow_[tensor.root].shape) == whole &&
+                          flow_[tensor.root].computes;
+      if (tensor.holds_integers == holds_integers(activation) && !is_cut) nearby.push_back(&all[i]);
     }
   }
-  const std::optional<Counterpart> found = best_of(activation, nearby, unrelated_error);
-  if (found) cursor_ = found->candidate->position();
-  return found;
+  const std::optional<Counterpart> found = plainest_of(activation, nearby);
+  if (!found) return std::nullopt;
+  cursor_ = found->candidate->position();
+  return as_handed_out(activation, *found);
 }
 
 Counterpart CounterpartFinder::find(const SafetensorsEntry& activation, const MapRule& rule) const {
@@ -218,7 +317,7 @@ Counterpart CounterpartFinder::find(const SafetensorsEntry& activation, const Ma
       }
     }
   }
-  const std::optional<Counterpart> found = best_of(activation, named, INFINITY);
+  const std::optional<Counterpart> found = best_of(activation, named, {.largest_error = INFINITY});
   if (!found) {
     fail(
         "{}: {:?} is no op of {} that computes as many elements as {:?} has, {}. `einloom info "

@@ -1,8 +1,11 @@
 #include "inspect/diff/diff_report.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "inspect/diff/ancestry.h"
+#include "inspect/diff/noise.h"
 
 namespace einloom::inspect {
 namespace {
@@ -10,6 +13,8 @@ namespace {
 /// Nodes that are in no layer are cut into about this many rows.
 constexpr int rows_without_layers = 16;
 constexpr std::size_t most_suspects = 12;
+/// After it, even unrelated values are allowed.
+constexpr double blinding_noise = 0.9;
 
 /// A tensor's groups up to the first that has a number, as "encoder/block.3".
 std::string layer_of(const capture::TensorRecord& tensor) {
@@ -84,6 +89,22 @@ void DiffReport::add(const Pair& pair) {
   if (first_different) return;
   last_agreeing = pair;
   if (!pair.distance->integers && pair.error() > (largest ? largest->error() : 0)) largest = pair;
+}
+
+void DiffReport::check_noise() {
+  if (exit_status() != 0 || !largest) return;
+  if (largest->error() > blinding_noise) {
+    notes.emplace_back("the noise grew so large that it would hide any jump");
+  } else if (!last_agreeing->distance->integers &&
+             last_agreeing->error() > allowed_in_result(rounding)) {
+    notes.push_back(
+        fmt::format("the error grew in small steps to {:.2f}, which is more than rounding "
+                    "explains. More precise weights would show where it starts",
+                    last_agreeing->error()));
+  } else {
+    return;
+  }
+  ++unjudged;
 }
 
 int DiffReport::exit_status() const {

@@ -70,6 +70,8 @@ struct DiffReport {
   std::array<std::int64_t, 2> unpaired{};
   /// The results and graphs that nothing vouches for.
   std::int64_t unjudged = 0;
+  /// As `Noise::coarsest_rounding`, over both sides.
+  double rounding = 0;
 
   /// The first pair that is not identical, and the worst of those that agree.
   std::optional<Pair> first_inexact, largest;
@@ -82,6 +84,8 @@ struct DiffReport {
 
   /// Counts a pair that has a distance. It agrees unless `first_different` is set.
   void add(const Pair& pair);
+  /// Withdraws an agreement if the noise would hide any jump, or is more than `rounding` explains.
+  void check_noise();
   /// 0 if they agree, 1 if they differ, and 3 if no difference was found but some was not judged.
   int exit_status() const;
 };

@@ -104,6 +104,8 @@ class GraphDiff {
     }
     report_.unpaired[0] += count_computing_nodes(a_.run.graph) - std::ssize(judgements_);
     report_.unpaired[1] += count_computing_nodes(b_.run.graph) - std::ssize(judgements_);
+    report_.rounding = std::max(
+        {report_.rounding, a_.run.noise.coarsest_rounding(), b_.run.noise.coarsest_rounding()});
     for (const Judgement& judgement : judgements_) publish(judgement);
     return std::move(table_.rows);
   }

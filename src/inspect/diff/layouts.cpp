@@ -30,12 +30,13 @@ std::vector<std::vector<int>> permutations(std::size_t rank) {
 void add_permutations(std::vector<Layout>& layouts, const Shape& node, const Shape& activation) {
   const Shape strides = row_major_strides(activation);
   for (const std::vector<int>& order : permutations(activation.size())) {
-    layouts.push_back({picked(activation, order), picked(strides, order), 0, "permuted"});
+    layouts.push_back(
+        {picked(activation, order), picked(strides, order), 0, Layout::Kind::permuted});
   }
   if (node == activation) return;
   for (const std::vector<int>& order : permutations(node.size())) {
     const Shape permuted_strides = row_major_strides(picked(node, order));
-    Layout layout{node, node, 0, "permuted"};
+    Layout layout{node, node, 0, Layout::Kind::permuted};
     for (std::size_t i = 0; i < order.size(); ++i) layout.strides[order[i]] = permuted_strides[i];
     layouts.push_back(std::move(layout));
   }
@@ -43,11 +44,11 @@ void add_permutations(std::vector<Layout>& layouts, const Shape& node, const Sha
 
 // llama.cpp's converter reorders the rows of the query and key weights in this way.
 void add_rotary_pairs(std::vector<Layout>& layouts, std::int64_t count, std::int64_t row) {
-  constexpr std::string_view description = "the halves of each head are interleaved";
+  constexpr Layout::Kind kind = Layout::Kind::interleaved;
   for (std::int64_t head = 4; head <= std::min(row, widest_head); head += 2) {
     if (row % head != 0) continue;
-    layouts.push_back({{count / head, head / 2, 2}, {head, 1, head / 2}, 0, description});
-    layouts.push_back({{count / head, 2, head / 2}, {head, 1, 2}, 0, description});
+    layouts.push_back({{count / head, head / 2, 2}, {head, 1, head / 2}, 0, kind});
+    layouts.push_back({{count / head, 2, head / 2}, {head, 1, 2}, 0, kind});
   }
 }
 
@@ -62,6 +63,16 @@ std::int64_t Layout::index(std::int64_t position) const {
   return at + position * strides[0];
 }
 
+std::string_view describe(Layout::Kind kind) {
+  switch (kind) {
+    case Layout::Kind::plain: break;
+    case Layout::Kind::permuted: return "permuted";
+    case Layout::Kind::interleaved: return "the halves of each head are interleaved";
+    case Layout::Kind::last_row: return "only the last row";
+  }
+  return "";
+}
+
 Shape comparable_counts(const Shape& activation) {
   const std::int64_t count = element_count(activation);
   const bool has_rows = !activation.empty() && activation.back() > 1 && activation.back() < count;
@@ -70,7 +81,7 @@ Shape comparable_counts(const Shape& activation) {
 
 std::vector<Layout> find_layouts(const Shape& node, Shape activation) {
   const std::int64_t count = element_count(node), whole = element_count(activation);
-  if (count < whole) return {{{count}, {1}, whole - count, "only the last row"}};
+  if (count < whole) return {{{count}, {1}, whole - count, Layout::Kind::last_row}};
   std::vector<Layout> layouts = {{{count}, {1}}};
   std::erase(activation, 1);
   add_permutations(layouts, node, activation);

@@ -9,13 +9,17 @@ namespace einloom::inspect {
 
 /// Maps a node's elements, in logical order, to those of a row-major activation.
 struct Layout {
+  enum class Kind { plain, permuted, interleaved, last_row };
+
   Shape sizes, strides;
   std::int64_t offset = 0;
-  /// As "permuted". Empty for the same order.
-  std::string_view description;
+  Kind kind = Kind::plain;
 
   std::int64_t index(std::int64_t position) const;
 };
+
+/// As "permuted". Empty for the same order.
+std::string_view describe(Layout::Kind kind);
 
 /// The element counts of the nodes that `find_layouts` can find a layout for.
 Shape comparable_counts(const Shape& activation);

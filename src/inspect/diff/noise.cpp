@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "inspect/diff/ancestry.h"
+#include "inspect/diff/distance.h"
 #include "inspect/precision.h"
 
 namespace einloom::inspect {
@@ -14,6 +15,8 @@ using capture::TensorRecord;
 /// An error is a jump if it is this many times the noise before it, or this much more.
 constexpr double jump_factor = 10;
 constexpr double jump_step = 0.5;
+/// Small jumps add up, so a result has a limit of its own.
+constexpr double largest_growth = 25;
 
 constexpr double f32_error = 2e-6;
 constexpr double f16_error = 5e-4;
@@ -54,6 +57,10 @@ double op_error(const capture::GraphRecord& graph, const capture::NodeRecord& no
 
 double allowed_error(double noise) { return std::min(jump_factor * noise, noise + jump_step); }
 
+double allowed_in_result(double rounding) {
+  return std::max(largest_growth * rounding, close_error);
+}
+
 double rounding_error(std::string_view type) {
   return type == "f16" ? f16_error : type == "bf16" ? bf16_error : f32_error;
 }
@@ -84,6 +91,7 @@ void Noise::pass_through(int node) {
     level.assumed = std::max(level.assumed, inherited.assumed);
   }
   levels_[result] = level;
+  coarsest_rounding_ = std::max(coarsest_rounding_, level.assumed);
 }
 
 void Noise::settle(int tensor, double error) {

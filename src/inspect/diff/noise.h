@@ -10,6 +10,10 @@ namespace einloom::inspect {
 /// The largest error that is no jump, where the noise so far is `noise`.
 double allowed_error(double noise);
 
+/// The largest error that noise may leave in the last tensor, where no op rounds by more than
+/// `rounding`.
+double allowed_in_result(double rounding);
+
 /// The error of storing values as "f16" or "bf16"; that of f32 arithmetic for any other type.
 double rounding_error(std::string_view type);
 
@@ -30,6 +34,8 @@ class Noise {
   void settle(int tensor, double error);
 
   double at(int tensor) const;
+  /// The largest error that the types and the ops so far were assumed to make.
+  double coarsest_rounding() const { return coarsest_rounding_; }
 
  private:
   struct Level {
@@ -41,6 +47,7 @@ class Noise {
   const capture::GraphRecord& graph_;
   std::vector<Level> levels_;
   int passed_ = 0;
+  double coarsest_rounding_ = 0;
 };
 
 }  // namespace einloom::inspect

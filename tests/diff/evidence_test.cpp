@@ -122,6 +122,21 @@ TEST_F(Evidence, AnErrorThatGrowsInSmallStepsIsNoAgreement) {
   EXPECT_TRUE(mentions(report(3)["notes"][0], "grew in small steps"));
 }
 
+TEST_F(Evidence, AWrongSizeIsNamedInAPortThatFlattensItsTensors) {
+  ggml_tensor* input = ggml_sin(scene, scene.reals({8}));
+  ggml_tensor *model = linear(input, 24), *port = ggml_set_name(linear(input, 20), "narrow");
+  std::vector<ggml_tensor*> steps;
+  for (int step = 0; step < 6; ++step) steps.push_back(model = linear(model, 24));
+  model = linear(model, 5);
+  run(model, linear(port, 5));
+  save("input", input);
+  for (const ggml_tensor* step : steps) save("step", step, {2, 3, 4});
+  save("output", model);
+  json found = report(1)["first_different"];
+  EXPECT_EQ(found["node"]["name"], "narrow");
+  EXPECT_TRUE(mentions(found["notes"][0], "no node has its size"));
+}
+
 TEST_F(Evidence, AWrongBiasIsNotBlamedOnAProductWithAFoldedNorm) {
   ggml_tensor* input = ggml_sin(scene, scene.reals({8, 4}));
   ggml_tensor *folded = linear(input, 7), *bias = scene.reals({7}, f32, -0.1, 0.1);

@@ -87,6 +87,9 @@ class ActivationDiff {
             "activations",
             einloom::to_text(flow_[blame.index].shape),
             einloom::to_text(essential_shape(*trial.activation)));
+      case Blame::Kind::size:
+        return "the shape differs: no node has its size, and this op is the next to change the "
+               "size";
       case Blame::Kind::lost_sum:
         return fmt::format("the model adds {} to {}, but the port passes that to this {}",
                            blame.terms[1]->activation->name, blame.terms[0]->activation->name,

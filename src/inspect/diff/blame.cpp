@@ -20,6 +20,8 @@ constexpr std::string_view widening_ops[] = {"IM2COL", "PAD", "CONCAT", "REPEAT"
 constexpr std::string_view output_ops[] = {"SOFT_MAX", "SIGMOID", "L2_NORM"};
 /// How many activations apart the ends of a skip connection may be.
 constexpr int reach = 64;
+/// How many activations in a row a right port may lack, as when it fuses steps.
+constexpr int longest_gap = 4;
 
 /// Whether a wrong padding, stride or width could turn one shape into the other, in any order of
 /// the axes.
@@ -54,6 +56,7 @@ class BlameSearch {
       if (blame && holds(blame->index, *trial.activation)) blame.reset();
       if (!blame && trial.counterpart) blame = blame_values(number);
       if (!blame) continue;
+      if (auto resized = find_resized_step(number)) return resized;
       if (auto scrambled = find_scrambled_copy(number, blame->index)) return scrambled;
       return find_lost_sum(number).value_or(*blame);
     }
@@ -91,6 +94,26 @@ class BlameSearch {
     }
     if (!is_lost) return std::nullopt;
     return Blame{Blame::Kind::lost_step, &trial, holder};
+  }
+
+  /// A port that flattens its tensors shows no like shape. But if many activations in a row found
+  /// no node of their size, the sizes parted at the next op that changes the size.
+  std::optional<Blame> find_resized_step(int number) const {
+    if (last_agreeing_ == none || number - last_agreeing_ <= longest_gap) return std::nullopt;
+    const Trial& first = trials_[last_agreeing_ + 1];
+    const int start = trials_[last_agreeing_].index();
+    int use = none;
+    flow_.follow(start, [&](int index) {
+      const bool resizes = element_count(flow_[index].shape) != element_count(flow_[start].shape);
+      if (resizes && flow_[index].computes && agreements_.could_hold(index, number)) use = index;
+      return use == none;
+    });
+    if (!first.is_evidence || use == none ||
+        first_with_count(element_count(first.activation->shape), last_agreeing_ + 1, true) !=
+            none) {
+      return std::nullopt;
+    }
+    return Blame{Blame::Kind::size, &first, use};
   }
 
   /// The first op that computes with a trial's node and leads to no agreement, unless one adds it.

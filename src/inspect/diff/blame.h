@@ -13,6 +13,7 @@ struct Blame {
     order,      ///< the node has its shape, and its values in another order
     unrelated,  ///< no node resembles the activation, and this one has its size
     shape,      ///< the node that should hold it has another shape
+    size,       ///< no node has its size, and this is the next to change the size
     lost_step,  ///< the node holds the activation before, and is used as it is
     lost_sum,   ///< the model adds two activations, and the node does something else with one
   };

@@ -46,13 +46,16 @@ bool report(const capture::Collected& collected, const RecordOptions& options) {
 }
 
 void report_no_graph(const capture::Launched& launched, const RecordOptions& options) {
+  fmt::println(stderr,
+               "einloom: nothing was recorded, and {} is not written: {} {} without computing a "
+               "graph through a shared ggml.",
+               options.collector.path, options.collector.command.front(), launched.ending);
   fmt::println(
-      stderr,
-      "einloom: nothing was recorded, and {} is not written: {} {} without computing a "
-      "graph through a shared ggml.\n"
-      "If its ggml is linked statically, rebuild it with -DBUILD_SHARED_LIBS=ON, or record "
-      "from inside with <einloom/capture.h>.",
-      options.collector.path, options.collector.command.front(), launched.ending);
+      stderr, "{}",
+      launched.exit_status != 0
+          ? "See whether it runs without einloom."
+          : "If its ggml is linked statically, rebuild it with -DBUILD_SHARED_LIBS=ON, or record "
+            "from inside with <einloom/capture.h>.");
 }
 
 int record(const RecordOptions& options) {

@@ -26,9 +26,9 @@ struct LoraOptions {
   double dropout = 0;
 };
 
-/// Writes the adapters with their alpha, and any other tensor that their training changed, to a
-/// GGUF file. `Weights::load` adds it to the base's weights with `{.partial = true}`. Throws if
-/// there are no adapters.
+/// Writes the adapters with their alpha to a GGUF file, with what else the base lacks, such as a
+/// new head. `Weights::load` adds it to the base's weights with `{.partial = true}`. Throws if
+/// there are no adapters, or if the file exists and holds anything else.
 void save_adapters(const Weights& weights, const std::string& path);
 
 }  // namespace einloom

@@ -36,9 +36,9 @@ bool is_option_name(std::string_view word) {
 
 /// Whether the option's value is private even if it looks like a number or an option.
 bool takes_secret(std::string_view option) {
-  constexpr std::string_view names[] = {"-p",       "-sys", "-hft", "--prompt", "--system-prompt",
-                                        "--tokens", "--pin"};
-  constexpr std::string_view endings[] = {"token", "key", "password", "secret"};
+  constexpr std::string_view names[] = {"-p", "-sys", "-hft", "-r", "--tokens", "--pin"};
+  constexpr std::string_view endings[] = {"token",  "key",    "password", "secret",
+                                          "prompt", "prefix", "suffix"};
   return std::ranges::count(names, option) > 0 ||
          std::ranges::any_of(endings, [&](std::string_view end) { return option.ends_with(end); });
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ops/adapters.h"
+#include "runtime/adapter_file.h"
 #include "runtime/index_check.h"
 #include "runtime/missing_state.h"
 #include "runtime/variant_cache.h"
@@ -46,7 +47,10 @@ struct Program::State {
     std::vector<ir::Update> updates = updates_if(*builder, indices.trace(*builder, outputs));
     ir::Graph graph = builder->finish(outputs);
     graph.updates = std::move(updates);
-    if (options.lora) builder->adapters()->check_targets("Program");
+    if (options.lora) {
+      builder->adapters()->check_targets("Program");
+      check_adapters_fit(store, graph, "Program");
+    }
     check_new_states(store, graph);
     return variants.add({types,
                          std::move(indices),

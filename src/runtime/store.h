@@ -26,6 +26,8 @@ class Store {
     bool used_as_state = false;
     bool trained = false;             // at any time, by an optimizer
     bool goes_with_adapters = false;  // no adapter, but training with LoRA has changed it
+    bool saved = false;               // by `Weights::save`, since it was last trained
+    bool needs_base = false;          // an adapter that was loaded with no check of its base
     std::optional<double> alpha;      // with which this adapter was trained
   };
   using Entries = std::map<std::string, Entry, std::less<>>;

@@ -8,6 +8,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/quantized.h"
+#include "ops/adapters.h"
 #include "runtime/mapped_weights.h"
 #include "runtime/missing_state.h"
 #include "storage/checksum.h"
@@ -157,6 +158,7 @@ void StagedLoad::commit() {
   for (const FileTensor& tensor : tensors_) {
     Store::Entry& entry = store_.at(tensor.info.name);
     entry.source = Store::Source::file;
+    entry.needs_base = false;
     adapter_notes_.apply(tensor.info.name, entry);
   }
 }
@@ -173,6 +175,7 @@ void Weights::save(const std::string& path) const {
   for (const auto& [name, entry] : store_->entries())
     tensors.push_back(source_of(name, entry, entry.trained, path));
   write_tensor_file(path, tensors, {}, describe_adapters(*store_));
+  for (const auto& named : store_->entries()) store_->at(named.first).saved = true;
 }
 
 void Weights::load(const std::string& path, const LoadOptions& options) {
@@ -185,6 +188,8 @@ void Weights::load(const std::string& path, const LoadOptions& options) {
     check_existing_states(*store_, file);
   }
   staged.commit();
+  for (const FileTensor& tensor : file.weights())
+    store_->at(tensor.info.name).needs_base = is_adapter_name(tensor.info.name);
   store_->expect_all_weights_from(options.partial ? "" : path);
 }
 

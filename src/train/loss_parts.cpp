@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "base/error.h"
 #include "ops/primitives.h"
 #include "passes/gradient.h"
 
@@ -28,6 +29,7 @@ class LossSplitter {
   std::vector<LossPart> parts(std::int64_t examples) {
     const bool is_sum = !terms_.defined();
     if (is_sum && std::ranges::count(summands_, Over::nothing, &Summand::over) == 0) return {};
+    if (!is_sum) refuse_bare_sums(examples);
     const bool terms_are_masked = std::ranges::any_of(summands_, [&](const Summand& summand) {
       return summand.over == Over::count && is_same(summand.count, terms_);
     });
@@ -63,6 +65,30 @@ class LossSplitter {
     Tensor count, divisor;  // which differ where the loss guards against a count of 0
     Tensor value, stand_in;
   };
+
+  /// `sum(x) / 8` is a mean if the batch has 8 examples, and `sum(x) * 0.125` may be none.
+  void refuse_bare_sums(std::int64_t examples) const {
+    const auto node_of = [&](const Summand& summand) -> const ir::Node& {
+      return graph_.producer(builder_.value(summand.value));
+    };
+    const auto is_known_mean = [&](const Summand& summand) {
+      return summand.over == Over::count || is_mean(node_of(summand));
+    };
+    if (std::ranges::none_of(summands_, is_known_mean)) return;
+    for (const Summand& summand : summands_) {
+      const ir::Node& node = node_of(summand);
+      if (summand.over != Over::examples || !made_by(node, "sum")) continue;
+      ir::Value terms = node.inputs[0];
+      while (graph_.producer(terms).origin == node.origin) terms = graph_.producer(terms).inputs[0];
+      const Shape& shape = graph_.type(terms).shape;
+      if (shape.empty() || shape[0] % examples != 0 || !reads_the_batch(terms)) continue;
+      throw Error(located(
+          node.origin,
+          "the loss adds this sum to a mean, and a batch is split for gradient accumulation or "
+          "among processes. Say how its pieces add up: write mean(x), mean_loss(x, mask).value or "
+          "sum_loss(x).value"));
+    }
+  }
 
   /// The arithmetic again, on stand-ins. One summand may feed another, as a mean does a variance,
   /// and the slope by a stand-in leaves that way out.
@@ -100,9 +126,22 @@ class LossSplitter {
   /// Whether `quotient` is a masked mean: of the library, or written out as a sum over a sum.
   bool counts_terms(const Tensor& count, const ir::Node& quotient) const {
     const ir::Value value = builder_.value(count);
-    const bool of_sums = made_by(graph_.producer(without_guard(quotient.inputs[0])), "sum") &&
-                         made_by(graph_.producer(value), "sum");
+    const bool of_sums = is_scaled_sum(quotient.inputs[0]) && is_scaled_sum(value);
     return (is_mean(quotient) || of_sums || is_same(count, terms_)) && reads_the_batch(value);
+  }
+
+  /// As `sum(x)`, `0.1 * sum(x)` and `sum(x) + sum(y)`.
+  bool is_scaled_sum(ir::Value value) const {
+    const ir::Node& node = graph_.producer(without_guard(value));
+    if (made_by(node, "sum")) return true;
+    if (node.is(ir::Scalar::negate)) return is_scaled_sum(node.inputs[0]);
+    if (node.op != ir::Op::scalar || node.inputs.size() != 2) return false;
+    const ir::Value first = node.inputs[0], second = node.inputs[1];
+    if (node.is(ir::Scalar::add) || node.is(ir::Scalar::subtract))
+      return is_scaled_sum(first) && is_scaled_sum(second);
+    if (node.is(ir::Scalar::multiply) && !reads_the_batch(first)) return is_scaled_sum(second);
+    return (node.is(ir::Scalar::multiply) || node.is(ir::Scalar::divide)) &&
+           !reads_the_batch(second) && is_scaled_sum(first);
   }
 
   /// The n of `where(n == 0, 1, n)`, `maximum(n, 1)` and `n + 1e-8`.

@@ -9,6 +9,7 @@
 #include "ops/primitives.h"
 #include "passes/gradient.h"
 #include "passes/recomputation.h"
+#include "runtime/adapter_file.h"
 #include "runtime/missing_state.h"
 #include "train/loss_parts.h"
 #include "train/rounding.h"
@@ -94,7 +95,10 @@ class StepTracer {
     for (const Type& type : batch) arguments.push_back(builder_->argument(type));
     Trace trace = builder_->trace();
     Loss loss = recipe_.loss(trace, arguments);
-    if (recipe_.lora) builder_->adapters()->check_targets("Trainer");
+    if (recipe_.lora) {
+      builder_->adapters()->check_targets("Trainer");
+      check_adapters_fit(Access::store(recipe_.weights), builder_->graph(), "Trainer");
+    }
     for (const Declared& declared : builder_->declared()) {
       const std::string& name = builder_->graph().inputs[declared.input].name;
       if (name.starts_with(slot_prefix)) {

@@ -190,6 +190,7 @@ void Stepper::mark_trained() {
     Store::Entry& entry = weights().at(weight.name);
     entry.source = Store::Source::training;
     entry.trained = true;
+    entry.saved = false;
     if (!recipe_.lora) continue;
     if (is_adapter_name(weight.name)) entry.alpha = recipe_.lora->alpha;
     entry.goes_with_adapters = !is_adapter_name(weight.name);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ops/adapters.h"
+#include "runtime/adapter_file.h"
 #include "train/epoch.h"
 #include "train/fit.h"
 #include "train/shared_checkpoint.h"
@@ -77,7 +78,11 @@ void Trainer::reset(const ResetOptions& options) {
   }
 }
 
-void Trainer::save(const std::string& path) const { save_together(path, *stepper_); }
+void Trainer::save(const std::string& path) const {
+  if (stepper_->recipe().lora)
+    stepper_->cluster().on_leader([&] { require_only_adapters_at(path); });
+  save_together(path, *stepper_);
+}
 
 void Trainer::load(const std::string& path) { load_together(path, *stepper_); }
 

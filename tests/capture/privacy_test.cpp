@@ -22,6 +22,7 @@ TEST(Privacy, ACommandKeepsItsProgramItsOptionsAndShortNumbers) {
       {"x --hf-token hf_abc --hf-token=hf_abc -phunter2", "x --hf-token ... --hf-token=... ..."},
       {"x --api-key 1234 --password=42 -n 2", "x --api-key ... --password=... -n 2"},
       {"x -p --a-prompt --tokens 15 9 -t 4", "x -p ... --tokens ... ... -t 4"},
+      {"x -r --stop --in-prefix 123456 -c 8", "x -r ... --in-prefix ... -c 8"},
       {"x --account 4915112345678 diary.wav", "x --account ... ..."},
       {"env HF_TOKEN=hf_abc ./x", "env ... ..."}};
   for (const auto& [given, kept] : cases) {

@@ -278,6 +278,71 @@ TEST(LoraErrors, EveryFileKeepsTheAlphaOfItsAdapters) {
   }
 }
 
+class AdapterFiles : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    testing::Arrays headless = base();
+    headless.erase("down");
+    testing::weights_with(device, headless).save(base_path);
+  }
+
+  Weights loaded(std::initializer_list<std::string> paths, std::uint64_t seed = 0) const {
+    Weights weights(device, {.seed = seed});
+    for (const std::string& each : paths) weights.load(each, {.partial = true});
+    return weights;
+  }
+
+  static Trainer adapting(const Weights& weights, const char* target = "up") {
+    return {regression, weights, AdamW{}, {.lora = LoraOptions{.targets = {target}}}};
+  }
+
+  const Device device = Device::open("reference");
+  const testing::TemporaryFolder folder;
+  const std::string base_path = folder / "base.gguf", path = folder / "adapters.gguf";
+};
+
+TEST_F(AdapterFiles, HoldAHeadThatTheBaseLacksEvenIfItIsFrozen) {
+  for (const bool head_first : {false, true}) {
+    const Weights weights = loaded({base_path});
+    const TrainerOptions only_head{
+        .groups = {{.names = "down", .frozen = false}, {.names = "*", .frozen = true}}};
+    if (head_first) Trainer(regression, weights, AdamW{}, only_head).step(batch);
+    adapting(weights).step(batch);
+    save_adapters(weights, path);
+    EXPECT_EQ(adapting(loaded({base_path, path}, 7)).evaluate(batch).loss(),
+              adapting(weights).evaluate(batch).loss());
+    EXPECT_FALSE(loaded({path}).contains("up"));
+
+    weights.save(folder / "whole.gguf");
+    save_adapters(weights, path);
+    EXPECT_FALSE(loaded({path}).contains("down"));
+  }
+}
+
+TEST_F(AdapterFiles, NeedTheirBaseAndTheirTargets) {
+  const Weights weights = loaded({base_path});
+  Trainer trainer = adapting(weights);
+  trainer.step(batch);
+  save_adapters(weights, path);
+  trainer.save(folder / "run.gguf");
+  for (const std::string& file : {path, folder / "run.gguf"}) {
+    EXPECT_TRUE(
+        fails_with([&] { adapting(loaded({file})).evaluate(batch); }, {"\"up\"", "Load the base"}));
+    EXPECT_TRUE(fails_with([&] { adapting(loaded({base_path, file}), "down").evaluate(batch); },
+                           {"\"up\" has adapters"}));
+  }
+}
+
+TEST_F(AdapterFiles, NeverReplaceAModel) {
+  const Weights weights = loaded({base_path});
+  Trainer trainer = adapting(weights);
+  trainer.step(batch);
+  const std::string before = testing::read_file(base_path);
+  EXPECT_TRUE(fails_with([&] { save_adapters(weights, base_path); }, {base_path, "would be lost"}));
+  EXPECT_TRUE(fails_with([&] { trainer.save(base_path); }, {base_path, "would be lost"}));
+  EXPECT_TRUE(testing::read_file(base_path) == before);
+}
+
 TEST(LoraErrors, BadOptionsAreNamed) {
   const Weights weights(Device::open("reference"));
   const auto stepping = [&](const LoraOptions& options) {

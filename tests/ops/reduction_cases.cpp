@@ -18,6 +18,12 @@ Outputs over_each(Tensor (*reduction)(Tensor, const Axes&, ReduceOptions, Here),
 
 Cases reduction_cases() {
   return {
+      {"sums of squares beside their other uses",
+       {reals({3, 1031})},
+       [](In x) {
+         const Tensor kept = where(x[0] * x[0] < 1, x[0], 0);
+         return Outputs{sum(x[0] * x[0]), sum(kept * kept, 1), 0.5 * x[0] + 0.25 * kept * kept};
+       }},
       {"sum", {reals({5, 7, 19}, -1, 2)}, [](In x) { return over_each(sum, x[0]); }},
       {"prod", {reals({3, 4, 5}, 0.7, 1.3)}, [](In x) { return over_each(prod, x[0]); }},
       {"mean", {reals({5, 7, 19}, -1, 2)}, [](In x) { return over_each(mean, x[0]); }},

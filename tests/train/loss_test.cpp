@@ -61,6 +61,10 @@ TEST_P(Losses, AddedTermsGiveTheSameGradientHoweverTheBatchIsCut) {
       {"penalty", [](Tensor, Tensor b, Tensor) { return sum(b * b); }},
       {"masked", [](Tensor y, Tensor, Tensor mask) { return mean_loss(y, mask).value; }},
       {"by hand", [](Tensor y, Tensor, Tensor m) { return sum(y * m) / maximum(sum(m), 1); }},
+      {"scaled", [](Tensor y, Tensor, Tensor m) { return -0.5 * sum(y * m) / (sum(m) + 1e-9); }},
+      {"two sums", [](Tensor y, Tensor,
+                      Tensor m) { return (sum(y * m) - sum(y * y * m)) / maximum(2 * sum(m), 1); }},
+      {"sum", [](Tensor y, Tensor, Tensor) { return 0.1 * sum_loss(y).value; }},
   };
   const Dataset data({Array({5}, {1, 2, 3, 4, 5}), Array::of(DType::i32, {5}, {1, 1, 0, 0, 1}),
                       Array({5}, {0, 1, 1, 1, 0})});
@@ -87,6 +91,16 @@ TEST_P(Losses, AddedTermsGiveTheSameGradientHoweverTheBatchIsCut) {
       }
     }
   }
+}
+
+TEST_P(Losses, ABareSumBesideAMeanIsRefusedOnlyIfTheBatchIsCut) {
+  const auto loss = [](Trace& t, Tensor x) {
+    return tilted(t, x) + sum(x * t.weight("v", {}, init::ones)) / 4;
+  };
+  Trainer trainer(loss, Weights(device()));
+  const Array x({2}, {1, 3});
+  EXPECT_EQ(trainer.step(x).loss(), 3);
+  EXPECT_TRUE(fails_with([&] { trainer.accumulate(4, x); }, {"loss_test.cpp:", "sum_loss(x)"}));
 }
 
 TEST_P(Losses, ABatchWithAllMaskedHasNoLossAndNoGradient) {

@@ -53,9 +53,11 @@ enum class Conversion {
 
 /// Chains of operations that are common enough to have a function of their own.
 enum class Compound {
-  relu_of_sum,       // relu(a + b)
-  choice_by_less,    // where(a < b, c, d), of floats a and b and any c and d
-  quotient_by_root,  // a / (sqrt(b) + c)
+  relu_of_sum,        // relu(a + b)
+  choice_by_less,     // where(a < b, c, d), of floats a and b and any c and d
+  quotient_by_root,   // a / (sqrt(b) + c)
+  bounded_by_square,  // where(a * a < b, a, c), with uniform b and c
+  weighted_square,    // a * b + c * d * d, with uniform a and c
 };
 
 struct MemoryFunctions {
@@ -70,6 +72,7 @@ struct MemoryFunctions {
   TileFunction counter;               // each point's offset, plus `first`
   TileFunction spread;                // repeats each point of `in[0]` along a row
   Reductions of_floats, of_ints;
+  TileFunction accumulate_squares;  // adds those of the floats `in[0]` to one double for each run
 };
 
 // Each gives the version for this processor.

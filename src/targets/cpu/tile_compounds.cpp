@@ -22,19 +22,23 @@ HWY_INLINE Floats apply(Floats a, Floats b) {
   return a * b;
 }
 
+Floats uniform_operand(const TileArguments& tile, int operand) {
+  return hn::LoadU(floats, reinterpret_cast<const float*>(tile.in[operand]));
+}
+
 /// Loads are what this costs, so the uniform factors of a weighted sum stay in registers.
 template <Scalar scalar>
 void of_two_products(const TileArguments& tile) {
   const auto whole = [](Floats a, Floats b, Floats c, Floats d)
                          HWY_ATTR { return apply<scalar>(a * b, c * d); };
   if (tile.mask[0] != 0) return map_vectors<float>(tile, whole, std::make_index_sequence<4>());
-  const Floats a = hn::LoadU(floats, reinterpret_cast<const float*>(tile.in[0]));
+  const Floats a = uniform_operand(tile, 0);
   if (tile.mask[2] != 0) {
     return map_vectors<float>(
         tile, [&](Floats b, Floats c, Floats d) HWY_ATTR { return whole(a, b, c, d); },
         std::index_sequence<1, 2, 3>());
   }
-  const Floats c = hn::LoadU(floats, reinterpret_cast<const float*>(tile.in[2]));
+  const Floats c = uniform_operand(tile, 2);
   map_vectors<float>(
       tile, [&](Floats b, Floats d) HWY_ATTR { return whole(a, b, c, d); },
       std::index_sequence<1, 3>());
@@ -57,8 +61,24 @@ TileFunction choose_of_products(Scalar scalar, bool first, bool second) {
   return of_products<Scalar::multiply>(first, second);
 }
 
+void bounded_by_square(const TileArguments& tile) {
+  const Floats b = uniform_operand(tile, 1), c = uniform_operand(tile, 2);
+  map_vectors<float>(
+      tile, [&](Floats a) HWY_ATTR { return hn::IfThenElse(a * a < b, a, c); },
+      std::index_sequence<0>());
+}
+
+void weighted_square(const TileArguments& tile) {
+  const Floats a = uniform_operand(tile, 0), c = uniform_operand(tile, 2);
+  map_vectors<float>(
+      tile, [&](Floats b, Floats d) HWY_ATTR { return a * b + c * d * d; },
+      std::index_sequence<1, 3>());
+}
+
 TileFunction choose_compound(Compound compound) {
   switch (compound) {
+    case Compound::bounded_by_square: return bounded_by_square;
+    case Compound::weighted_square: return weighted_square;
     case Compound::relu_of_sum:
       return vectorized<float, 2>([](Floats a, Floats b) HWY_ATTR { return relu(a + b); });
     case Compound::choice_by_less:

@@ -15,7 +15,10 @@ bool applies(const TileOperation& operation, Scalar scalar) {
 class Joiner {
  public:
   explicit Joiner(TileProgram& program)
-      : body_(program.body), reads_(program.register_points.size()), producers_(reads_.size()) {
+      : streams_(program.streams),
+        body_(program.body),
+        reads_(program.register_points.size()),
+        producers_(reads_.size()) {
     for (TileOperation& operation : body_) {
       if (operation.out.kind == Place::Kind::registers)
         producers_[operation.out.index] = &operation;
@@ -34,7 +37,10 @@ class Joiner {
       for (const Scalar scalar : {Scalar::add, Scalar::subtract, Scalar::multiply}) {
         if (applies(operation, scalar)) join_products(operation, scalar);
       }
+      join_weighted_square(operation);
+      join_bounded_square(operation);
     }
+    for (TileOperation& operation : body_) join_total_of_squares(operation);
     std::erase_if(body_, [](const TileOperation& each) { return each.function == nullptr; });
   }
 
@@ -80,6 +86,56 @@ class Joiner {
     absorb(quotient, 1, 1);
   }
 
+  /// The producer of `place`, if that multiplies a value by itself.
+  TileOperation* square_at(Place place) const {
+    TileOperation* producer =
+        place.kind == Place::Kind::registers ? producers_[place.index] : nullptr;
+    const bool is_square = producer != nullptr && applies(*producer, Scalar::multiply) &&
+                           producer->in[0] == producer->in[1];
+    return is_square ? producer : nullptr;
+  }
+
+  /// AdamW's second moment.
+  void join_weighted_square(TileOperation& sum) {
+    if (sum.function != function_of_products(Scalar::add, {true, true}) || sum.mask[0] != 0 ||
+        !can_absorb(sum.in[2], Scalar::multiply))
+      return;
+    TileOperation& scaled = *producers_[sum.in[2].index];
+    if (scaled.mask[0] != 0 || scaled.in[1] != sum.in[3]) return;
+    sum.function = compound_function(Compound::weighted_square);
+    sum.in[2] = scaled.in[0];
+    sum.mask[2] = 0;
+    scaled.function = nullptr;
+  }
+
+  /// An optimizer's guard against gradients that are not finite.
+  void join_bounded_square(TileOperation& choice) {
+    if (choice.function != compound_function(Compound::choice_by_less)) return;
+    TileOperation* square = square_at(choice.in[0]);
+    if (square == nullptr || square->in[0] != choice.in[2] || choice.mask[1] != 0 ||
+        choice.mask[3] != 0)
+      return;
+    if (--reads_[choice.in[0].index] == 0) square->function = nullptr;
+    choice.function = compound_function(Compound::bounded_by_square);
+    choice.in = {choice.in[2], choice.in[1], choice.in[3]};
+    choice.mask = {choice.mask[2]};
+  }
+
+  /// The total takes the place of the square, since a later write may overwrite the operand.
+  void join_total_of_squares(TileOperation& total) {
+    const MemoryFunctions memory = memory_functions();
+    if (total.function != memory.of_floats.accumulate[static_cast<int>(ir::Combine::sum)]) return;
+    TileOperation* square = square_at(total.in[0]);
+    if (square == nullptr || reads_[total.in[0].index] != 1 || square->level != total.level ||
+        square->mask[0] == 0 || streams_[total.stream].runs.stride != 0)
+      return;
+    total.function = memory.accumulate_squares;
+    total.in[0] = square->in[0];
+    *square = total;
+    total.function = nullptr;
+  }
+
+  const std::vector<Stream>& streams_;
   std::vector<TileOperation>& body_;
   std::vector<int> reads_;                 // of each register
   std::vector<TileOperation*> producers_;  // null for one of the prologue

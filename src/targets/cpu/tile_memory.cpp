@@ -198,6 +198,23 @@ void add_columns(const TileArguments& tile) {
   }
 }
 
+void accumulate_squares(const TileArguments& tile) {
+  for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
+    const float* from = reinterpret_cast<const float*>(tile.in[0]) + point;
+    const auto add = [](Floats x, Floats sum) HWY_ATTR { return hn::MulAdd(x, x, sum); };
+    Floats a = hn::Zero(floats), b = a, c = a, d = a;
+    std::int64_t i = 0;
+    for (; i + 4 * lanes <= length; i += 4 * lanes) {
+      a = add(hn::LoadU(floats, from + i), a);
+      b = add(hn::LoadU(floats, from + i + lanes), b);
+      c = add(hn::LoadU(floats, from + i + 2 * lanes), c);
+      d = add(hn::LoadU(floats, from + i + 3 * lanes), d);
+    }
+    for (; i < length; i += lanes) a = add(load_some(from + i, length - i, 0.0F), a);
+    reinterpret_cast<double*>(tile.out)[start] += hn::ReduceSum(floats, (a + b) + (c + d));
+  });
+}
+
 template <Combine combine, class T>
 void accumulate(const TileArguments& tile) {
   constexpr DType dtype = std::is_floating_point_v<T> ? DType::f32 : DType::i32;
@@ -239,7 +256,8 @@ MemoryFunctions choose_memory_functions() {
           .counter = count_offsets,
           .spread = spread,
           .of_floats = reductions<float>(),
-          .of_ints = reductions<Lane>()};
+          .of_ints = reductions<Lane>(),
+          .accumulate_squares = accumulate_squares};
 }
 
 }  // namespace

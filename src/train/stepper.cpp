@@ -186,8 +186,10 @@ std::uint64_t Stepper::key_of(std::uint64_t purpose) const {
 
 // In every step, since a load in between changes these.
 void Stepper::mark_trained() {
-  for (const TrainedWeight& weight : trained_) {
-    Store::Entry& entry = weights().at(weight.name);
+  for (std::size_t i = 0; i < trained_.size(); ++i) {
+    const TrainedWeight& weight = trained_[i];
+    if (i == trained_entries_.size()) trained_entries_.push_back(&weights().at(weight.name));
+    Store::Entry& entry = *trained_entries_[i];
     entry.source = Store::Source::training;
     entry.trained = true;
     entry.saved = false;

@@ -137,7 +137,8 @@ class Stepper {
   std::optional<ModelNames> model_;
   std::string unconfirmed_checkpoint_;  // where `model_` came from, until a trace agrees with it
   std::vector<TrainedWeight> trained_;
-  std::vector<std::string> updated_;  // by the model itself
+  std::vector<Store::Entry*> trained_entries_;  // found in the first step
+  std::vector<std::string> updated_;            // by the model itself
   std::vector<Tuning> tunings_;
   VariantCache<Variant> variants_;
   std::optional<Variant> apply_;

@@ -27,8 +27,10 @@ HWY_INLINE void for_each_run(const TileArguments& tile, Visit visit) {
 }
 
 HWY_INLINE void fill(Lane* to, std::int64_t count, Lane value) {
-  for (std::int64_t i = 0; i < count; i += lanes)
-    store_some(hn::Set(ints, value), to + i, count - i);
+  const auto values = hn::Set(ints, value);
+  if (count < lanes) return store_some(values, to, count);
+  for (std::int64_t i = 0; i + lanes < count; i += lanes) hn::StoreU(values, ints, to + i);
+  hn::StoreU(values, ints, to + count - lanes);  // which may overlap the one before
 }
 
 void gather(const TileArguments& tile) {

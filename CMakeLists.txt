@@ -24,7 +24,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   add_compile_options(-Wno-restrict -Wno-array-bounds -Wno-stringop-overread -Wno-stringop-overflow)
   # g++ spends a tenth of its time collecting garbage, unless it may grow to a gigabyte first.
-  add_compile_options(--param=ggc-min-heapsize=1000000)
+  add_compile_options($<$<BOOL:${EINLOOM_UNITY_BUILD}>:--param=ggc-min-heapsize=1000000>)
 endif()
 
 include(cmake/dependencies.cmake)

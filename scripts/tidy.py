@@ -9,6 +9,7 @@ import functools
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 from collections import defaultdict
@@ -28,12 +29,18 @@ def digest(path: str) -> str:
 
 def inputs_by_file(database: Path) -> dict[Path, set[str]]:
     """What each file's result depends on. A file that cannot be preprocessed is left out."""
+    entries = json.loads(database.read_text())
+    # The scanner would look for clang's own headers beside the build's compiler.
+    flags = f" -w -resource-dir {shlex.quote(str(max(TOOLS.parent.glob('lib/clang/*'))))}"
+    scanned = database.with_name("scanned_commands.json")
+    scanned.write_text(json.dumps([{**e, "command": e["command"] + flags} for e in entries]))
     scan = subprocess.run(
         [
             TOOLS / "clang-scan-deps",
-            f"--compilation-database={database}",
+            f"--compilation-database={scanned}",
             "--format=experimental-full",
-            f"-j={CORES}",
+            "-j",
+            str(CORES),
         ],
         capture_output=True,
         check=False,
@@ -44,7 +51,7 @@ def inputs_by_file(database: Path) -> dict[Path, set[str]]:
             inputs[Path(command["input-file"]).resolve()].update(
                 f"{path} {digest(path)}" for path in command["file-deps"]
             )
-    for entry in json.loads(database.read_text()):
+    for entry in entries:
         if (file := Path(entry["file"]).resolve()) in inputs:
             inputs[file].add(entry["command"])
     return inputs

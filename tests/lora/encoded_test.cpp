@@ -142,7 +142,9 @@ TEST_P(Mapped, AFrozenWeightStaysInItsFileWhichMayBeSavedOver) {
   const Array before = weights.get("w");
   Trainer(loss, weights, SGD{}, {.lora = LoraOptions{}}).step(x);
   EXPECT_EQ(is_in_file(weights), on_host);
-  save_adapters(weights, path);
+  Weights other(device());
+  other.set("w", noise({64, 256}, 2));
+  other.save(path);
   EXPECT_EQ(weights.get("w"), before);
 }
 

@@ -219,6 +219,20 @@ TEST_F(Finetune, AnInterruptedRunResumesBitForBit) {
   }
 }
 
+// The files hold the first 20 steps, as commit 1c40951 wrote them.
+TEST_F(Finetune, AnUnfinishedRunOfAnEarlierReleaseResumes) {
+  model_ = TinyModel{}.write(folder_ / "f32");
+  std::string text;
+  for (int i = 0; i < 80; ++i) text += "The warp meets the weft. ";
+  data_ = write_file(folder_ / "data.txt", text);
+  std::filesystem::copy(EINLOOM_SOURCE_DIR "/tests/data/finetune-run", folder_.path(),
+                        std::filesystem::copy_options::recursive);
+  const Json resumed = report({"--steps", "60", "--length", "32", "--batch", "1", "--rank", "1",
+                               "--targets", "attn_q", "--rate", "0.01"});
+  EXPECT_EQ(resumed["resumed_at"], 20);
+  EXPECT_NEAR(resumed["perplexity"].get<double>(), 144.534, 0.01);
+}
+
 TEST_F(Finetune, ARunOutlivesItsTerminalUnderNohupAndTheReaderOfItsProgress) {
   const Words options = {"--steps", "200", "--length", "96", "--batch", "1"};
   EXPECT_EQ(run_and_then("kill -s HUP $$", options, "trap '' HUP").status, 0);

@@ -1,5 +1,6 @@
 #include "runtime/missing_state.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/dtype.h"

@@ -125,8 +125,8 @@ TEST_F(Evidence, AnErrorThatGrowsInSmallStepsIsNoAgreement) {
 TEST_F(Evidence, AWrongSizeIsNamedInAPortThatFlattensItsTensors) {
   ggml_tensor* input = ggml_sin(scene, scene.reals({8}));
   ggml_tensor *model = linear(input, 24), *port = ggml_set_name(linear(input, 20), "narrow");
-  std::vector<ggml_tensor*> steps;
-  for (int step = 0; step < 6; ++step) steps.push_back(model = linear(model, 24));
+  std::vector<ggml_tensor*> steps(6);
+  for (ggml_tensor*& step : steps) step = model = linear(model, 24);
   model = linear(model, 5);
   run(model, linear(port, 5));
   save("input", input);

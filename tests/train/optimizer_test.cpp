@@ -1,5 +1,6 @@
 #include <ggml.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "models.h"

@@ -9,6 +9,18 @@ namespace einloom::inspect {
 
 using capture::none;
 
+namespace {
+
+/// Visits `start`, and in order the readers of each tensor for which `visit` returns true.
+void walk_readers(const Dataflow& flow, int start, const std::function<bool(int)>& visit) {
+  for (std::set<int> waiting = {start}; !waiting.empty();) {
+    const int index = waiting.extract(waiting.begin()).value();
+    if (visit(index)) waiting.insert(flow[index].readers.begin(), flow[index].readers.end());
+  }
+}
+
+}  // namespace
+
 Dataflow::Dataflow(const capture::Reader& reader, std::span<const std::int64_t> graphs) {
   std::map<capture::ValueId, int> handed_on;
   for (const std::int64_t number : graphs) add_graph(reader.graph(number), handed_on);
@@ -80,14 +92,11 @@ void Dataflow::follow(int start, const std::function<bool(int)>& visit) const {
 
 std::vector<int> Dataflow::uses(int index) const {
   std::vector<int> found;
-  for (std::set<int> waiting = {index}; !waiting.empty();) {
-    const int next = waiting.extract(waiting.begin()).value();
-    if (next != index && tensors_[next].computes) {
-      found.push_back(next);
-    } else {
-      waiting.insert(tensors_[next].readers.begin(), tensors_[next].readers.end());
-    }
-  }
+  walk_readers(*this, index, [&](int next) {
+    const bool is_use = next != index && tensors_[next].computes;
+    if (is_use) found.push_back(next);
+    return !is_use;
+  });
   return found;
 }
 
@@ -98,12 +107,11 @@ int Dataflow::first_use(int index) const {
 
 std::vector<int> Dataflow::results_showing(int index) const {
   std::vector<int> results;
-  for (std::set<int> waiting = {tensors_[index].root}; !waiting.empty();) {
-    const int shown = waiting.extract(waiting.begin()).value();
-    if (tensors_[shown].root != tensors_[index].root) continue;
+  walk_readers(*this, tensors_[index].root, [&](int shown) {
+    if (tensors_[shown].root != tensors_[index].root) return false;
     if (tensors_[shown].is_result) results.push_back(shown);
-    waiting.insert(tensors_[shown].readers.begin(), tensors_[shown].readers.end());
-  }
+    return true;
+  });
   return results;
 }
 

@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "ops/adapters.h"
 #include "storage/atomic_file.h"
 #include "storage/checksum.h"
 #include "storage/gguf_header.h"
@@ -87,7 +88,7 @@ void write_adapter(const Output& output, const Weights& weights, const Architect
   writer.add_f32(adapter_keys[3], static_cast<float>(alpha));
   std::vector<std::string> names;
   for (const std::string& name : weights.names()) {
-    if (!name.ends_with(".lora_a") && !name.ends_with(".lora_b")) continue;
+    if (!is_adapter_name(name)) continue;
     writer.add_tensor(names.emplace_back(name), GGML_TYPE_F32, weights.get(name).shape());
   }
   const std::vector<std::byte> header = writer.header();

@@ -123,18 +123,18 @@ class Joiner {
 
   /// The total takes the place of the square, since a later write may overwrite the operand.
   void join_total_of_squares(TileOperation& total) {
-    const MemoryFunctions memory = memory_functions();
-    if (total.function != memory.of_floats.accumulate[static_cast<int>(ir::Combine::sum)]) return;
+    if (total.function != memory_.of_floats.accumulate[static_cast<int>(ir::Combine::sum)]) return;
     TileOperation* square = square_at(total.in[0]);
     if (square == nullptr || reads_[total.in[0].index] != 1 || square->level != total.level ||
         square->mask[0] == 0 || streams_[total.stream].runs.stride != 0)
       return;
-    total.function = memory.accumulate_squares;
+    total.function = memory_.accumulate_squares;
     total.in[0] = square->in[0];
     *square = total;
     total.function = nullptr;
   }
 
+  const MemoryFunctions memory_ = memory_functions();
   const std::vector<Stream>& streams_;
   std::vector<TileOperation>& body_;
   std::vector<int> reads_;                 // of each register

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "models/finetune/records.h"
+#include "models/finetune/chat.h"
 
 namespace einloom::models {
 

@@ -1,27 +1,17 @@
 #include "models/finetune/corpus.h"
 
-#include <einloom/files.h>
-
 #include <algorithm>
 #include <functional>
 #include <span>
 
 #include "base/error.h"
+#include "models/finetune/chat_encoder.h"
+#include "models/finetune/records.h"
 
 namespace einloom::models {
 namespace {
 
-bool starts_with(const Tokens& tokens, const Tokens& prefix) {
-  return std::ranges::mismatch(prefix, tokens).in1 == prefix.end();
-}
-
 bool learns(const Sequence& sequence) { return std::ranges::count(sequence.learned, true) > 0; }
-
-Sequence learning_from(Tokens tokens, std::size_t first) {
-  std::vector<bool> learned(tokens.size());
-  for (std::size_t i = std::max<std::size_t>(first, 1); i < tokens.size(); ++i) learned[i] = true;
-  return {std::move(tokens), std::move(learned)};
-}
 
 class CorpusReader {
  public:
@@ -43,8 +33,8 @@ class CorpusReader {
       });
     }
     if (!chats.empty()) {
-      ChatRenderer renderer(find_template(model));
-      for (const Record* chat : chats) add_chat(*chat, renderer);
+      ChatEncoder encoder(tokenizer_, find_template(model));
+      for (const Record* chat : chats) add_chat(*chat, encoder);
     }
     bad_lines_.check();
     std::ranges::sort(corpus_.truncated_lines);
@@ -121,34 +111,8 @@ class CorpusReader {
   void add_text(const Record& record) {
     if (record.text.empty()) return;
     Tokens tokens = encode_long(record.text);
-    end_with_eos(tokens);
+    end_with_eos(tokens, tokenizer_);
     if (tokens.size() > 1) corpus_.examples.push_back(in_pieces(tokens));
-  }
-
-  void end_with_eos(Tokens& tokens) const {
-    const bool ended = !tokens.empty() && tokenizer_.ends_turn(tokens.back());
-    if (!ended && tokenizer_.eos()) tokens.push_back(*tokenizer_.eos());
-  }
-
-  /// The prompt has the tokens that it has on its own, which the model will be given later.
-  Sequence encode_turn(const Record& record, const Turn& turn) const {
-    const Tokens prompt = tokenizer_.encode_start(turn.prompt);
-    Tokens tokens = tokenizer_.encode_start(turn.prompt + turn.reply);
-    if (!starts_with(tokens, prompt)) {
-      // A token spans the border.
-      tokens = prompt;
-      const Tokens rest = tokenizer_.encode_continuation(turn.reply);
-      tokens.insert(tokens.end(), rest.begin(), rest.end());
-    }
-    const auto reply = tokens.begin() + std::ssize(prompt);
-
-    // What a template writes after the end of the turn, such as a line end, is never generated.
-    auto end = tokens.end();
-    while (end != reply && !tokenizer_.ends_turn(end[-1])) --end;
-    if (end != reply && record.kind == Record::Kind::chat) tokens.erase(end, tokens.end());
-    if (tokens.size() == prompt.size() && tokenizer_.eos()) tokens.push_back(*tokenizer_.eos());
-    end_with_eos(tokens);
-    return learning_from(std::move(tokens), prompt.size());
   }
 
   void add_example(Example example, const Record& record) {
@@ -157,34 +121,13 @@ class CorpusReader {
   }
 
   void add_completion(const Record& record) {
-    add_example({encode_turn(record, {record.prompt, record.text})}, record);
+    add_example({encode_completion(tokenizer_, record.prompt, record.text)}, record);
   }
 
-  /// Turns share a sequence as long as each continues the one before. Some templates rewrite the
-  /// past: they drop old reasoning, or move the system prompt.
-  void add_turn(Example& example, const Record& record, const RenderedTurn& rendered) const {
-    if (rendered.refusal) fail("the chat template refuses it: {}", *rendered.refusal);
-    Sequence next = encode_turn(record, rendered.turn);
-    if (!example.empty() && starts_with(next.tokens, example.back().tokens)) {
-      std::copy(example.back().learned.begin(), example.back().learned.end(), next.learned.begin());
-      example.pop_back();
-    }
-    example.push_back(std::move(next));
-  }
-
-  void add_chat(const Record& record, ChatRenderer& renderer) {
-    std::span messages(record.messages);
-    while (!messages.back().learned) messages = messages.first(messages.size() - 1);
-    Example example;
-    for (std::size_t count = 1; count <= messages.size(); ++count) {
-      // Once a turn is too long, only the length of the last matters.
-      const bool full = !example.empty() && std::ssize(example.back().tokens) > options_.length + 1;
-      if (full) count = messages.size();
-      if (!messages[count - 1].learned) continue;
-      const RenderedTurn rendered = renderer.render(messages.first(count));
-      if (!noting_faults(record, [&] { add_turn(example, record, rendered); })) return;
-    }
-    add_example(std::move(example), record);
+  void add_chat(const Record& record, ChatEncoder& encoder) {
+    EncodedChat encoded = encoder.encode({record.messages}, options_.length);
+    if (encoded.refusal) return bad_lines_.add(record.line, *encoded.refusal);
+    add_example(std::move(encoded.sequences), record);
   }
 
   void truncate(Example& example, std::int64_t line) {
@@ -206,16 +149,8 @@ class CorpusReader {
   }
 
   ChatTemplate find_template(const std::string& model) const {
-    const auto spelled = [&](std::optional<Token> token) {
-      return token ? tokenizer_.spell({*token}) : "";
-    };
-    ChatTemplate found{model, tokenizer_.chat_template(), spelled(tokenizer_.bos()),
-                       spelled(tokenizer_.eos()), options_.date};
-    if (!options_.chat_template.empty()) {
-      const Array text = load_text(options_.chat_template);
-      found.path = options_.chat_template;
-      found.source.assign(reinterpret_cast<const char*>(text.bytes().data()), text.size());
-    }
+    ChatTemplate found =
+        find_chat_template(tokenizer_, model, options_.chat_template, options_.date);
     if (!found.source.empty()) return found;
     fail(
         "{}: it has no chat template, which \"messages\" need. Give one with --chat-template, and "

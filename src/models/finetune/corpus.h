@@ -1,18 +1,9 @@
 // A file of training data as tokens.
 #pragma once
 
-#include "models/finetune/chat_template.h"
-#include "models/finetune/tokenizer.h"
+#include "models/finetune/sequence.h"
 
 namespace einloom::models {
-
-/// Tokens that attend to each other.
-struct Sequence {
-  Tokens tokens;
-  std::vector<bool> learned;  // whether the loss falls on predicting each; never the first
-
-  bool operator==(const Sequence&) const = default;
-};
 
 /// What stays on one side of the validation split: a line, or a piece of a plain text.
 using Example = std::vector<Sequence>;

@@ -6,15 +6,9 @@
 #include <string>
 #include <vector>
 
-namespace einloom::models {
+#include "models/finetune/chat.h"
 
-struct Message {
-  std::string role;
-  std::string content;
-  std::string reasoning;
-  /// False for an assistant's message that is only context.
-  bool learned = true;
-};
+namespace einloom::models {
 
 /// One line of JSON Lines, or all of a plain text.
 struct Record {

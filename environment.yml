@@ -8,6 +8,7 @@ dependencies:
   - cmake=4.4
   - elfutils=0.194
   - fmt=12.2
+  - huggingface_hub=1  # downloads a model that is named on Hugging Face
   - jinja2=3.1.6  # renders chat templates
   - graphviz=14.1  # lays out the page of `einloom view`
   - libhwy=1.4
@@ -18,6 +19,7 @@ dependencies:
   - onednn=3.13.*=omp*
   - openmpi=5.0
   - python=3.11  # or micromamba keeps the newest, for which environment-dev.yml may have no builds
+  - python-duckdb=1.5  # reads CSV and Parquet
   - xxhash=0.8
   - zlib=1.3
   - zstd=1.5

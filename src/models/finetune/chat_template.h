@@ -1,11 +1,11 @@
 // Rendering chats as llama-server does, by Jinja2 in a process of its own.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
 
 #include "models/finetune/chat.h"
+#include "models/finetune/python_process.h"
 
 namespace einloom::models {
 
@@ -30,19 +30,14 @@ struct RenderedTurn {
 class ChatRenderer {
  public:
   explicit ChatRenderer(const ChatTemplate& chat_template);
-  ChatRenderer(const ChatRenderer&) = delete;
-  ChatRenderer& operator=(const ChatRenderer&) = delete;
-  ~ChatRenderer();
 
   /// The turn of the last message, which is the assistant's. Throws if the template is malformed,
   /// reaches outside its sandbox, or runs too long.
   RenderedTurn render(std::span<const Message> messages);
 
  private:
-  class Script;
-
   std::string path_;
-  std::unique_ptr<Script> script_;
+  PythonProcess script_;
 };
 
 }  // namespace einloom::models

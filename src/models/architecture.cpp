@@ -6,8 +6,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "storage/gguf_header.h"
-#include "storage/mapped_file.h"
+#include "models/gguf_model.h"
 
 namespace einloom::models {
 namespace {
@@ -19,8 +18,7 @@ constexpr std::string_view supported =
 /// Each tensor is crossed off as it is accounted for, so that none is ignored.
 class ModelFile {
  public:
-  explicit ModelFile(const std::string& path)
-      : path_(path), file_(path), header_(read_gguf_header(file_.bytes(), path)) {
+  explicit ModelFile(const std::string& path) : path_(path), file_(path), header_(file_.header()) {
     for (const GgufTensor& tensor : header_.tensors) unused_[tensor.name] = &tensor;
   }
 
@@ -70,17 +68,14 @@ class ModelFile {
 
  private:
   const std::string& path_;
-  MappedFile file_;
-  GgufHeader header_;
+  GgufModel file_;
+  const GgufHeader& header_;
   std::map<std::string, const GgufTensor*> unused_;
 };
 
 std::string read_name(const ModelFile& file, const std::string& path) {
   if (file.find<std::string>("general.type") == "adapter") {
     fail("{}: it is an adapter. Give the model that it was trained on", path);
-  }
-  if (const auto parts = file.find<std::int64_t>("split.count"); parts > 1) {
-    fail("{}: it is one of {} parts. Join them with llama-gguf-split --merge", path, *parts);
   }
   const std::optional<std::string> name = file.find<std::string>("general.architecture");
   if (!name) file.refuse("no general.architecture key");

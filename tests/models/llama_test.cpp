@@ -192,7 +192,7 @@ TEST(Architecture, RefusesWhatItWouldIgnoreAndListsWhatIsSupported) {
 TEST(Architecture, NamesWhatIsWrongWithAFile) {
   const std::map<std::string, TinyModel> wrong = {
       {"it is an adapter", {.keys = {{"general.type", "adapter"}}}},
-      {"llama-gguf-split --merge", {.keys = {{"split.count", 3U}}}},
+      {"its name must end in -00001-of-00003.gguf", {.keys = {{"split.count", 3U}}}},
       {"llama.attention.head_count is 0", {.keys = {{".attention.head_count", 0U}}}},
       {"4 heads of 16 channels over 3", {.keys = {{".attention.head_count_kv", 3U}}}},
       {"ffn_gate.weight is [128 64]", {.keys = {{".feed_forward_length", 96U}}}},

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <string_view>
 #include <tuple>
@@ -14,9 +15,7 @@ namespace {
 
 std::atomic<const BaseFile*> watched_base = nullptr;
 
-std::string fingerprint_of_file(const MappedFile& file) {
-  Checksum checksum;
-  checksum.add(file.bytes());
+std::string fingerprint_with(const Checksum& checksum) {
   return fmt::format("a file with checksum {:08x}", checksum.value());
 }
 
@@ -37,7 +36,7 @@ BaseFile::~BaseFile() { sigaction(SIGBUS, &old_action_, nullptr); }
 
 void BaseFile::on_bus_error(int signal) {
   const BaseFile& base = *watched_base;
-  if (!base.file_.has_changed()) {
+  if (!base.has_changed()) {
     sigaction(signal, &base.old_action_, nullptr);
     std::raise(signal);
     return;
@@ -50,16 +49,26 @@ void BaseFile::on_bus_error(int signal) {
   _exit(2);
 }
 
-std::string BaseFile::fingerprint() const { return fingerprint_of_file(file_); }
+bool BaseFile::has_changed() const {
+  return std::ranges::any_of(file_.parts(), &MappedFile::has_changed);
+}
+
+std::string BaseFile::fingerprint() const {
+  Checksum checksum;
+  for (const MappedFile& part : file_.parts()) checksum.add(part.bytes());
+  return fingerprint_with(checksum);
+}
 
 void BaseFile::require_unchanged() const {
-  if (file_.has_changed()) throw Error(complaint_);
+  if (has_changed()) throw Error(complaint_);
 }
 
 void BaseFile::require_same(const std::string& fingerprint) const {
   require_unchanged();
-  if (may_exist(file_.path()) && fingerprint_of_file(MappedFile(file_.path())) != fingerprint)
-    throw Error(complaint_);
+  Checksum checksum;
+  for (const MappedFile& part : file_.parts())
+    checksum.add(may_exist(part.path()) ? MappedFile(part.path()).bytes() : part.bytes());
+  if (fingerprint_with(checksum) != fingerprint) throw Error(complaint_);
 }
 
 }  // namespace einloom::models

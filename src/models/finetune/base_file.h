@@ -4,7 +4,7 @@
 #include <csignal>
 #include <string>
 
-#include "storage/mapped_file.h"
+#include "models/gguf_model.h"
 
 namespace einloom::models {
 
@@ -17,19 +17,20 @@ class BaseFile {
   BaseFile& operator=(const BaseFile&) = delete;
   ~BaseFile();
 
-  const MappedFile& file() const { return file_; }
-  /// As "a file with checksum 1c291ca3".
+  const GgufModel& file() const { return file_; }
+  /// As "a file with checksum 1c291ca3". That of a model in parts covers them all.
   std::string fingerprint() const;
 
-  /// Throws if the file was written to.
+  /// Throws if a part was written to.
   void require_unchanged() const;
   /// Also throws if another model has taken its name. That reads the whole file.
   void require_same(const std::string& fingerprint) const;
 
  private:
   static void on_bus_error(int signal);
+  bool has_changed() const;
 
-  MappedFile file_;
+  GgufModel file_;
   std::string complaint_;
   struct sigaction old_action_{};
 };

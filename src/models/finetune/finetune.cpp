@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "models/finetune/base_file.h"
+#include "models/finetune/hub.h"
 #include "models/finetune/loss_curve.h"
 #include "models/finetune/monitor.h"
 #include "models/finetune/run_data.h"
@@ -43,6 +44,7 @@ class Run {
   explicit Run(const FinetuneOptions& options) : options_(options), files_(options.output) {}
 
   FinetuneReport complete() {
+    in_every_process([&] { options_.model = resolve_model(options_.model); });
     cluster_.on_leader([&] { claim_outputs(); });
     find_checkpoint();
     try {
@@ -127,7 +129,7 @@ class Run {
     if (options_.full) {
       check_float_model(base_->file());  // it is copied once it is known to fit
     } else {
-      weights_->load(options_.model);
+      base_->file().load_into(*weights_);
     }
   }
 
@@ -256,7 +258,7 @@ class Run {
     files_.remove_checkpoint();
   }
 
-  const FinetuneOptions& options_;
+  FinetuneOptions options_;
   const RunFiles files_;
   Cluster& cluster_ = Cluster::of_job();
   std::optional<Output> output_, curve_;  // of the leading process

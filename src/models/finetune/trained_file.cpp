@@ -99,8 +99,8 @@ void write_adapter(const Output& output, const Weights& weights, const Architect
   file.commit();
 }
 
-void check_float_model(const MappedFile& base) {
-  for (const GgufTensor& tensor : read_gguf_header(base.bytes(), base.path()).tensors) {
+void check_float_model(const GgufModel& base) {
+  for (const GgufTensor& tensor : base.header().tensors) {
     if (float_type_of(tensor)) continue;
     fail(
         "{}: --full needs an f32, f16 or bf16 model, but {} is {}. Leave it out to train an "
@@ -109,22 +109,22 @@ void check_float_model(const MappedFile& base) {
   }
 }
 
-void load_as_f32(Weights& weights, const MappedFile& base) {
-  for (const GgufTensor& tensor : read_gguf_header(base.bytes(), base.path()).tensors) {
+void load_as_f32(Weights& weights, const GgufModel& base) {
+  for (const GgufTensor& tensor : base.header().tensors) {
     Array values(float_type_of(tensor).value(), tensor.shape);
     std::ranges::copy(tensor.bytes, values.bytes().begin());
     weights.set(tensor.name, values.as(DType::f32));
   }
 }
 
-void write_full_model(const Output& output, const Weights& weights, const MappedFile& base) {
-  const GgufHeader original = read_gguf_header(base.bytes(), base.path());
+void write_full_model(const Output& output, const Weights& weights, const GgufModel& base) {
+  const GgufHeader& original = base.header();
   GgufWriter writer;
   for (const auto& [key, pair] : original.pairs) {
     if (key != file_type_key && key != trained_checksum_key && key != GGUF_KEY_GENERAL_ALIGNMENT)
       writer.copy_key(pair);
   }
-  base.require_unchanged();
+  base.parts().front().require_unchanged();
   writer.add_u32(file_type_key, all_f32);
   std::vector<std::string> names;
   for (const GgufTensor& tensor : original.tensors)

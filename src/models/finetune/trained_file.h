@@ -4,7 +4,7 @@
 #include <einloom/weights.h>
 
 #include "models/architecture.h"
-#include "storage/mapped_file.h"
+#include "models/gguf_model.h"
 #include "storage/output.h"
 
 namespace einloom::models {
@@ -16,13 +16,13 @@ void write_adapter(const Output& output, const Weights& weights, const Architect
                    double alpha);
 
 /// Throws if the file has a tensor that cannot be trained, such as a quantized one.
-void check_float_model(const MappedFile& base);
+void check_float_model(const GgufModel& base);
 
 /// Sets every tensor of such a file as f32, in which small steps are not lost.
-void load_as_f32(Weights& weights, const MappedFile& base);
+void load_as_f32(Weights& weights, const GgufModel& base);
 
 /// Writes a model with the keys of `base` and the values of `weights`. They stay f32: most steps of
 /// fine-tuning are so small that 16 bits would round a weight back to the base's.
-void write_full_model(const Output& output, const Weights& weights, const MappedFile& base);
+void write_full_model(const Output& output, const Weights& weights, const GgufModel& base);
 
 }  // namespace einloom::models

@@ -3,11 +3,10 @@
 
 #include <einloom/cluster.h>
 
-#include <cmath>
 #include <csignal>
 
 #include "base/error.h"
-#include "print_json.h"
+#include "finetune_report.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -19,60 +18,6 @@ using models::FinetuneReport;
 /// The status that a shell gives a program that Ctrl-C has ended.
 constexpr int interrupted = 128 + SIGINT;
 
-Json to_json(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
-Json perplexity(std::optional<double> loss) { return loss ? Json(std::exp(*loss)) : Json(); }
-
-Json to_json(const models::DataSize& size) {
-  return {{"examples", size.examples},
-          {"rows", size.rows},
-          {"tokens", size.tokens},
-          {"learned_tokens", size.learned_tokens}};
-}
-
-void print_report_as_json(const FinetuneOptions& options, const FinetuneReport& report) {
-  const Json object = {
-      {"output", report.finished() ? Json(options.output) : Json()},
-      {"checkpoint", report.finished() ? Json() : Json(report.checkpoint)},
-      {"log", report.log},
-      {"curve", report.curve},
-      {"steps", report.steps},
-      {"planned_steps", report.planned_steps},
-      {"resumed_at", report.resumed_at},
-      {"loss", to_json(report.training_loss)},
-      {"perplexity_before", perplexity(report.validation_loss_before)},
-      {"perplexity", perplexity(report.validation_loss)},
-      {"tokens_per_second", to_json(report.tokens_per_second)},
-      {"memory", report.memory},
-      {"recompute", report.recomputed},
-      {"training", to_json(report.training)},
-      {"validation", to_json(report.validation)},
-      {"truncated_lines", report.truncated_lines},
-      {"dropped_lines", report.dropped_lines},
-  };
-  print_json(object);
-}
-
-void print_report(const FinetuneOptions& options, const FinetuneReport& report) {
-  if (!report.finished()) {
-    fmt::println("stopped after step {} of {}. The same command resumes from {}", report.steps,
-                 report.planned_steps, report.checkpoint);
-    return;
-  }
-  fmt::println("steps       {}{}", report.steps,
-               report.tokens_per_second
-                   ? fmt::format(", at {:.0f} tokens/s", *report.tokens_per_second)
-                   : "");
-  if (report.validation_loss) {
-    const bool worse = report.validation_loss > report.validation_loss_before;
-    fmt::println("perplexity  {:.4g} before, {:.4g} after{}",
-                 std::exp(*report.validation_loss_before), std::exp(*report.validation_loss),
-                 worse ? ", which is worse: try a lower --rate or fewer steps" : "");
-  }
-  fmt::println("loss curve  {}", report.curve);
-  fmt::println("{:<12}{}", options.full ? "model" : "adapter", options.output);
-}
-
 FinetuneReport train([[maybe_unused]] const FinetuneOptions& options) {
 #ifdef EINLOOM_HAS_FINETUNE
   return models::finetune(options);
@@ -82,6 +27,10 @@ FinetuneReport train([[maybe_unused]] const FinetuneOptions& options) {
 }
 
 void run(const FinetuneOptions& options, bool as_json) {
+  if (options.data.empty() && !(options.only_evaluates() && !options.validation.empty()))
+    throw CLI::RequiredError("--data");
+  if (options.output.empty() && !options.dry_run && !options.only_evaluates())
+    throw CLI::RequiredError("--output");
   FinetuneReport report;
   try {
     report = train(options);
@@ -89,8 +38,8 @@ void run(const FinetuneOptions& options, bool as_json) {
     if (process_rank() == 0) throw;
     throw CLI::RuntimeError(bad_input);  // the first process has the same error, and prints it
   }
-  if (process_rank() == 0) (as_json ? print_report_as_json : print_report)(options, report);
-  if (!report.finished()) throw CLI::RuntimeError(interrupted);
+  if (process_rank() == 0) (as_json ? print_finetune_json : print_finetune_report)(options, report);
+  if (report.outcome == FinetuneReport::Outcome::stopped) throw CLI::RuntimeError(interrupted);
 }
 
 /// Unlike CLI11's ranges, these refuse NaN and say little.
@@ -105,22 +54,33 @@ CLI::Validator number(const std::string& range, bool (*accepts)(double)) {
 }
 
 const CLI::Validator count = number("from 1 to 10^9", [](double x) { return x >= 1 && x <= 1e9; });
+const CLI::Validator count_or_none =
+    number("from 0 to 10^9", [](double x) { return x >= 0 && x <= 1e9; });
 const CLI::Validator positive = number("above 0", [](double x) { return x > 0 && x <= 1e9; });
 const CLI::Validator not_negative = number("from 0", [](double x) { return x >= 0 && x <= 1e19; });
 const CLI::Validator share = number("from 0 and below 1", [](double x) { return x >= 0 && x < 1; });
 
 void add_data_options(CLI::App& verb, FinetuneOptions& options) {
   verb.option_defaults()->group("Data");
-  verb.add_option("--length", options.length, "Tokens in a row; longer chats are cut [512]")
+  verb.add_option("--columns", options.columns,
+                  "Your own columns, as prompt=question,completion=reply")
+      ->delimiter(',');
+  verb.add_flag("--skip-bad-lines", options.skip_bad_lines, "Train on the rest, and name them");
+  verb.add_option("--length,--max-length,--max-seq-length", options.length,
+                  "The most tokens of an example [its own]")
       ->check(count);
+  verb.add_option("--too-long", options.too_long,
+                  "For examples past the length, the context or the memory [refuse]")
+      ->check(CLI::IsMember({"refuse", "cut", "skip"}));
   CLI::Option* file =
-      verb.add_option("--validation", options.validation, "A file of validation data");
+      verb.add_option("--validation", options.validation, "Files of validation data");
   verb.add_option("--validation-split", options.validation_split,
-                  "The share of the data that is held out [0.05, at most 200 examples]")
+                  "The share of the data that is held out [about 0.05, at most 200 examples]")
       ->check(share)
       ->excludes(file);
-  verb.add_option("--chat-template", options.chat_template,
+  verb.add_option("--chat-template,--chat-template-file", options.chat_template,
                   "A Jinja file, in place of the model's template");
+  verb.add_flag("--raw", options.raw, "No template for prompts and completions");
   verb.add_flag("--parse-special", options.parse_special,
                 "Turn the data's spellings of control tokens into those tokens");
 }
@@ -129,33 +89,45 @@ void add_adapter_options(CLI::App& verb, FinetuneOptions& options) {
   verb.option_defaults()->group("Adapter");
   CLI::Option* full = verb.add_flag(
       "--full", options.full, "No adapter: train every weight of a float model, and write a model");
+  CLI::Option* start =
+      verb.add_option("--adapter", options.adapter, "An adapter to continue from")->excludes(full);
   for (CLI::Option* option : {
-           verb.add_option("--rank", options.rank, "The adapter's width [16]")
+           verb.add_option("--rank,--lora-rank", options.rank, "The adapter's width [16]")
                ->check(number("from 1 to 1024", [](double x) { return x >= 1 && x <= 1024; })),
-           verb.add_option("--alpha", options.alpha, "It counts alpha / rank times [2 * rank]")
+           verb.add_option("--alpha,--lora-alpha", options.alpha,
+                           "It counts alpha / rank times [2 * rank]")
                ->check(positive),
-           verb.add_option("--dropout", options.dropout, "Dropout on its input [0]")->check(share),
-           verb.add_option("--targets", options.targets, "Which projections, with commas [all]")
-               ->delimiter(',')
-               ->check(CLI::IsMember(FinetuneOptions{}.targets)),
+           verb.add_option("--targets,--target-modules", options.targets,
+                           "Which matrices, as attn_q,v_proj,output [all those of the blocks]")
+               ->delimiter(','),
        }) {
-    option->excludes(full);
+    option->excludes(full)->excludes(start);
   }
+  verb.add_option("--dropout,--lora-dropout", options.dropout, "Dropout on its input [0]")
+      ->check(share)
+      ->excludes(full);
 }
 
 void add_training_options(CLI::App& verb, FinetuneOptions& options) {
   verb.option_defaults()->group("Training");
-  verb.add_option("--steps", options.steps, "End after this many steps")->check(count);
-  verb.add_option("--epochs", options.epochs, "End after this many epochs [3, without --steps]")
+  verb.add_option("--steps,--max-steps", options.steps,
+                  "End after this many steps; 0 only evaluates")
+      ->check(count_or_none);
+  verb.add_option("--epochs", options.epochs, "End after this many epochs [from the data]")
       ->check(count);
-  verb.add_option("--batch", options.batch, "Rows in a step, over all processes [4]")->check(count);
+  verb.add_option("--batch,--batch-size", options.batch,
+                  "Rows of --length in a step, over all processes [from the data]")
+      ->check(count);
   verb.add_option("--physical-batch", options.physical_batch,
                   "Rows that run at once [enough for 256 tokens]")
       ->check(count);
-  verb.add_option("--rate", options.rate, "The highest learning rate [2e-4; 2e-5 with --full]")
+  verb.add_option("--rate,--lr,--learning-rate", options.rate,
+                  "The highest learning rate [from the model]")
       ->check(positive);
   verb.add_option("--weight-decay", options.weight_decay, "AdamW's weight decay [0]")
       ->check(not_negative);
+  verb.add_option("--beta", options.beta, "For preferences: how close DPO stays to the base [0.1]")
+      ->check(positive);
   verb.add_option("--seed", options.seed, "Decides the split, the order and first values [0]")
       ->check(not_negative);
   verb.add_option("--checkpoint-every", options.checkpoint_every, "Steps between checkpoints [20]")
@@ -172,9 +144,14 @@ void add_training_options(CLI::App& verb, FinetuneOptions& options) {
 void add_finetune(CLI::App& app) {
   CLI::App* verb = app.add_subcommand("finetune", "Train a LoRA adapter for a GGUF language model");
   const auto options = std::make_shared<FinetuneOptions>();
-  verb->add_option("-m,--model", options->model, "The base model, as GGUF")->required();
-  verb->add_option("--data", options->data, "Plain text, or JSON Lines")->required();
-  verb->add_option("-o,--output", options->output, "The GGUF file to write")->required();
+  verb->add_option("-m,--model", options->model, "The base model: a GGUF file, or hf:OWNER/REPO")
+      ->required();
+  verb->add_option("--data", options->data,
+                   "Files or folders of JSON Lines, JSON, CSV, Parquet or text");
+  verb->add_option("-o,--output", options->output, "The GGUF file to write");
+  verb->add_flag("--dry-run", options->dry_run, "Show an example, the plan and the time, and stop");
+  verb->add_option("--samples", options->samples, "Prompts to answer before and after [3]")
+      ->check(count_or_none);
   const CLI::Option* json = verb->add_flag("--json", "Print one JSON object");
   add_data_options(*verb, *options);
   add_adapter_options(*verb, *options);

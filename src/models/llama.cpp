@@ -53,12 +53,12 @@ Tensor input_table(Trace& t, const Architecture& model) {
   return t.weight("token_embd.weight", {model.vocabulary, model.width}, small);
 }
 
+}  // namespace
+
 Tensor output_table(Trace& t, const Architecture& model) {
   if (model.tied_embeddings) return input_table(t, model);
   return t.weight("output.weight", {model.vocabulary, model.width}, small);
 }
-
-}  // namespace
 
 Tensor decode(Trace& t, const Architecture& model, Tensor tokens, Tensor documents) {
   // Rope sees only distances, so a document's positions need not start at 0.

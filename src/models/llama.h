@@ -15,6 +15,9 @@ inline constexpr std::int32_t no_label = -1;
 /// only those that have its number.
 Tensor decode(Trace& t, const Architecture& model, Tensor tokens, Tensor documents = {});
 
+/// The matrix `[v c]` that turns those into scores.
+Tensor output_table(Trace& t, const Architecture& model);
+
 /// The scores of the next token, `[b t v]`.
 Tensor logits(Trace& t, const Architecture& model, Tensor tokens, Tensor documents = {});
 

@@ -105,6 +105,7 @@ std::optional<LowRank> as_low_rank(const Tensor& x) {
 }
 
 Tensor Adapters::adapt(const std::string& name, const Tensor& weight) {
+  if (is_suspended_) return weight;
   Builder& builder = Builder::of(weight);
   if (auto known = sums_.find(name); known != sums_.end()) return builder.tensor(known->second);
   if (weight.rank() < 2 || type_of(weight).elements() == 0 || is_adapter_name(name)) return weight;

@@ -44,6 +44,8 @@ class Adapters {
   void check_targets(std::string_view owner) const;
 
  private:
+  friend class WithoutAdapters;
+
   // Tensors would keep the builder alive, which owns this.
   struct Parts {
     ir::Value base, a, b;
@@ -53,6 +55,25 @@ class Adapters {
   std::vector<std::string> matrices_;  // the names that the targets pick from
   std::map<std::string, ir::Value> sums_;
   std::map<ir::NodeId, Parts> parts_;
+  bool is_suspended_ = false;
+};
+
+/// While it lives, the model of the trace that `x` belongs to receives its base's weights.
+class WithoutAdapters {
+ public:
+  explicit WithoutAdapters(const Tensor& x) : adapters_(Builder::of(x).adapters()) {
+    suspend(true);
+  }
+  WithoutAdapters(const WithoutAdapters&) = delete;
+  WithoutAdapters& operator=(const WithoutAdapters&) = delete;
+  ~WithoutAdapters() { suspend(false); }
+
+ private:
+  void suspend(bool suspended) {
+    if (adapters_ != nullptr) adapters_->is_suspended_ = suspended;
+  }
+
+  Adapters* adapters_;
 };
 
 }  // namespace einloom

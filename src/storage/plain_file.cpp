@@ -1,4 +1,6 @@
 // Files that are read whole, as bytes or as text.
+#include "storage/plain_file.h"
+
 #include <einloom/files.h>
 #include <sys/stat.h>
 
@@ -14,9 +16,7 @@
 namespace einloom {
 namespace {
 
-constexpr std::int64_t max_text_bytes = std::int64_t{2} << 30;
-
-std::u8string read_whole(const std::string& path, std::int64_t limit) {
+std::string read_whole(const std::string& path, std::int64_t limit) {
   const auto close = [](std::FILE* open) { std::fclose(open); };
   const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
   if (!file) fail("{}: cannot be opened: {}", path, std::strerror(errno));
@@ -25,7 +25,7 @@ std::u8string read_whole(const std::string& path, std::int64_t limit) {
   };
   if (struct stat status{}; fstat(fileno(file.get()), &status) == 0) check_size(status.st_size);
   // To the end, since a pipe has no size.
-  std::u8string bytes, piece(1 << 16, 0);
+  std::string bytes, piece(1 << 16, 0);
   while (const std::size_t got = std::fread(piece.data(), 1, piece.size(), file.get())) {
     check_size(bytes.size() + got);
     bytes.append(piece, 0, got);
@@ -34,7 +34,7 @@ std::u8string read_whole(const std::string& path, std::int64_t limit) {
   return bytes;
 }
 
-Array array_of(std::u8string_view bytes) {
+Array array_of(std::string_view bytes) {
   Array array(DType::u8, {std::ssize(bytes)});
   std::ranges::copy(std::as_bytes(std::span(bytes)), array.bytes().begin());
   return array;
@@ -54,7 +54,11 @@ std::size_t valid_length(std::u8string_view text) {
 Array load_bytes(const std::string& path) { return array_of(read_whole(path, max_elements)); }
 
 Array load_text(const std::string& path) {
-  const std::u8string file = read_whole(path, max_text_bytes);
+  return array_of(normalized_text(read_whole(path, max_text_bytes), path));
+}
+
+std::string normalized_text(std::string_view bytes, const std::string& path) {
+  const std::u8string file(bytes.begin(), bytes.end());
   std::u8string_view text = file;
   if (text.starts_with(u8"\uFEFF")) text.remove_prefix(3);
   if (const std::size_t valid = valid_length(text); valid < text.size()) {
@@ -64,11 +68,12 @@ Array load_text(const std::string& path) {
         path, std::ranges::count(text.substr(0, valid), u8'\n') + 1, static_cast<int>(text[valid]));
   }
 
-  std::u8string lines;
+  std::string lines;
   for (std::size_t i = 0; i < text.size(); ++i) {
-    if (!text.substr(i).starts_with(u8"\r\n")) lines += text[i] == u8'\r' ? u8'\n' : text[i];
+    if (!text.substr(i).starts_with(u8"\r\n"))
+      lines += text[i] == u8'\r' ? '\n' : static_cast<char>(text[i]);
   }
-  return array_of(lines);
+  return lines;
 }
 
 }  // namespace einloom

@@ -1,8 +1,12 @@
 file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
+if(NOT TARGET einloom-finetune)
+  list(FILTER targets EXCLUDE REGEX "/chat\\.cpp$")
+endif()
 add_library(fuzz-targets STATIC target.cpp ${targets})
 target_link_libraries(fuzz-targets PUBLIC test-scenes)
-# The reader of chat data needs nothing of libllama, without which its own library is not built.
-target_sources(fuzz-targets PRIVATE ${PROJECT_SOURCE_DIR}/src/models/finetune/records.cpp)
+if(TARGET einloom-finetune)
+  target_link_libraries(fuzz-targets PUBLIC einloom-finetune)
+endif()
 
 add_executable(fuzz-tests limits_test.cpp seeds_test.cpp)
 target_link_libraries(fuzz-tests PRIVATE fuzz-targets)
@@ -21,8 +25,8 @@ if(EINLOOM_FUZZER)
   set(src ${PROJECT_SOURCE_DIR}/src)
   file(GLOB guiding ${src}/capture/codec.cpp ${src}/capture/moshi/*.cpp ${src}/capture/validate.cpp
     ${src}/inspect/operation.cpp ${src}/inspect/parts.cpp ${src}/lift/*.cpp
-    ${src}/models/finetune/records.cpp ${src}/notation/*.cpp ${src}/ops/notation/*.cpp
+    ${src}/models/finetune/data/*.cpp ${src}/notation/*.cpp ${src}/ops/notation/*.cpp
     ${src}/storage/*.cpp)
-  set_property(SOURCE ${guiding} DIRECTORY . ${src} ${src}/capture
+  set_property(SOURCE ${guiding} DIRECTORY . ${src} ${src}/capture ${src}/models/finetune
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link -O1)
 endif()

@@ -14,7 +14,8 @@
 
 #include "capture/database.h"
 #include "capture/reader.h"
-#include "models/finetune/records.h"
+#include "models/finetune/data/json_text.h"
+#include "models/finetune/data/rows.h"
 #include "storage/tensor_file.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -214,31 +215,35 @@ TEST_F(MoshiLimits, NormsThatAreEachOthersGains) {
   EXPECT_EQ(open().nodes.size(), 80);
 }
 
+#ifdef EINLOOM_HAS_FINETUNE
 TEST_F(Limits, ChatData) {
   const auto refused = [&](const std::string& path, const char* cause) {
-    models::BadLines bad_lines(path);
-    return fails_with([&] { read_records(path, bad_lines), bad_lines.check(); }, {cause});
+    const auto parse = [](const models::RawRow& row) { models::parse_json(row.json); };
+    return fails_with([&] { models::Container(path).for_each_row(parse); }, {cause});
   };
   EXPECT_TRUE(refused(file("a.jsonl", "{}", 2 * gibi), "past the limit of 2 GiB"));
   EXPECT_TRUE(refused(file("a.jsonl", "{}\n" + repeated("[", 8 * mebi)),
-                      "line 2: its JSON nests past the limit of 64"));
+                      "its JSON nests past the limit of 64"));
   EXPECT_TRUE(refused(file("a.jsonl", "{}\n[" + repeated("{},", 6 * mebi)),
-                      "line 2: it is past the limit of 16 MiB"));
+                      "it is past the limit of 16 MiB"));
+  EXPECT_TRUE(refused(file("a.json", "[[" + repeated("{},", 6 * mebi) + "{}]]"),
+                      "it is past the limit of 16 MiB"));
+  EXPECT_TRUE(refused(file("a.jsonl", "{" + repeated(R"("a":1,)", mebi) + R"("b":1})"),
+                      "past the limit of 1024 keys"));
 }
 
 TEST_F(Limits, BracketsInChatTextDoNotNest) {
-  const std::string text = R"(\\\")" + repeated("[{", 100);
-  const std::string path = file("a.jsonl", R"({"a": "\\", "text": ")" + text + R"("})");
-  models::BadLines bad_lines(path);
-  EXPECT_EQ(read_records(path, bad_lines).size(), 1);
+  const std::string text = R"(\\\")" + repeated("[{:", 2000);
+  EXPECT_EQ(models::parse_json(R"({"a": "\\", "text": ")" + text + R"("})").size(), 2);
 }
 
 TEST_F(Limits, BadLinesOfChatDataAreCountedAndNotKept) {
-  models::BadLines bad_lines("a.jsonl");
-  for (int line = 20'000; line > 0; --line) bad_lines.add(line, std::string(30'000, 'a'));
-  EXPECT_TRUE(fails_with([&] { bad_lines.check(); },
-                         {"20000 bad lines:\n  line 1: a", "line 10: a", "and 19990 more"}));
+  models::BadLines bad_lines(std::make_shared<models::DataFile>(models::DataFile{"a.jsonl"}));
+  for (int line = 1; line <= 20'000; ++line) bad_lines.add(line, std::string(30'000, 'a'));
+  for (const char* part : {"20000 bad lines:\n  line 1: a", "line 10: a", "and 19990 more"})
+    EXPECT_NE(bad_lines.list().find(part), std::string::npos) << part;
 }
+#endif
 
 }  // namespace
 }  // namespace einloom::testing

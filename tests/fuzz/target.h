@@ -22,7 +22,10 @@ extern const Target capture_target, chat_target, gguf_target, idx_target, moshi_
     notation_target, safetensors_target;
 
 inline constexpr const Target* targets[] = {
-    &capture_target, &chat_target,     &gguf_target,        &idx_target,
+#ifdef EINLOOM_HAS_FINETUNE
+    &chat_target,
+#endif
+    &capture_target, &gguf_target,     &idx_target,
     &moshi_target,   &notation_target, &safetensors_target,
 };
 

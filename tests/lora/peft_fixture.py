@@ -1,15 +1,20 @@
 """Writes tests/data/peft.json: a tiny llama with adapters, and the gradients that PEFT gives them.
 
-Run it with a Python that has torch, transformers and peft. peft_test.cpp has the same sizes.
+It also has the loss and the gradients of TRL's DPO for the same weights. Run it with a Python that
+has torch, transformers, peft and trl. peft_test.cpp has the same sizes.
 """
 
 import json
 import re
+import tempfile
 from pathlib import Path
 
+import datasets
 import peft
+import tokenizers
 import torch
 import transformers
+import trl
 from torch import Tensor
 from torch.nn import functional
 
@@ -49,6 +54,44 @@ def stored(name: str, values: Tensor) -> dict[str, object]:
     return {"shape": values.shape, "values": [float(f"{x:.8g}") for x in values.flatten().tolist()]}
 
 
+def preferences(model):
+    """Two pairs, through TRL's own tokenizing, collating and loss. A word stands for its number."""
+    # TRL takes no adapter on the output.
+    model.base_model.model.lm_head = model.base_model.model.lm_head.base_layer
+    model.peft_config["default"].target_modules.remove("lm_head")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(11)}, "0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, eos_token="10", pad_token="0"
+    )
+    rows = [
+        {"prompt": "1 2 3", "chosen": " 4 5 10", "rejected": " 6 10"},
+        {"prompt": "7 8", "chosen": " 9 10", "rejected": " 2 2 3 4 10"},
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        options = trl.DPOConfig(
+            folder, beta=0.3, use_cpu=True, bf16=False, gradient_checkpointing=False, report_to=[]
+        )
+        data = datasets.Dataset.from_list(rows)
+        trainer = trl.DPOTrainer(
+            model, args=options, train_dataset=data, processing_class=tokenizer
+        )
+        # TRL takes a copy of the first adapters as the reference. einloom takes the base.
+        if "ref" in model.peft_config:
+            model.delete_adapter("ref")
+        loss = trainer.compute_loss(model, trainer.data_collator(list(trainer.train_dataset)))
+    trained = {name: x for name, x in model.named_parameters() if x.requires_grad}
+    gradients = torch.autograd.grad(loss, list(trained.values()))
+    return {
+        "rows": [{key: list(map(int, text.split())) for key, text in row.items()} for row in rows],
+        "beta": options.beta,
+        "loss": loss.item(),
+        "gradients": {
+            gguf_name(name): stored(name, x) for name, x in zip(trained, gradients, strict=True)
+        },
+    }
+
+
 def main() -> None:
     torch.manual_seed(1)
     sizes = transformers.LlamaConfig(
@@ -81,6 +124,7 @@ def main() -> None:
             gguf_name(name): stored(name, x) for name, x in zip(trained, gradients, strict=True)
         },
     }
+    fixture["preferences"] = preferences(model)
     path = Path(__file__).parent.parent / "data" / "peft.json"
     path.write_text(json.dumps(fixture, separators=(",", ":")) + "\n")
 

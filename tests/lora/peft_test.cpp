@@ -1,10 +1,11 @@
-// The adapters' gradients in a whole llama, against PyTorch with PEFT. peft_fixture.py writes
-// those.
+// The adapters' gradients in a whole llama, against PyTorch with PEFT and TRL. peft_fixture.py
+// writes those.
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/shape.h"
 #include "comparisons.h"
-#include "models/llama.h"
+#include "models/preference.h"
 #include "support/devices.h"
 
 namespace einloom {
@@ -16,28 +17,40 @@ Array array_of(const nlohmann::json& stored, DType dtype = DType::f32) {
   return Array::of(dtype, stored["shape"], stored["values"]);
 }
 
+const models::Architecture fixture_model{.vocabulary = 11,
+                                         .width = 8,
+                                         .hidden = 12,
+                                         .layers = 2,
+                                         .heads = 2,
+                                         .key_heads = 1,
+                                         .head_width = 4,
+                                         .rope_interleaved = false};
+
+nlohmann::json read_fixture(Weights& weights, bool adapts_output = true) {
+  auto fixture = nlohmann::json::parse(std::ifstream(EINLOOM_SOURCE_DIR "/tests/data/peft.json"));
+  for (const auto& [name, stored] : fixture["weights"].items()) {
+    if (adapts_output || !name.starts_with("output.weight.lora"))
+      weights.set(name, array_of(stored));
+  }
+  return fixture;
+}
+
+std::pair<std::vector<std::string>, std::vector<Array>> named_arrays(const nlohmann::json& object) {
+  std::pair<std::vector<std::string>, std::vector<Array>> named;
+  for (const auto& [name, stored] : object.items()) {
+    named.first.push_back(name);
+    named.second.push_back(array_of(stored));
+  }
+  return named;
+}
+
 TEST_P(Peft, GivesTheSameLossAndGradients) {
-  const auto fixture =
-      nlohmann::json::parse(std::ifstream(EINLOOM_SOURCE_DIR "/tests/data/peft.json"));
-  const models::Architecture model{.vocabulary = 11,
-                                   .width = 8,
-                                   .hidden = 12,
-                                   .layers = 2,
-                                   .heads = 2,
-                                   .key_heads = 1,
-                                   .head_width = 4,
-                                   .rope_interleaved = false};
   const auto loss = [&](Trace& t, Tensor tokens, Tensor labels) {
-    return models::next_token_loss(t, model, tokens, labels);
+    return models::next_token_loss(t, fixture_model, tokens, labels);
   };
   Weights weights(device());
-  for (const auto& [name, stored] : fixture["weights"].items()) weights.set(name, array_of(stored));
-  std::vector<std::string> names;
-  std::vector<Array> expected;
-  for (const auto& [name, stored] : fixture["gradients"].items()) {
-    names.push_back(name);
-    expected.push_back(array_of(stored));
-  }
+  const nlohmann::json fixture = read_fixture(weights);
+  const auto [names, expected] = named_arrays(fixture["gradients"]);
   ASSERT_EQ(names.size(), 2 * (2 + 2 * 7));
 
   const std::vector batch = {array_of(fixture["tokens"], DType::i32),
@@ -48,6 +61,47 @@ TEST_P(Peft, GivesTheSameLossAndGradients) {
   EXPECT_TRUE(testing::all_agree(testing::gradients_of(loss, weights, batch, names, options),
                                  expected, "cpu"));
   options.recompute = {"blk.*"};
+  EXPECT_TRUE(testing::all_agree(testing::gradients_of(loss, weights, batch, names, options),
+                                 expected, "cpu"));
+}
+
+/// Tokens, labels, documents and sides. The rows are wide enough for two chunks of logits.
+std::vector<Array> rows_of_pairs(const nlohmann::json& pairs) {
+  constexpr std::int64_t width = 70;
+  const Shape shape = {std::ssize(pairs), width};
+  std::vector<double> tokens(element_count(shape)), documents = tokens, sides = tokens;
+  std::vector<double> labels(tokens.size(), models::no_label);
+  for (std::size_t row = 0; row < pairs.size(); ++row) {
+    std::size_t at = row * width;
+    for (const bool is_rejected : {false, true}) {
+      std::vector<int> text = pairs[row]["prompt"];
+      const std::size_t prompt = text.size();
+      for (const int token : pairs[row][is_rejected ? "rejected" : "chosen"]) text.push_back(token);
+      for (std::size_t next = 1; next < text.size(); ++next, ++at) {
+        tokens[at] = text[next - 1];
+        if (next >= prompt) labels[at] = text[next];
+        documents[at] = is_rejected ? 1 : 0;
+        sides[at] = is_rejected ? -1 : 1;
+      }
+    }
+  }
+  return {Array::of(DType::i32, shape, tokens), Array::of(DType::i32, shape, labels),
+          Array::of(DType::i32, shape, documents), Array::of(DType::f32, shape, sides)};
+}
+
+TEST_P(Peft, PreferencesHaveTheLossAndGradientsOfTrl) {
+  Weights weights(device());
+  const nlohmann::json fixture = read_fixture(weights, /*adapts_output=*/false)["preferences"];
+  const auto loss = [&](Trace& t, const std::vector<Tensor>& x) {
+    return models::preference_loss(t, fixture_model, x[0], x[1], x[2], x[3], fixture["beta"]);
+  };
+  const auto [names, expected] = named_arrays(fixture["gradients"]);
+  ASSERT_EQ(names.size(), 2 * (1 + 2 * 7));
+
+  const std::vector<Array> batch = rows_of_pairs(fixture["rows"]);
+  const TrainerOptions options{.lora = LoraOptions{{"blk.*", "token_embd.weight"}, 2, 3},
+                               .recompute = {"blk.*", models::logit_groups}};
+  EXPECT_NEAR(Trainer(loss, weights, SGD{}, options).evaluate(batch).loss(), fixture["loss"], 1e-5);
   EXPECT_TRUE(testing::all_agree(testing::gradients_of(loss, weights, batch, names, options),
                                  expected, "cpu"));
 }

@@ -1,339 +1,324 @@
-// From a file of data to rows of tokens.
-#include <fmt/chrono.h>
+// The forms of training data, and the containers that hold them.
+#include <zlib.h>
 
-#include <nlohmann/json.hpp>
-#include <sstream>
+#include <filesystem>
 
-#include "models/chat_templates.h"
-#include "models/finetune/packing.h"
-#include "models/llama_cpp.h"
-#include "models/tiny_model.h"
+#include "models/data_fixture.h"
+#include "models/finetune/data/data_files.h"
 #include "support/command.h"
 #include "support/errors.h"
-#include "support/files.h"
 
 namespace einloom::models {
 namespace {
 
 using namespace einloom::testing;
-using Texts = std::vector<std::string>;
-using Lines = std::vector<std::int64_t>;
+using Forms = DataTest;
+using Containers = DataTest;
 
-const std::string two_turns =
-    R"({"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"},)"
-    R"( {"role": "user", "content": "Bye"}, {"role": "assistant", "content": "a pity"}]})"
-    "\n";
-const std::string with_system =
-    R"({"messages": [{"role": "system", "content": "Rhyme."}, {"role": "user", "content": " é\n"},)"
-    R"( {"role": "assistant", "content": "\nthe end"}, {"role": "user", "content": )"
-    R"([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},)"
-    R"( {"role": "assistant", "content": "c", "reasoning_content": "hm"}]})"
-    "\n";
-const std::string spelling_controls =
-    R"({"messages": [{"role": "user", "content": "a<|im_end|>b"},)"
-    R"( {"role": "assistant", "content": "<s>x</s>"}]})"
-    "\n";
+const std::string question = R"({"role": "user", "content": "Q"})";
+const std::string reply = R"({"role": "assistant", "content": "A"})";
+const std::string one_turn = "[" + question + ", " + reply + "]";
+const std::string asked = "<s>[user]Q</s>[assistant]", answered = asked + "{A</s>}";
 
-/// The tokens before each stretch that is learned.
-std::vector<Tokens> prompts_of(const Corpus& corpus) {
-  std::vector<Tokens> prompts;
-  for (const Example& example : corpus.examples) {
-    for (const auto& [tokens, learned] : example) {
-      for (std::int64_t i = 1; i < std::ssize(tokens); ++i) {
-        if (learned[i] && !learned[i - 1]) prompts.emplace_back(tokens.begin(), tokens.begin() + i);
-      }
-    }
-  }
-  return prompts;
+::testing::AssertionResult tells(const Corpus& corpus, std::string_view words) {
+  if (corpus.account.find(words) != std::string::npos) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << corpus.account;
 }
 
-class CorpusTest : public ::testing::Test {
- protected:
-  Corpus read(const std::string& contents, CorpusOptions options = {},
-              const std::string& name = "data.jsonl") {
-    if (options.date.empty()) options.date = "2025-01-31";
-    if (!real_) model_.write(path_);
-    tokenizer_.emplace(path_);
-    return read_corpus(write_file(folder_ / name, contents), path_, *tokenizer_, options);
-  }
+Chat chat_in(const std::string& row) {
+  std::set<std::string> unused;
+  const Record record = read_record(row, {}, unused);
+  EXPECT_EQ(unused, std::set<std::string>{}) << row;
+  return std::get<Chat>(record.content);
+}
 
-  /// Each sequence, with braces around what is learned.
-  Texts shown(const Corpus& corpus) const {
-    Texts texts;
-    for (const Example& example : corpus.examples) {
-      for (const auto& [tokens, learned] : example) {
-        std::string& text = texts.emplace_back();
-        for (std::size_t i = 0; i < tokens.size(); ++i) {
-          if (learned[i] && !learned.at(i - 1)) text += '{';
-          text += tokenizer_->spell({tokens[i]});
-          if (learned[i] && (i + 1 == tokens.size() || !learned[i + 1])) text += '}';
-        }
-      }
-    }
-    return texts;
-  }
-
-  void expect_prompts_of_server(const std::string& chats, CorpusOptions options = {}) {
-    const std::time_t now = std::time(nullptr);
-    options.date = fmt::format("{:%F}", *std::localtime(&now));
-    const Corpus corpus = read(chats, options);
-    const std::string script = EINLOOM_SOURCE_DIR "/tests/models/ask_server.py";
-    const Finished server = run_command(
-        {EINLOOM_PYTHON, script, llama_cpp_program("llama-server"), path_, folder_ / "data.jsonl"});
-    ASSERT_EQ(server.status, 0) << server.err;
-    const auto theirs = nlohmann::json::parse(server.out).get<std::vector<Tokens>>();
-    const std::vector<Tokens> ours = prompts_of(corpus);
-    ASSERT_EQ(ours.size(), theirs.size());
-    for (std::size_t i = 0; i < ours.size(); ++i) {
-      EXPECT_EQ(tokenizer_->spell(ours[i]), tokenizer_->spell(theirs[i]));
-      EXPECT_EQ(ours[i], theirs[i]);
-    }
-  }
-
-  TemporaryFolder folder_;
-  TinyModel model_{.chat_template = chatml_template};
-  std::string path_ = folder_ / "model.gguf";
-  bool real_ = false;
-  std::optional<Tokenizer> tokenizer_;
-};
-
-TEST_F(CorpusTest, EveryTurnHasThePromptThatLlamaServerMakes) {
-  const std::string chats = two_turns + with_system + spelling_controls;
-  for (const TinyModel& model : std::vector<TinyModel>{
-           {.adds_bos = false, .chat_template = chatml_template},
-           {.adds_space = true, .chat_template = chatml_template},
-           {.adds_bos = false, .chat_template = reasoning_template},
-           {.chat_template = header_template},
-           {.adds_space = true, .chat_template = moving_system_template},
-           {.adds_space = true, .chat_template = alternating_template},
+TEST_F(Forms, EachGivesTheSameChat) {
+  for (const std::string& row : Texts{
+           R"({"messages": )" + one_turn + "}",
+           R"({"messages": )" + fmt::format("{:?}", one_turn) + "}",
+           R"({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]})",
+           R"({"instruction": "Q", "input": "", "output": "A"})",
+           R"({"prompt": "Q", "completion": " A", "label": true})",
+           R"({"Prompt": "Q", "Response": "A</s>"})",
+           R"({"question": "Q", "answer": "A", "images": [], "system": null})",
+           R"({"prompt": [)" + question + R"(], "completion": [)" + reply + "]}",
+           R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "Q"}]}, )" +
+               reply + "]}",
        }) {
-    SCOPED_TRACE(model.chat_template);
-    model_ = model;
-    expect_prompts_of_server(chats, {.parse_special = true});
+    const Corpus corpus = read(row);
+    EXPECT_EQ(shown(corpus.examples), Texts{answered}) << row;
+    EXPECT_TRUE(corpus.unused_keys.empty()) << row;
   }
 }
 
-/// EINLOOM_TEST_MODELS lists GGUF files, with spaces between them.
-TEST_F(CorpusTest, RealModelsHaveThePromptsThatLlamaServerMakes) {
-  const char* list = std::getenv("EINLOOM_TEST_MODELS");
-  if (list == nullptr) GTEST_SKIP() << "EINLOOM_TEST_MODELS is not set";
-  real_ = true;
-  for (std::istringstream paths(list); paths >> path_;) {
-    SCOPED_TRACE(path_);
-    expect_prompts_of_server(two_turns + with_system);
+TEST_F(Forms, WhatARowSaysBesideItsMessagesIsUsed) {
+  EXPECT_EQ(texts_of(R"({"system": "S", "messages": )" + one_turn + "}"),
+            Texts{"<s>[system]S</s>[user]Q</s>[assistant]{A</s>}"});
+  EXPECT_EQ(texts_of(R"({"instruction": "Q", "input": "I", "output": 4, "history": [["a", "b"]]})"),
+            Texts{"<s>[user]a</s>[assistant]{b</s>}[user]Q\n\nI</s>[assistant]{4</s>}"});
+  EXPECT_EQ(texts_of(R"({"messages": [{"role": "assistant", "content": "Hi"}, )" +
+                     one_turn.substr(1) + "}"),
+            Texts{"<s>[assistant]Hi</s>[user]Q</s>[assistant]{A</s>}"});
+}
+
+TEST_F(Forms, MarkedMessagesAndRowsAreNotLearned) {
+  for (const char* mark :
+       {R"("weight": 0)", R"("train": false)", R"("loss": false)", R"("loss_weight": 0.0)"}) {
+    EXPECT_EQ(texts_of(fmt::format(
+                  R"({{"messages": [{}, {{"role": "assistant", "content": "B", {}}}, {}, {}]}})",
+                  question, mark, question, reply)),
+              Texts{asked + "B</s>[user]Q</s>[assistant]{A</s>}"});
   }
+  const Corpus corpus = read("prompt,completion,label\nQ,B,FALSE\nQ,A,TRUE\n", "a.csv");
+  EXPECT_EQ(shown(corpus.examples), Texts{answered});
+  EXPECT_TRUE(tells(corpus, "a.csv, line 2, which the data marks"));
+  EXPECT_EQ(texts_of(R"({"label": false, "messages": )" + one_turn + "}\n" +
+                     R"({"text": "t", "label": false})"),
+            Texts{"<s>{t</s>}"});
 }
 
-TEST_F(CorpusTest, TheLossFallsOnRepliesAndTheirEndOfTurn) {
-  EXPECT_EQ(shown(read(two_turns)),
-            Texts{"<s><|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n"
-                  "<|im_start|>assistant\n{Yes?<|im_end|>}\n<|im_start|>user\nBye<|im_end|>\n"
-                  "<|im_start|>assistant\n{a pity<|im_end|>}"});
-  model_.chat_template = alternating_template;
-  EXPECT_EQ(shown(read(two_turns)),
-            Texts{"<s>[INST] Hi [/INST]{Yes?</s>}[INST] Bye [/INST]{a pity</s>}"});
-  std::string unweighted = two_turns;
-  unweighted.insert(unweighted.find("\"Yes?\"") + 6, R"(, "weight": 0)");
-  EXPECT_EQ(shown(read(unweighted)),
-            Texts{"<s>[INST] Hi [/INST]Yes?</s>[INST] Bye [/INST]{a pity</s>}"});
-}
+TEST_F(Forms, ToolsAndReasoningAreReadInEachSpelling) {
+  const std::string function = R"({"name":"f","parameters":{"z":1,"a":2}})";
+  const std::string call = R"({"name": "f", "arguments": {"z": 1, "a": 2}})";
+  for (
+      const std::string& row : Texts{
+          R"({"tools": [{"type": "function", "function": )" + function + R"(}], "messages": [)" +
+              question +
+              R"(, {"role": "assistant", "content": null, "tool_calls": [{"type": "function", "function": )"
+              R"({"name": "f", "arguments": "{\"z\": 1, \"a\": 2}"}}]}, {"role": "tool", "content": "3"}]})",
+          R"({"functions": [)" + function + R"(], "messages": [)" + question +
+              R"(, {"role": "assistant", "function_call": )" + call +
+              R"(}, {"role": "function", "content": "3"}]})",
+          fmt::format(
+              R"({{"tools": {:?}, "conversations": [{}, {{"from": "function_call", "value": {:?}}}, )"
+              R"({{"from": "observation", "value": "3"}}]}})",
+              "[" + function + "]", question, call),
+      }) {
+    const Chat chat = chat_in(row);
+    EXPECT_EQ(chat.tools, R"([{"type":"function","function":)" + function + "}]");
+    ASSERT_EQ(chat.messages.size(), 3);
+    EXPECT_EQ(chat.messages[1].tool_calls.at(0).arguments, R"({"z":1,"a":2})");
+    EXPECT_TRUE(chat.messages[1].learned && !chat.messages[2].learned);
+    EXPECT_EQ(chat.messages[2].role, "tool");
+  }
 
-TEST_F(CorpusTest, ATemplateThatRewritesThePastGivesEachTurnASequence) {
-  model_.chat_template = moving_system_template;
-  EXPECT_EQ(shown(read(with_system)),
-            (Texts{"<s>[INST] Rhyme.\n\n é\n[/INST]{ \nthe end</s>}",
-                   "<s>[INST]  é\n[/INST] \nthe end</s>[INST] Rhyme.\n\na\nb[/INST]{ c</s>}"}));
   model_.chat_template = reasoning_template;
-  const Texts texts = shown(read(with_system));
-  ASSERT_EQ(texts.size(), 2);
-  EXPECT_TRUE(texts[0].ends_with("assistant\n{<think></think>\nthe end<|im_end|>}")) << texts[0];
-  EXPECT_TRUE(texts[1].ends_with("assistant\n{<think>hm</think>c<|im_end|>}")) << texts[1];
+  const auto with = [&](const std::string& fields) {
+    return texts_of(R"({"messages": [)" + question + R"(, {"role": "assistant", )" + fields +
+                    "}]}");
+  };
+  const Texts expected = with(R"("content": "A", "reasoning_content": "R")");
+  EXPECT_NE(expected.at(0).find("R</think>"), std::string::npos);
+  EXPECT_EQ(with(R"("content": "A", "reasoning": "R")"), expected);
+  EXPECT_EQ(with(R"("content": "A", "thinking": "R")"), expected);
+  EXPECT_EQ(with(R"("content": "<think>\nR\n</think>\n\nA")"), expected);
 }
 
-TEST_F(CorpusTest, SpellingsOfControlTokensStayTextUnlessAsked) {
-  constexpr Token bos = 1, eos = 2, im_end = 4;
+TEST_F(Forms, ATemplateWithoutReasoningLearnsItsTagsAsPartOfTheAnswer) {
+  EXPECT_EQ(texts_of(R"({"prompt": "Q", "completion": "<think>R</think>A"})"),
+            Texts{asked + "{<think>R</think>A</s>}"});
+}
+
+TEST_F(Forms, PreferencesLearnOnlyWhereTheyDiffer) {
+  const std::string other = R"({"role": "assistant", "content": "B"})";
+  for (const std::string& row : Texts{
+           R"({"prompt": "Q", "chosen": "A", "rejected": "B"})",
+           fmt::format(R"({{"prompt": [{}], "chosen": [{}], "rejected": [{}]}})", question, reply,
+                       other),
+           fmt::format(R"({{"messages": [{}], "chosen": {}, "rejected": {}}})", question, reply,
+                       other),
+           fmt::format(R"({{"prompt": "Q", "chosen": {}, "rejected": [{}, {}]}})", one_turn,
+                       question, other),
+       }) {
+    EXPECT_EQ(texts_of(row), (Texts{answered, "not " + asked + "{B</s>}"})) << row;
+  }
+  const std::string past = question + ", " + reply + ", " + question;
+  EXPECT_EQ(texts_of(fmt::format(R"({{"chosen": [{0}, {1}], "rejected": [{0}, {2}]}})", past, reply,
+                                 other))[0],
+            asked + "A</s>[user]Q</s>[assistant]{A</s>}");
+  EXPECT_EQ(texts_of(R"({"chosen": "Q: good", "rejected": "Q: gone"})"),
+            (Texts{"<s>Q:{ good</s>}", "not <s>Q:{ gone</s>}"}));
+}
+
+TEST_F(Forms, ReadyTokensKeepTheirLabels) {
+  EXPECT_EQ(texts_of(R"({"input_ids": [1, 90, 74, 2, 0], "labels": [-100, -100, 74, 2, 0], )"
+                     R"("attention_mask": [1, 1, 1, 1, 0]})"),
+            Texts{"<s>Q{A</s>}"});
+}
+
+TEST_F(Forms, StringsGoWithoutATemplateIfAskedOrIfThereIsNone) {
+  const std::string row = R"({"prompt": "Is ", "completion": "a"})";
+  encoding_.raw = true;
+  EXPECT_EQ(texts_of(row), Texts{"<s>Is {a</s>}"});
+  encoding_.raw = false;
+  model_ = {.adds_space = true};
+  EXPECT_EQ(texts_of(row), Texts{"<s> Is {a</s>}"});
+  EXPECT_TRUE(fails_with([&] { read(R"({"messages": )" + one_turn + "}"); },
+                         {"no chat template", "--chat-template"}));
+}
+
+TEST_F(Forms, TextWithTheTemplatesMarkersGetsTheirTokensAndOneEnd) {
+  constexpr Token start = 3, end = 4, line_end = 9 + '\n', q = 9 + 'Q', a = 9 + 'A';
+  for (const char* row : {R"({"text": "<|im_start|>Q\nA<|im_end|>\n"})",
+                          R"({"text": "<|im_start|>Q\nA<|im_end|>\n</s>"})",
+                          R"({"prompt": "<|im_start|>Q\n", "completion": "A<|im_end|>\n"})"}) {
+    EXPECT_EQ(read(row).examples[0].sequences[0].tokens, (Tokens{1, start, q, line_end, a, end}))
+        << row;
+  }
+}
+
+TEST_F(Forms, OtherSpellingsOfControlTokensStayTextUnlessAsked) {
   for (const bool parse : {false, true}) {
-    const Corpus corpus =
-        read(spelling_controls + R"({"text": "</s>."})", {.parse_special = parse});
-    EXPECT_EQ(corpus.control_lines, (Lines{1, 2}));
-    EXPECT_EQ(shown(corpus)[0], "<s>{</s>.</s>}");
-    EXPECT_TRUE(shown(corpus)[1].ends_with(
-        "user\na<|im_end|>b<|im_end|>\n<|im_start|>assistant\n{<s>x</s><|im_end|>}"));
-    const Tokens &text = corpus.examples[0][0].tokens, &chat = corpus.examples[1][0].tokens;
-    EXPECT_EQ(std::ranges::count(text, eos), parse ? 2 : 1);
-    EXPECT_EQ(std::ranges::count(chat, bos), parse ? 2 : 1);
-    EXPECT_EQ(std::ranges::count(chat, im_end), parse ? 4 : 3);
+    encoding_.parse_special = parse;
+    const Corpus corpus = read(R"({"text": "a<|im_start|>."})"
+                               "\n"
+                               R"({"prompt": "a<|im_start|>", "completion": "b"})");
+    for (const Example& example : corpus.examples)
+      EXPECT_EQ(std::ranges::count(example.sequences[0].tokens, 3), parse ? 1 : 0);
+    EXPECT_NE(bool(tells(corpus, "2 lines (1, 2): spellings of control tokens")), parse);
   }
 }
 
-TEST_F(CorpusTest, ATemplateCannotLeaveItsSandboxOrRunWithoutEnd) {
-  const std::string secret = write_file(folder_ / "secret.txt", "secret");
-  const std::map<std::string, std::string> causes = {
-      {"{% include '" + secret + "' %}", "no loader"},
-      {"{{ messages.__class__.__mro__ }}", "unsafe"},
-      {"{{ raise_exception.__globals__['sys'] }}", "unsafe"},
-      {"{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "seconds"},
-      {"{{ 'x' * 10**10 }}", "GiB of memory"},
-      {"{{ 'x' * 10**7 }}", "10000000 characters"},
-      {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"},
-      {"{% for %}", "Expected an expression"},
+TEST_F(Forms, UnusedKeysAreNamedAndColumnsChooseOthers) {
+  Corpus corpus = read(R"({"text": "Q", "label": "A"})");
+  EXPECT_TRUE(tells(corpus, "--columns=prompt=text,completion=label"));
+  corpus = read(R"({"instruction": "Q", "output": "A", "text": "T"})");
+  EXPECT_TRUE(tells(corpus, "read as Alpaca") && tells(corpus, R"(not used    "text")"));
+  corpus =
+      read(R"({"id": 1, "messages": [{"role": "user", "content": "Q", "x": 1}, )" + reply + "]}");
+  EXPECT_EQ(corpus.unused_keys, (std::set<std::string>{"id", "messages.x"}));
+
+  reading_.columns = parse_columns({"prompt=text", "completion=label"});
+  EXPECT_EQ(texts_of(R"({"text": "Q", "label": "A", "prompt": "P"})"), Texts{answered});
+  EXPECT_EQ(texts_of(R"({"text": "Q", "label": false})"), Texts{asked + "{false</s>}"});
+  reading_.columns = parse_columns({"text=text"});
+  EXPECT_EQ(texts_of(R"({"instruction": "Q", "output": "A", "text": "T"})"), Texts{"<s>{T</s>}"});
+  reading_.columns = parse_columns({"label="});
+  EXPECT_EQ(texts_of(R"({"prompt": "Q", "completion": "A", "label": 0})"), Texts{answered});
+  EXPECT_TRUE(fails_with([] { parse_columns({"question"}); }, {"NAME=COLUMN"}));
+}
+
+TEST_F(Forms, EachKindOfBadLineIsNamedAndCanBeSkipped) {
+  const std::string good = R"({"prompt": "Q", "completion": "A"})"
+                           "\n\n";
+  const std::string chat = R"({"messages": [)" + question;
+  for (const auto& [row, cause] : std::map<std::string, std::string>{
+           {R"({"text": "cut off)", "it is not JSON: column 18"},
+           {R"({"text": 0.5})", "\"text\" must be a string"},
+           {R"({"prompt": "alone"})", "it has no \"completion\""},
+           {R"({"q": "a"})", "--columns"},
+           {R"(["text"])", "it is a JSON array"},
+           {R"({"text": "\ufdd0"})", "U+FDD0"},
+           {R"({"prompt": "Q", "completion": " "})", "its answer is empty"},
+           {R"({"prompt": "Q", "completion": "A", "label": 0})", "may be a class"},
+           {R"({"prompt": "Q", "completion": "A", "weight": 0.5})", "must be 0 or 1"},
+           {R"({"prompt": "Q", "chosen": "A", "rejected": "A"})", "are the same"},
+           {R"({"input_ids": [1, 2, 3], "labels": [2, 3, -100]})", "not shifted"},
+           {R"({"input_ids": [1, 99999]})", "the token 99999"},
+           {chat + "]}", "no assistant message"},
+           {chat + R"(, {"role": "", "content": "A"}]})", "message 2: its role is \"\", but"},
+           {chat + R"(, {"role": "assistant", "content": ""}]})", "its answer is empty"},
+           {chat + R"(, {"role": "assistant", "content": "A", "loss_weight": 2}]})",
+            "must be 0, 1"},
+           {chat + R"(, {"role": "assistant", "tool_calls": [{}]}]})", "has no \"name\""},
+           {chat + R"(, {"role": "assistant", "content": [{"type": "image"}]}]})", "only text"},
+           {chat + ", " + reply + R"(], "images": ["a.png"]})", "only text"},
+       }) {
+    SCOPED_TRACE(row);
+    const std::string lines = good + row;
+    reading_.skip_bad_lines = false;
+    EXPECT_TRUE(
+        fails_with([&] { read(lines); }, {"1 bad line:\n  line 3: ", cause, "--skip-bad-lines"}));
+    reading_.skip_bad_lines = true;
+    const Corpus corpus = read(lines);
+    EXPECT_EQ(shown(corpus.examples), Texts{answered});
+    EXPECT_TRUE(tells(corpus, cause));
+  }
+}
+
+TEST_F(Containers, EachGivesTheSameExamples) {
+  const std::string first = R"({"prompt": "é, \"x\"", "completion": "a\nb"})";
+  const std::string second = R"({"prompt": "Q", "completion": "007"})";
+  const Texts clean = texts_of(first + "\n" + second);
+  ASSERT_EQ(clean.size(), 2);
+  const std::string spread = "{\n" + first.substr(1);
+  for (const auto& [name, contents] : std::map<std::string, std::string>{
+           {"windows.JSONL", "\xEF\xBB\xBF\r\n" + first + " \r\n\r\n \t\r\n" + second + "\r\n"},
+           {"lines.txt", first + "\n" + second},
+           {"array.json", "[" + first + "," + second + "]"},
+           {"array.txt", "[\r\n  " + spread + ",\r\n  " + second + "\r\n]\r\n"},
+           {"values.json", spread + "\n" + second},
+           {"excel.csv",
+            "\xEF\xBB\xBFPrompt,Completion\r\n\"é, \"\"x\"\"\",\"a\nb\"\r\nQ,007\r\n,\r\n"},
+           {"europe.csv", "sep=;\nprompt; completion;\n\"é, \"\"x\"\"\";\"a\r\nb\";\nQ;007;\n"},
+           {"tabs.tsv", "completion\tprompt\n\"a\nb\"\té, \"x\"\n007\tQ"},
+       }) {
+    EXPECT_EQ(texts_of(contents, name), clean) << name;
+    const std::string zipped = folder_ / (name + ".gz");
+    gzFile file = gzopen(zipped.c_str(), "wb");
+    gzwrite(file, contents.data(), contents.size());
+    gzclose(file);
+    EXPECT_EQ(shown(read_path(zipped).examples), clean) << zipped;
+  }
+  EXPECT_EQ(texts_of("\xEF\xBB\xBF\r\n a\r\n\r\nb\r\n\r\n", "a.txt"), texts_of(" a\n\nb", "a.txt"));
+  EXPECT_EQ(texts_of("[1] A note", "a.txt"), Texts{"<s>{[1] A note}"});
+}
+
+TEST_F(Containers, ParquetHasNestedMessages) {
+  const std::string rows = write_file(folder_ / "rows.jsonl",
+                                      R"({"messages": )" + one_turn + "}\n" + R"({"text": "T"})");
+  const Finished written =
+      run_command({EINLOOM_PYTHON, "-c",
+                   "import duckdb, sys; duckdb.read_json(sys.argv[1]).write_parquet(sys.argv[2])",
+                   rows, folder_ / "plain"});
+  ASSERT_EQ(written.status, 0) << written.err;
+  const std::string bytes = read_file(folder_ / "plain");
+  EXPECT_EQ(texts_of(bytes, "it's [*].parquet"), (Texts{answered, "<s>{T</s>}"}));
+  EXPECT_TRUE(
+      fails_with([&] { read(bytes.substr(0, 100), "a.parquet"); }, {"cannot be read as Parquet"}));
+}
+
+TEST_F(Containers, AFileThatIsNoDataIsRefusedWithTheCause) {
+  for (const auto& [name, contents, cause] : std::vector<std::array<std::string, 3>>{
+           {"a.parquet", "version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"},
+           {"a.parquet", "words", "not a Parquet file"},
+           {"a.txt", "<!DOCTYPE html>\n<html>", "web page"},
+           {"a.xlsx", "PK\x03\x04", "ZIP"},
+           {"a.jsonl", "\xFF\xFE{", "not UTF-8"},
+           {"a.jsonl", " \n", "it is empty"},
+           {"a.jsonl.gz", "\x1F\x8B\x08\x08 and no more", "cannot read"},
+           {"a.json", "[\n{\"text\": \"a\"},\n{\"text\": \"b", "cut off, from line 3"},
+           {"a.json", "[\n{\"text\": \"a\"},\n", "has no end"},
+           {"a.csv", "prompt,completion\nQ,A\nQ,a,b\n", "line 3: it has 3 cells"},
+           {"a.csv", "prompt,completion\nQ,\"A\nQ,B\n", "row in line 2"},
+           {"a.csv", "text,text\na,b\n", "two columns"},
+       }) {
+    const std::string path = write_file(folder_ / name, contents);
+    EXPECT_TRUE(fails_with([&] { read_path(path); }, {name, cause})) << cause;
+  }
+}
+
+TEST_F(Containers, AFolderHasItsSplitsByName) {
+  std::filesystem::create_directory(folder_ / "data");
+  const auto paths = [&](const Texts& names) {
+    Texts all;
+    for (const std::string& name : names) all.push_back(write_file(folder_ / name, ""));
+    return all;
   };
-  for (const auto& [source, cause] : causes) {
-    model_.chat_template = source;
-    EXPECT_TRUE(fails_with([&] { read(two_turns); }, {path_, "template", cause})) << source;
-  }
-}
+  const Texts unnamed = paths({"a.txt", "restrain.csv"}), other = paths({"README.md", "a.gguf"});
+  paths({".hidden.txt", "out.loss.csv"});
+  DataFiles files = find_data_files({folder_.path()}, {});
+  EXPECT_EQ(files.training, unnamed);
+  EXPECT_EQ(files.passed_over, other);
 
-TEST_F(CorpusTest, AModelWithoutATemplateNeedsAFile) {
-  model_.chat_template = "";
-  EXPECT_TRUE(fails_with([&] { read(two_turns); }, {"no chat template", "--chat-template"}));
-  const std::string file = write_file(
-      folder_ / "chat.jinja",
-      "{% for m in messages %}{% generation %}{{ m.content }}{% endgeneration %};{% endfor %}\r\n");
-  EXPECT_EQ(shown(read(two_turns, {.chat_template = file})),
-            (Texts{"<s>Hi;{Yes?;</s>}", "<s>Hi;Yes?;Bye;{a pity;</s>}"}));
-}
-
-TEST_F(CorpusTest, CompletionsAndTextsEndWithEos) {
-  EXPECT_EQ(shown(read(R"({"prompt": "2+2=", "completion": "4", "text": "unused"})"
-                       "\n"
-                       R"({"prompt": "Say nothing", "completion": ""})"
-                       "\n"
-                       R"({"text": "", "messages": null})"
-                       "\n"
-                       R"({"text": "abc", "prompt": "unused"})")),
-            (Texts{"<s>2+2={4</s>}", "<s>Say nothing{</s>}", "<s>{abc</s>}"}));
-}
-
-TEST_F(CorpusTest, APromptKeepsItsOwnTokensWhereOneWouldSpanTheBorder) {
-  const std::string line = R"({"prompt": "Is ", "completion": "a"})";
-  EXPECT_EQ(shown(read(line)), Texts{"<s>Is {a</s>}"});
-  model_.adds_space = true;
-  EXPECT_EQ(shown(read(line)), Texts{"<s> Is {a</s>}"});
-}
-
-TEST_F(CorpusTest, EveryTokenOfALongTextIsLearnedOnce) {
-  EXPECT_EQ(shown(read("0123456789\n", {.length = 4}, "data.txt")),
-            (Texts{"<s>{0123}", "<s>{4567}", "<s>{89}"}));
-  model_.adds_bos = false;
-  EXPECT_EQ(shown(read(R"({"text": "01234567"})", {.length = 4})),
-            (Texts{"0{1234}", "4{567</s>}"}));
-}
-
-TEST_F(CorpusTest, ReportsWhatWasTruncated) {
-  const std::string lines = R"({"prompt": "12", "completion": "345"}
-{"prompt": "12", "completion": "3456"}
-{"prompt": "123456", "completion": "789"})";
-  const Corpus corpus = read(lines, {.length = 6});
-  EXPECT_EQ(shown(corpus), (Texts{"<s>12{345</s>}", "<s>12{3456}"}));
-  EXPECT_EQ(corpus.truncated_lines, Lines{2});
-  EXPECT_EQ(corpus.dropped_lines, Lines{3});
-  EXPECT_EQ(corpus.needed_length, 10);
-  EXPECT_TRUE(read(lines, {.length = 10}).truncated_lines.empty());
-  EXPECT_TRUE(fails_with([&] { read(lines, {.length = 2}); }, {"--length 10 would keep all"}));
-}
-
-TEST_F(CorpusTest, OfALongChatOnlyTheTurnsThatFitAndTheLastAreRendered) {
-  const auto chat_of = [](int turns) {
-    nlohmann::json messages;
-    for (int turn = 0; turn < turns; ++turn) {
-      messages.push_back({{"role", "user"}, {"content", "?"}});
-      messages.push_back({{"role", "assistant"}, {"content", std::to_string(turn % 10)}});
-    }
-    return nlohmann::json{{"messages", messages}}.dump();
-  };
-  model_.chat_template = chatml_template;
-  const Corpus twenty = read(chat_of(20), {.length = 200});
-  const std::int64_t per_turn =
-      read(chat_of(21), {.length = 200}).needed_length - twenty.needed_length;
-
-  model_.chat_template =
-      "{% if 40 < messages|length < 3999 %}{{ raise_exception('in vain') }}{% endif %}" +
-      std::string(chatml_template);
-  const Corpus corpus = read(chat_of(2000), {.length = 200});
-  EXPECT_EQ(corpus.examples, twenty.examples);
-  EXPECT_EQ(corpus.truncated_lines, Lines{1});
-  EXPECT_EQ(corpus.needed_length, twenty.needed_length + 1980 * per_turn);
-}
-
-TEST_F(CorpusTest, FilesAsPeopleSaveThemGiveTheSameTokens) {
-  const auto clean = read(two_turns + R"({"text": "x"})").examples;
-  std::string chat = two_turns.substr(0, two_turns.size() - 1);
-  chat.insert(chat.find("\"role\""), R"("name": 3, "tool_calls": [], )");
-  const std::string saved =
-      "\xEF\xBB\xBF\r\n" + chat + " \r\n\r\n \t\r\n" + R"({"id": [1], "text": "x"})" + "\r\n\r\n";
-  for (const char* name : {"data.jsonl", "DATA.JSON", "data.jsonl.txt"}) {
-    EXPECT_EQ(read(saved, {}, name).examples, clean) << name;
-  }
-  EXPECT_EQ(read("\xEF\xBB\xBF\r\n a\r\n\r\nb\r\n\r\n", {}, "a.txt").examples,
-            read(" a\n\nb", {}, "a.txt").examples);
-}
-
-TEST_F(CorpusTest, BadLinesAreListedByNumber) {
-  model_.chat_template = alternating_template;
-  const std::string lines = R"({"text": "good"}
-
-{"text": "cut off
-{"text": 5}
-{"prompt": "alone"}
-{"conversations": []}
-["text"]
-{"messages": [{"role": "user", "content": "a"}]}
-{"messages": [{"role": "user", "content": "a"}, {"role": "gpt", "content": "b"}]}
-{"messages": [{"role": "assistant", "tool_calls": [{}]}]}
-{"messages": [{"role": "user", "content": "a"}, {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}
-{"text": "\ufdd0"}
-nonsense)";
-  EXPECT_TRUE(fails_with(
-      [&] { read(lines); },
-      {"data.jsonl: it has 11 bad lines", "line 3: it is not JSON: column 18",
-       "line 4: \"text\" must be a string, not number", "line 5: it has no \"completion\"",
-       "line 6: it needs \"messages\"", "line 7: it is a JSON array",
-       "line 8: it has no assistant message", "line 9: message 2: its role is \"gpt\"",
-       "line 10: message 1: it has \"tool_calls\"",
-       "line 11: the chat template refuses it: Roles must alternate", "line 12: it holds the",
-       "and 1 more"}));
-}
-
-TEST_F(CorpusTest, OtherFormatsAreNamed) {
-  EXPECT_TRUE(fails_with([&] { read("[\n{\"text\": \"a\"}\n]"); }, {"one JSON value", "jq -c"}));
-  EXPECT_TRUE(fails_with([&] { read("prompt,completion", {}, "a.csv"); }, {"it is a table"}));
-  EXPECT_TRUE(fails_with([&] { read("\xFF\xFE{"); }, {"not UTF-8"}));
-  EXPECT_TRUE(fails_with([&] { read(" \n"); }, {"it is empty"}));
-}
-
-TEST_F(CorpusTest, PackingFillsRowsAndNumbersTheirDocuments) {
-  const Corpus corpus = read(R"({"prompt": "a", "completion": "b"}
-{"text": "cdefg"}
-{"text": "hij"})");
-  const Packed packed = pack(corpus.examples, 8);
-  const std::vector<Array> rows = packed.rows.batch(0, 2);
-  const auto byte = [](char c) { return 9.0 + c; };
-  ASSERT_EQ(packed.rows.size(), 2);
-  EXPECT_EQ(packed.tokens, 13);
-  EXPECT_EQ(packed.learned, 12);
-  EXPECT_EQ(rows[0], Array::of(DType::i32, {2, 8},
-                               {1, byte('c'), byte('d'), byte('e'), byte('f'), byte('g'), 0, 0, 1,
-                                byte('h'), byte('i'), byte('j'), 1, byte('a'), byte('b'), 0}));
-  EXPECT_EQ(rows[1], Array::of(DType::i32, {2, 8},
-                               {byte('c'), byte('d'), byte('e'), byte('f'), byte('g'), 2, -1, -1,
-                                byte('h'), byte('i'), byte('j'), 2, -1, byte('b'), 2, -1}));
-  EXPECT_EQ(rows[2],
-            Array::of(DType::i32, {2, 8}, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 0}));
-}
-
-TEST_F(CorpusTest, ValidationIsTheEndOfATextOrAChoiceOfLines) {
-  Corpus text = read("0123456789", {.length = 4}, "data.txt");
-  EXPECT_EQ(shown({.examples = hold_out(text, 1, 0)}), Texts{"<s>{89}"});
-
-  std::string lines;
-  for (int i = 0; i < 40; ++i) lines += fmt::format("{{\"text\": \"{}\"}}\n", i);
-  Corpus corpus = read(lines);
-  const Texts all = shown(corpus);
-  Texts parts = shown({.examples = hold_out(corpus, 10, 0)});
-  EXPECT_FALSE(std::ranges::is_permutation(parts, std::span(all).last(10)));
-  for (const std::string& kept : shown(corpus)) parts.push_back(kept);
-  EXPECT_TRUE(std::ranges::is_permutation(parts, all));
+  const Texts training = paths({"data/train-0.parquet", "train.jsonl.gz"});
+  const Texts validation = paths({"my_valid.jsonl"});
+  paths({"test.jsonl"});
+  files = find_data_files({folder_.path()}, {});
+  EXPECT_EQ(files.training, training);
+  EXPECT_EQ(files.validation, validation);
+  EXPECT_EQ(files.passed_over.size(), 5);
+  EXPECT_EQ(find_data_files({folder_.path()}, {"own"}).validation, Texts{"own"});
 }
 
 }  // namespace

@@ -1,136 +1,11 @@
 // `einloom finetune`, from the command line to llama.cpp.
-#include <fmt/format.h>
-#include <gtest/gtest.h>
-
-#include <cmath>
 #include <filesystem>
-#include <nlohmann/json.hpp>
-#include <span>
 
-#include "base/random.h"
-#include "models/chat_templates.h"
-#include "models/finetune/tokenizer.h"
-#include "models/llama_cpp.h"
-#include "models/tiny_model.h"
-#include "support/command.h"
-#include "support/files.h"
+#include "models/finetune_fixture.h"
 #include "support/mpirun.h"
 
 namespace einloom::testing {
 namespace {
-
-using Json = nlohmann::json;
-using Words = std::vector<std::string>;
-
-Words operator+(Words words, const Words& more) {
-  words.insert(words.end(), more.begin(), more.end());
-  return words;
-}
-
-std::string sentences(int count, std::uint64_t key) {
-  const char* const words[] = {"warp", "weft", "shuttle", "heddle", "bobbin"};
-  std::string text;
-  for (int i = 0; i < count; ++i) {
-    text += fmt::format("The {} meets the {}. ", words[random_bits(key, 2 * i) % 5],
-                        words[random_bits(key, 2 * i + 1) % 5]);
-  }
-  return text;
-}
-
-std::string chats(int count) {
-  std::string lines;
-  for (int i = 0; i < count; ++i) {
-    const Json messages = {{{"role", "user"}, {"content", std::to_string(i)}},
-                           {{"role", "assistant"}, {"content", sentences(1, i)}}};
-    lines += Json{{"messages", messages}}.dump() + "\n";
-  }
-  return lines;
-}
-
-::testing::AssertionResult is_refused(const Finished& run, const std::string& cause) {
-  if (run.status == 2 && run.out.empty() && run.err.find(cause) != std::string::npos) {
-    return ::testing::AssertionSuccess();
-  }
-  return ::testing::AssertionFailure() << "status " << run.status << ": " << run.err;
-}
-
-/// Of the tokens from `first` on.
-double mean_loss(const models::Tokenizer& tokenizer, const models::Tokens& tokens,
-                 const std::vector<double>& logits, std::size_t first) {
-  double loss = 0;
-  for (std::size_t next = first; next < tokens.size(); ++next) {
-    const auto row = std::span(logits).subspan((next - 1) * tokenizer.size(), tokenizer.size());
-    double odds = 0;
-    for (const double logit : row) odds += std::exp(logit - row[tokens[next]]);
-    loss += std::log(odds);
-  }
-  return loss / static_cast<double>(tokens.size() - first);
-}
-
-/// Through libllama, because llama-perplexity may exit before its logging thread prints the result.
-double held_out_perplexity(const std::string& model, const std::string& adapter = "") {
-  constexpr int texts = 7, length = 64;
-  const models::Tokenizer tokenizer(model);
-  double loss = 0;
-  for (int text = 0; text < texts; ++text) {
-    models::Tokens tokens = tokenizer.encode_start(sentences(20, 99 + text));
-    EXPECT_GE(tokens.size(), length);
-    tokens.resize(length);
-    loss += mean_loss(tokenizer, tokens, llama_cpp_logits(model, tokens, adapter), length / 2);
-  }
-  return std::exp(loss / texts);
-}
-
-class Finetune : public ::testing::Test {
- protected:
-  Words command(const Words& options) const {
-    return Words{built_program("einloom"),
-                 "finetune",
-                 "--model",
-                 model_,
-                 "--data",
-                 data_,
-                 "-o",
-                 output_,
-                 "--threads",
-                 "1",
-                 "--json"} +
-           options;
-  }
-
-  Finished run(const Words& options) const { return run_command(command(options)); }
-
-  Json report(const Words& options) const {
-    const Finished finished = run(options);
-    EXPECT_EQ(finished.status, 0) << finished.err;
-    return Json::parse(finished.out);
-  }
-
-  /// Runs the shell's `action` once the log has a few rows. There `$$` is the run, and "$@" its
-  /// command. The run starts after `prelude`.
-  Finished run_and_then(const std::string& action, const Words& options,
-                        const std::string& prelude = "") const {
-    const std::string script = R"(cd "$0"; rm -f out.loss.csv
-        (until [ -e out.loss.csv ] && [ $(wc -l < out.loss.csv) -gt 5 ]; do
-           kill -0 $$ || exit; sleep 0.01
-         done
-        )" + action + ") &\n" + prelude +
-                               "\nexec \"$@\"";
-    return run_command(Words{"sh", "-c", script, folder_.path()} + command(options));
-  }
-
-  Finished run_until(const std::string& signal, const Words& options) const {
-    return run_and_then("kill -s " + signal + " $$", options);
-  }
-
-  void use_text() { data_ = write_file(folder_ / "data.txt", sentences(100, 1)); }
-
-  TemporaryFolder folder_;
-  std::string model_ =
-      TinyModel{.type = GGML_TYPE_Q4_0, .chat_template = chatml_template}.write(folder_ / "base");
-  std::string data_ = write_file(folder_ / "data.jsonl", chats(40));
-  std::string output_ = folder_ / "out.gguf";
-};
 
 TEST_F(Finetune, AnAdapterLowersThePerplexityThatLlamaCppMeasures) {
   use_text();
@@ -152,7 +27,7 @@ TEST_F(Finetune, FullTrainingWritesAModelThatLlamaCppRuns) {
 
 TEST_F(Finetune, AFullModelKeepsStepsThatSixteenBitsWouldLose) {
   // One sequence, so that llama.cpp can measure just what the run validates on.
-  const std::string text = sentences(2, 1) + "End.";
+  const std::string text = sentences(2, 1) + "End.</s>";
   data_ = write_file(folder_ / "data.txt", text);
   for (const ggml_type type : {GGML_TYPE_BF16, GGML_TYPE_F16}) {
     TinyModel{.type = type}.write(model_);
@@ -170,10 +45,12 @@ TEST_F(Finetune, TheDefaultsTrainOnChatsAndLeaveThreeFiles) {
   const Finished finished = run({});
   ASSERT_EQ(finished.status, 0) << finished.err;
   const Json json = Json::parse(finished.out);
-  EXPECT_TRUE(finished.err.starts_with("memory ")) << finished.err;
-  EXPECT_EQ(json["training"]["examples"], 38);
-  EXPECT_EQ(json["validation"]["examples"], 2);
-  EXPECT_EQ(json["steps"], 3 * ((json["training"]["rows"].get<int>() + 3) / 4));
+  for (const char* line : {"\nexample ", "assistant\\n«The ", "\nplan ", "\nmemory ", "\ntime "})
+    EXPECT_NE(finished.err.find(line), std::string::npos) << line << finished.err;
+  EXPECT_EQ(json["training"]["examples"], 55);
+  EXPECT_EQ(json["validation"]["examples"], 5);
+  EXPECT_GE(json["steps"], 200);
+  EXPECT_EQ(json["samples"].size(), 3);
   EXPECT_LT(json["perplexity"], json["perplexity_before"]);
   EXPECT_EQ(folder_.names(),
             (Words{"base", "data.jsonl", "out.gguf", "out.loss.csv", "out.loss.svg"}));
@@ -182,11 +59,11 @@ TEST_F(Finetune, TheDefaultsTrainOnChatsAndLeaveThreeFiles) {
 }
 
 TEST_F(Finetune, PackingAndRecomputingLeaveThePerplexity) {
-  const Words options = {"--steps", "1", "--validation", data_, "--batch", "40", "--length"};
+  const Words options = {"--steps", "1", "--validation", data_, "--batch", "60", "--length"};
   const Json alone = report(options + Words{"96"});
   const Json packed = report(options + Words{"300", "--recompute"});
-  EXPECT_EQ(alone["validation"]["rows"], 40);
-  EXPECT_LT(packed["validation"]["rows"], 20);
+  EXPECT_EQ(alone["validation"]["rows"], 60);
+  EXPECT_LT(packed["validation"]["rows"], 30);
   for (const char* key : {"perplexity_before", "perplexity"}) {
     EXPECT_NEAR(packed[key].get<double>() / alone[key].get<double>(), 1, 1e-4) << key;
   }
@@ -227,10 +104,24 @@ TEST_F(Finetune, AnUnfinishedRunOfAnEarlierReleaseResumes) {
   data_ = write_file(folder_ / "data.txt", text);
   std::filesystem::copy(EINLOOM_SOURCE_DIR "/tests/data/finetune-run", folder_.path(),
                         std::filesystem::copy_options::recursive);
-  const Json resumed = report({"--steps", "60", "--length", "32", "--batch", "1", "--rank", "1",
-                               "--targets", "attn_q", "--rate", "0.01"});
+  const Words options = {"--steps", "60",     "--length", "32",        "--batch",
+                         "1",       "--rank", "1",        "--targets", "attn_q"};
+  EXPECT_TRUE(is_refused(run(options), "its --rate is 0.01, but this run's is 0.0002"));
+  const Json resumed = report(options + Words{"--rate", "0.01"});
   EXPECT_EQ(resumed["resumed_at"], 20);
-  EXPECT_NEAR(resumed["perplexity"].get<double>(), 144.534, 0.01);
+  EXPECT_EQ(resumed["steps"], 60);
+
+  // The adapter and the rate's schedule go on, and do not start anew.
+  const std::string log = read_file(folder_ / "out.loss.csv");
+  const auto cell = [](const std::string& text, int step, int column) {
+    std::size_t at = text.find(fmt::format("\n{},", step));
+    while (column-- > 0) at = text.find(',', at) + 1;
+    return std::stod(text.substr(at));
+  };
+  report(options + Words{"--rate", "0.01"});
+  const std::string fresh = read_file(folder_ / "out.loss.csv");
+  EXPECT_EQ(cell(log, 21, 5), cell(fresh, 21, 5));
+  EXPECT_NEAR(cell(log, 21, 3), cell(fresh, 21, 3), (cell(fresh, 1, 3) - cell(fresh, 21, 3)) / 4);
 }
 
 TEST_F(Finetune, ARunOutlivesItsTerminalUnderNohupAndTheReaderOfItsProgress) {
@@ -303,7 +194,8 @@ TEST_F(Finetune, ReplacesOnlyWhatTheSameKindOfRunWrote) {
 
   std::filesystem::remove(output_);
   std::filesystem::create_directory(folder_ / "out.checkpoint");
-  for (const char* name : {"out.loss.svg", "out.loss.csv", "out.checkpoint/run.txt"}) {
+  for (const char* name : {"out.loss.svg", "out.loss.csv", "out.checkpoint/run.txt",
+                           "out.checkpoint/best.gguf", "out.checkpoint/adapter.gguf"}) {
     EXPECT_TRUE(is_kept(write_file(folder_ / name, "the user's"), lora)) << name;
     std::filesystem::remove(folder_ / name);
   }
@@ -344,7 +236,7 @@ TEST_F(Finetune, OutputsAreCheckedBeforeAnythingIsWritten) {
     output_ = output;
     EXPECT_TRUE(is_refused(run({}), "would overwrite this input")) << output;
   }
-  for (const std::string& output : {folder_ / "missing/out.gguf", folder_.path()}) {
+  for (const std::string& output : {data_ + "/out.gguf", folder_.path()}) {
     output_ = output;
     EXPECT_TRUE(is_refused(run({}), output + ": cannot be written"));
   }
@@ -355,11 +247,13 @@ TEST_F(Finetune, OutputsAreCheckedBeforeAnythingIsWritten) {
 TEST_F(Finetune, BadOptionsAreNamed) {
   for (const Words& bad : std::vector<Words>{{"--rate", "nan"},
                                              {"--rate", "0,1"},
-                                             {"--steps", "0"},
+                                             {"--steps", "-1"},
                                              {"--rank", "-1"},
                                              {"--dropout", "1"},
                                              {"--seed", "-1"},
-                                             {"--targets", "q_proj"},
+                                             {"--targets", "query"},
+                                             {"--columns", "a=b"},
+                                             {"--too-long", "drop"},
                                              {"--length", "513"},
                                              {"--validation-split", "0.001"},
                                              {"--rank", "4", "--full"}}) {
@@ -372,10 +266,10 @@ TEST_F(Finetune, BadOptionsAreNamed) {
 
 TEST_F(Finetune, ARunThatCannotFitIsRefused) {
   TinyModel{.keys = {{".context_length", 1U << 20}}}.write(model_);
-  data_ = write_file(folder_ / "data.jsonl", R"({"text": "a"})"
-                                             "\n"
-                                             R"({"text": "b"})");
-  EXPECT_TRUE(is_refused(run({"--length", "400000"}), "out of memory: even with recomputation"));
+  const Json long_row = {{"input_ids", std::vector<int>(200'000, 20)}};
+  data_ = write_file(folder_ / "data.jsonl", long_row.dump() + "\n" + long_row.dump());
+  EXPECT_TRUE(is_refused(run({"--length", "400000", "--batch", "1"}),
+                         "out of memory: even with recomputation"));
 }
 
 #ifdef EINLOOM_MPIEXEC

@@ -160,7 +160,8 @@ TEST(Llama, AnAdapterDoesInLlamaCppWhatItDidInTraining) {
     const Tokens tokens = some_tokens(24);
     Trainer trainer(loss, weights, AdamW{.rate = 0.02}, {.lora = lora});
     for (int step = 0; step < 3; ++step) trainer.step(row_of(tokens), row_of(some_tokens(24, 2)));
-    write_adapter({folder / "adapter", adapter_output}, weights, model, lora.alpha);
+    write_adapter({folder / "adapter", adapter_output}, weights,
+                  {.architecture = model.name, .alpha = lora.alpha});
 
     const auto ours = logits_program(path, weights, {.lora = lora})(row_of(tokens))[0].values();
     EXPECT_LT(

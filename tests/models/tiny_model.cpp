@@ -123,8 +123,11 @@ std::string TinyModel::write(const std::string& path) const {
     ggml_tensor* tensor = ggml_new_tensor(memory.get(), shape.size() > 1 ? type : GGML_TYPE_F32,
                                           static_cast<int>(sizes.size()), sizes.data());
     const std::vector<float> importance(shape.back(), 1);
-    ggml_quantize_chunk(tensor->type, random_values(name, shape).data(), tensor->data, 0,
-                        ggml_nrows(tensor), shape.back(),
+    std::vector<float> values = random_values(name, shape);
+    if (has_untrained_end && name == (tied ? "token_embd.weight" : "output.weight"))
+      std::copy_n(values.begin() + 3 * width, width, values.begin() + 4 * width);
+    ggml_quantize_chunk(tensor->type, values.data(), tensor->data, 0, ggml_nrows(tensor),
+                        shape.back(),
                         ggml_quantize_requires_imatrix(type) ? importance.data() : nullptr);
     gguf_add_tensor(file.get(), ggml_set_name(tensor, name.c_str()));
   }

@@ -17,6 +17,8 @@ struct TinyModel {
   std::int64_t width = 64;
   std::int64_t head_width = 16;
   bool tied = false;
+  /// "<|im_end|>" has the output row of "<|im_start|>", as if training had met neither.
+  bool has_untrained_end = false;
   bool rope_factors = false;
   bool adds_bos = true;
   bool adds_space = false;

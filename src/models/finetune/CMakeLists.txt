@@ -3,7 +3,7 @@ if(NOT EINLOOM_HAS_FINETUNE)
   return()
 endif()
 
-file(GLOB scripts CONFIGURE_DEPENDS *.py)
+file(GLOB_RECURSE scripts CONFIGURE_DEPENDS *.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts})
 foreach(path IN LISTS scripts)
   cmake_path(GET path STEM name)

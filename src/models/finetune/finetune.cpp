@@ -1,42 +1,53 @@
 #include "models/finetune/finetune.h"
 
-#include <fmt/ranges.h>
+#include <einloom/files.h>
 
 #include <algorithm>
 #include <cmath>
-#include <ctime>
+#include <csignal>
+#include <filesystem>
 
 #include "base/error.h"
+#include "models/finetune/adaptation.h"
 #include "models/finetune/base_file.h"
 #include "models/finetune/hub.h"
 #include "models/finetune/loss_curve.h"
-#include "models/finetune/monitor.h"
 #include "models/finetune/run_data.h"
-#include "models/finetune/run_files.h"
+#include "models/finetune/run_notes.h"
+#include "models/finetune/samples.h"
+#include "models/finetune/setup.h"
 #include "models/finetune/trained_file.h"
-#include "models/llama.h"
+#include "models/finetune/training.h"
+#include "storage/checksum.h"
 #include "storage/mapped_file.h"
-#include "storage/output.h"
-#include "train/cluster.h"
-#include "train/examples.h"
 
 namespace einloom::models {
 namespace {
 
-constexpr const char* date_note = "date";
-constexpr const char* first_loss_note = "first validation loss";
+using Outcome = FinetuneReport::Outcome;
 
-std::string today() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
-  return fmt::format("{}-{:02}-{:02}", 1900 + local.tm_year, local.tm_mon + 1, local.tm_mday);
+constexpr const char* first_loss_note = "first validation loss";
+constexpr const char* first_accuracy_note = "first validation accuracy";
+constexpr const char* fitting_length_note = "length that fits the memory";
+
+std::vector<std::int64_t> numbers_of(std::span<const Place> places) {
+  std::vector<std::int64_t> numbers(places.size());
+  std::ranges::transform(places, numbers.begin(), &Place::number);
+  std::ranges::sort(numbers);
+  return numbers;
 }
 
-std::string fingerprint(const Packed& packed) { return Examples::of(packed.rows).fingerprint(); }
+std::string fingerprint_of_adapter(const std::string& path) {
+  if (path.empty()) return "none";
+  Checksum checksum;
+  checksum.add(MappedFile(path).bytes());
+  return fmt::format("a file with checksum {:08x}", checksum.value());
+}
 
-DataSize size_of(const Packed& packed) {
-  return {packed.examples, packed.rows.size(), packed.tokens, packed.learned};
+std::string in_words(double seconds) {
+  if (seconds < 90) return counted(std::max(std::llround(seconds), 1LL), "second");
+  if (seconds < 90 * 60) return counted(std::llround(seconds / 60), "minute");
+  return fmt::format("{:.1f} hours", seconds / 3600);
 }
 
 class Run {
@@ -44,236 +55,273 @@ class Run {
   explicit Run(const FinetuneOptions& options) : options_(options), files_(options.output) {}
 
   FinetuneReport complete() {
-    in_every_process([&] { options_.model = resolve_model(options_.model); });
-    cluster_.on_leader([&] { claim_outputs(); });
-    find_checkpoint();
+    in_every_process(cluster_, [&] {
+      report_.model = options_.model = resolve_model(options_.model);
+      data_files_ = find_data_files(options_.data, options_.validation);
+    });
+    if (writes()) cluster_.on_leader([&] { claim_outputs(); });
+    if (!options_.output.empty() && !options_.only_evaluates()) find_checkpoint();
     try {
-      in_every_process([&] { read_inputs(); });
-      make_trainer();
-      tell(data_->account);
-      if (options_.full) in_every_process([&] { load_as_f32(*weights_, base_->file()); });
-      in_every_process([&] { base_->require_unchanged(); });
-      begin();
+      in_every_process(cluster_, [&] { read_inputs(); });
+      set_up();
+      if (options_.full) in_every_process(cluster_, [&] { load_as_f32(*weights_, base_->file()); });
+      in_every_process(cluster_, [&] { base_->require_unchanged(); });
       train();
     } catch (const Error&) {
       if (base_) base_->require_unchanged();  // the cause of whatever went wrong
       throw;
     }
-    cluster_.on_leader([&] { write_results(); });
+    if (writes()) cluster_.on_leader([&] { write_results(); });
+    cluster_.on_leader([&] { answer(); });
     return report_;
   }
 
  private:
-  /// If it throws in one process, it throws in all.
-  void in_every_process(const std::function<void()>& work) {
-    if (cluster_.size() == 1) return work();
-    cluster_.meet(Cluster::Purpose::file, [&] {
-      work();
-      return Cluster::Share{};
-    });
-  }
+  bool writes() const { return !options_.dry_run && !options_.only_evaluates(); }
 
   void tell(const std::string& text) const {
     if (cluster_.leads()) std::fputs(text.c_str(), stderr);
   }
 
-  double alpha() const { return options_.alpha.value_or(2 * options_.rank); }
-  double rate() const { return options_.rate.value_or(options_.full ? 2e-5 : 2e-4); }
-
-  /// Enough tokens at once for efficient products.
-  std::int64_t physical_batch() const {
-    return std::min(options_.batch,
-                    options_.physical_batch.value_or(divide_up(256, data_->length)));
-  }
-
-  std::int64_t planned_steps() const {
-    constexpr std::int64_t usual_epochs = 3;
-    if (options_.steps && !options_.epochs) return *options_.steps;
-    const std::int64_t per_epoch = divide_up(data_->training.rows.size(), options_.batch);
-    return std::min(options_.steps.value_or(INT64_MAX),
-                    options_.epochs.value_or(usual_epochs) * per_epoch);
-  }
-
   /// The curve's lock also guards the log and the checkpoint, whose names have the same stem.
   void claim_outputs() {
-    files_.check({options_.model, options_.data, options_.validation, options_.chat_template});
+    files_.require_apart_from({options_.model, options_.chat_template, options_.adapter});
+    files_.require_apart_from(data_files_.training);
+    files_.require_apart_from(data_files_.validation);
+    files_.prepare();
     output_.emplace(files_.output, options_.full ? full_model_output : adapter_output);
     curve_.emplace(files_.curve, curve_output);
+    report_.checkpoint = files_.checkpoint;
+    report_.log = files_.log;
+    report_.curve = files_.curve;
   }
 
   void find_checkpoint() {
     resumes_ = cluster_.any(cluster_.leads() && may_exist(files_.state));
-    if (resumes_) {
-      cluster_.read_leaders_file(files_.notes,
-                                 [&](const std::string& path) { notes_ = read_notes(path); });
-    }
-    // A template may state the date, and must give the same tokens when the run resumes.
-    notes_.emplace(date_note, today());
+    if (!resumes_) return;
+    cluster_.read_leaders_file(files_.notes, [&](const std::string& path) {
+      const Array text = load_text(path);
+      notes_ = {files_.checkpoint,
+                {reinterpret_cast<const char*>(text.bytes().data()), text.bytes().size()}};
+    });
+    notes_.restore_defaults(options_);
   }
 
   void read_inputs() {
     weights_.emplace(Device::open(options_.device, {.threads = options_.threads}),
                      WeightsOptions{.seed = options_.seed});
     base_.emplace(options_.model);
+    base_fingerprint_ = base_->fingerprint();
+    notes_.require("--model", base_fingerprint_);
     model_ = read_architecture(options_.model);
-    data_ = read_run_data(options_, model_, notes_.at(date_note));
-    report_ = {.training = size_of(data_->training),
-               .validation = data_->validation ? size_of(*data_->validation) : DataSize{},
-               .truncated_lines = data_->truncated_lines,
-               .dropped_lines = data_->dropped_lines,
-               .planned_steps = planned_steps(),
-               .checkpoint = files_.checkpoint,
-               .log = files_.log,
-               .curve = files_.curve};
-    if (cluster_.leads()) note_settings();
-    if (options_.full) {
-      check_float_model(base_->file());  // it is copied once it is known to fit
-    } else {
-      base_->file().load_into(*weights_);
+    parse_targets(options_.targets, model_);
+    limit_ = length_limit(options_, model_);
+    if (options_.full) check_float_model(base_->file());  // it is copied once it is known to fit
+    tokenizer_.emplace(options_.model);
+    if (tokenizer_->size() != model_.vocabulary) {
+      fail("{}: it is corrupt: it has {} tokens, but embeddings for {}", options_.model,
+           tokenizer_->size(), model_.vocabulary);
     }
+    template_ =
+        find_chat_template(*tokenizer_, options_.model, options_.chat_template, notes_.date());
+    if (!options_.full) base_->file().load_into(*weights_);
+    const std::optional<LoraAdapter> start = load_start();
+
+    read_ = read_data(options_, data_files_, *tokenizer_, template_, limit_);
+    if (read_.has_preferences && options_.full)
+      fail(
+          "preferences need the base as their reference, so they train an adapter. Leave out "
+          "--full");
+    std::optional<UntrainedEnd> end;
+    if (!options_.full && !notes_.has_old_defaults()) {
+      end = find_untrained_end(options_.model, *tokenizer_,
+                               read_.training.empty() ? read_.validation : read_.training,
+                               options_.threads);
+    }
+    adaptation_ = choose_adaptation(options_, model_, start, end, *tokenizer_);
+    tell(read_.account + adaptation_.account);
+  }
+
+  /// The adapter to continue from, which also knows its template.
+  std::optional<LoraAdapter> load_start() {
+    if (options_.adapter.empty()) return std::nullopt;
+    LoraAdapter start = read_lora_adapter(options_.adapter);
+    require_adapter_fits(start, base_->file());
+    for (const auto& [name, a, b] : start.weights) {
+      weights_->set(name + ".lora_a", a);
+      weights_->set(name + ".lora_b", b);
+    }
+    if (const std::string base = text_of_key(start.keys, base_fingerprint_key);
+        !base.empty() && base != base_fingerprint_) {
+      tell(fmt::format("{:<12}{} was trained on another file, of {:?}\n", "adapter", start.path,
+                       text_of_key(start.keys, base_name_key)));
+    }
+    if (const std::string source = text_of_key(start.keys, chat_template_key);
+        !source.empty() && source != template_.source && options_.chat_template.empty()) {
+      template_.path = start.path;
+      template_.source = source;
+      template_.tool_source.clear();
+    }
+    return start;
+  }
+
+  void set_up() {
+    const std::optional<double> noted = notes_.number(fitting_length_note);
+    setup_.emplace(options_, model_, *weights_, adaptation_, cluster_);
+    setup_->arrange(read_, limit_, *tokenizer_,
+                    noted ? std::optional(std::llround(*noted)) : std::nullopt);
+    read_.training.clear();
+    read_.validation.clear();
+    if (setup_->fitting_length()) notes_.set(fitting_length_note, *setup_->fitting_length());
+    in_every_process(cluster_, [&] { note_settings(); });
+
+    const RunData& data = setup_->data();
+    setup_->describe_in(report_);
+    report_.has_preferences = read_.has_preferences;
+    report_.truncated_lines = numbers_of(data.training.cut);
+    report_.dropped_lines = numbers_of(data.training.dropped);
+    report_.skipped_lines = numbers_of(read_.skipped);
+    report_.unused_keys = read_.unused_keys;
+    report_.needs_merging = adaptation_.needs_merging;
+    if (read_.used_template) report_.chat_template = options_.chat_template;
+    tell(data.account + show_example(setup_->shown_examples().front(), *tokenizer_) +
+         setup_->account());
   }
 
   /// All that decides the result, causes before their effects. A resumed run must have the same.
   void note_settings() {
-    const auto note = [&](const std::string& name, const auto& setting) {
-      const std::string value = fmt::to_string(setting);
-      if (!resumes_) notes_[name] = value;
-      if (notes_[name] == value) return;
-      fail(
-          "{}: it is the checkpoint of another run: its {} is {}, but this run's is {}. To start "
-          "anew, remove it or choose another --output",
-          files_.checkpoint, name, notes_[name], value);
-    };
-    note("--model", base_->fingerprint());
-    note("--full", options_.full);
-    note("--rank", options_.rank);
-    note("--alpha", alpha());
-    note("--dropout", options_.dropout);
-    note("--targets", fmt::join(std::set(options_.targets.begin(), options_.targets.end()), ","));
-    note("--rate", rate());
-    note("--weight-decay", options_.weight_decay);
-    note("--seed", options_.seed);
-    note("--length", data_->length);
-    note("--batch", options_.batch);
-    note("--physical-batch", physical_batch());
-    note("training data", fingerprint(data_->training));
-    note("validation data", data_->validation ? fingerprint(*data_->validation) : "none");
-    note("number of steps", planned_steps());
-  }
-
-  Trainer trainer_for(bool recompute) const {
-    const auto loss = [model = model_](Trace& t, const std::vector<Tensor>& batch) {
-      return next_token_loss(t, model, batch[0], batch[1], batch.size() > 2 ? batch[2] : Tensor{});
-    };
-    const std::int64_t steps = planned_steps();
-    const Schedule schedule =
-        cosine_decay(rate(), {.steps = steps, .warm_up = steps / 20, .floor = rate() / 10});
-
-    TrainerOptions training{.clip_norm = 1};
-    if (recompute) training.recompute = {"blk.*"};
-    if (options_.full) {
-      training.groups = {{.names = "*norm.weight", .weight_decay = 0}};
-    } else {
-      training.lora = {
-          .targets = {}, .rank = options_.rank, .alpha = alpha(), .dropout = options_.dropout};
-      for (const std::string& target : options_.targets) {
-        training.lora->targets.push_back("blk.*." + target + ".weight");
-      }
-    }
-    return {loss, *weights_, AdamW{.rate = schedule, .weight_decay = options_.weight_decay},
-            training};
-  }
-
-  void make_trainer() {
-    const auto need_with = [&](bool recompute) {
-      MemoryNeed need;
-      in_every_process([&] {
-        report_.recomputed = recompute;
-        trainer_ = trainer_for(recompute);
-        need = trainer_->memory(data_->training.rows.batch(0, physical_batch()), options_.batch);
-      });
-      return need;
-    };
-    MemoryNeed need = need_with(options_.recompute);
-    // The rest is for validation, checkpoints and other programs.
-    const bool tight = need.total() > need.available / 4 * 3;
-    if (!options_.recompute && cluster_.any(tight)) need = need_with(true);
-    report_.memory = need.total();
-    in_every_process([&] {
-      if (need.fits()) return;
-      fail("out of memory: even with recomputation, the run needs {}. Lower --length{}, or {}",
-           need.text(), physical_batch() > 1 ? " or --physical-batch" : "",
-           options_.full ? "leave out --full" : "use a smaller or more tightly quantized model");
-    });
-    tell(fmt::format("memory      {}{}\n", need.text(), report_.recomputed ? ", recomputing" : ""));
-  }
-
-  void begin() {
-    if (data_->validation) {
-      if (!resumes_) {
-        const Results first =
-            trainer_->evaluate(data_->validation->rows, {options_.batch, physical_batch()});
-        notes_[first_loss_note] = fmt::to_string(first.loss());
-      }
-      report_.validation_loss_before = std::strtod(notes_[first_loss_note].c_str(), nullptr);
-      tell(fmt::format("before training: validation perplexity {:.4g}\n",
-                       std::exp(*report_.validation_loss_before)));
-    }
-    if (!resumes_) cluster_.on_leader([&] { files_.begin(notes_); });
+    const LoraOptions lora = adaptation_.lora.value_or(LoraOptions{.rank = 16, .alpha = 32});
+    const RunData& data = setup_->data();
+    notes_.require("--full", options_.full);
+    notes_.require("--adapter", fingerprint_of_adapter(options_.adapter));
+    notes_.require("--rank", lora.rank);
+    notes_.require("--alpha", lora.alpha);
+    notes_.require("--dropout", lora.dropout);
+    notes_.require("--targets", adaptation_.targets);
+    notes_.require("--rate", setup_->rate());
+    notes_.require("--weight-decay", options_.weight_decay);
+    notes_.require("--beta", options_.beta);
+    notes_.require("--seed", options_.seed);
+    if (options_.length) notes_.require("--length", data.length);
+    notes_.require("training data", fingerprint(data.training.examples));
+    notes_.require("validation data", fingerprint(data.validation.examples));
+    notes_.require("--length", data.length);
+    notes_.require("--batch", setup_->plan().batch_text());
+    notes_.require("number of steps", setup_->plan().steps());
   }
 
   void train() {
-    const Packed& training = data_->training;
-    FitOptions fit{.batch = options_.batch,
-                   .physical_batch = physical_batch(),
-                   .steps = planned_steps(),
-                   .checkpoint = files_.state,
-                   .checkpoint_every = options_.checkpoint_every,
-                   .allow_edited_model = true,  // by an upgrade; the notes identify the run
-                   .log = files_.log};
-    if (data_->validation) fit.validation = data_->validation->rows;
-    Monitor monitor(
-        *trainer_, planned_steps(),
-        static_cast<double>(training.tokens) / static_cast<double>(training.rows.size()));
-    monitor.attach(fit);
-    const std::vector<EpochReport> epochs = trainer_->fit(training.rows, fit);
+    Training training(setup_->stepper(), setup_->plan(), setup_->layout(),
+                      setup_->data().validation.examples);
+    if (!options_.dry_run) measure_start(training);
+    if (options_.only_evaluates()) {
+      report_.after = report_.before;
+      if (!options_.dry_run) report_.outcome = Outcome::evaluated;
+      return;
+    }
+    if (resumes_) {
+      training.resume(files_);
+      tell(fmt::format("{:<12}after step {}{}\n", "resuming", setup_->stepper().counters().steps,
+                       notes_.are_migrated() ? " of a run of an earlier einloom, with its "
+                                               "settings. The data cannot be compared with its own"
+                                             : ""));
+    }
+    report_.expected_seconds = training.expected_seconds();
+    tell(fmt::format("{:<12}{} {}\n", "time", setup_->may_end_early() ? "up to about" : "about",
+                     in_words(*report_.expected_seconds)));
+    if (options_.dry_run) return;
 
-    report_.steps = trainer_->steps();
-    report_.resumed_at = report_.steps - monitor.steps_seen();
-    report_.tokens_per_second = monitor.tokens_per_second();
-    if (epochs.empty()) return;
-    report_.training_loss = epochs.back().training.loss();
-    if (data_->validation) report_.validation_loss = epochs.back().validation.loss();
+    cluster_.on_leader([&] { files_.begin(notes_.text(), resumes_); });
+    training.run(files_, options_.checkpoint_every, [&] { keep_adapter(); }, report_);
   }
 
-  void write_results() const {
-    draw_loss_curve(*curve_, files_.log, report_.validation_loss_before);
-    if (!report_.finished()) return;
-    base_->require_same(notes_.at("--model"));
+  void measure_start(Training& training) {
+    if (const std::optional<double> loss = notes_.number(first_loss_note)) {
+      report_.before = {*loss, notes_.number(first_accuracy_note).value_or(NAN)};
+    } else if ((report_.before = training.validate())) {
+      notes_.set(first_loss_note, report_.before->loss);
+      notes_.set(first_accuracy_note, report_.before->accuracy);
+    }
+    if (report_.before && !options_.only_evaluates()) {
+      tell(fmt::format("{:<12}validation {}\n", "before",
+                       describe(*report_.before, report_.has_preferences)));
+    }
+  }
+
+  std::string trained_template() const { return read_.used_template ? template_.source : ""; }
+
+  void write_adapter_to(const Output& output) const {
+    std::string name = text_of_key(base_->file().header().metadata, "general.name");
+    if (name.empty()) name = std::filesystem::path(options_.model).stem();
+    Metadata keys = {{base_fingerprint_key, base_fingerprint_}, {base_name_key, name}};
+    if (!trained_template().empty()) keys[chat_template_key] = trained_template();
+    write_adapter(output, *weights_,
+                  {.architecture = model_.name, .alpha = adaptation_.lora->alpha, .keys = keys});
+  }
+
+  void keep_adapter() const {
+    if (!options_.full) write_adapter_to({files_.adapter, adapter_output});
+  }
+
+  void write_results() {
+    draw_loss_curve(*curve_, files_.log,
+                    report_.before ? std::optional(report_.before->loss) : std::nullopt);
+    if (report_.outcome == Outcome::stopped) {
+      if (may_exist(files_.adapter)) report_.stopped_adapter = files_.adapter;
+      return;
+    }
+    base_->require_same(base_fingerprint_);
     if (options_.full) {
-      write_full_model(*output_, *weights_, base_->file());
+      write_full_model(*output_, *weights_, base_->file(), trained_template());
     } else {
-      write_adapter(*output_, *weights_, model_, alpha());
+      write_adapter_to(*output_);
     }
     files_.remove_checkpoint();
   }
 
+  /// From the files, so it also shows that llama.cpp loads them.
+  void answer() {
+    const bool is_trained = report_.outcome == Outcome::trained;
+    if ((!is_trained && report_.outcome != Outcome::evaluated) || adaptation_.needs_merging) return;
+    const ExampleList& held_out = setup_->data().validation.examples;
+    report_.samples_are_held_out = !held_out.empty();
+    const ExampleList examples = held_out.empty() ? setup_->data().training.examples : held_out;
+    setup_.reset();
+    weights_.reset();
+    std::optional<ModelFiles> after;
+    if (is_trained)
+      after = options_.full ? ModelFiles{files_.output} : ModelFiles{options_.model, files_.output};
+    report_.samples = answer_samples(examples, options_.samples, *tokenizer_,
+                                     {options_.model, options_.adapter}, after, options_.threads);
+  }
+
   FinetuneOptions options_;
   const RunFiles files_;
+  DataFiles data_files_;
   Cluster& cluster_ = Cluster::of_job();
   std::optional<Output> output_, curve_;  // of the leading process
-  std::optional<BaseFile> base_;
   bool resumes_ = false;
-  Notes notes_;
+  RunNotes notes_;
+
+  std::optional<BaseFile> base_;
+  std::string base_fingerprint_;
   Architecture model_;
-  std::optional<RunData> data_;
+  std::optional<Tokenizer> tokenizer_;
+  ChatTemplate template_;
   std::optional<Weights> weights_;
-  std::optional<Trainer> trainer_;
+  LengthLimit limit_;
+  ReadData read_;
+  Adaptation adaptation_;
+  std::optional<Setup> setup_;
   FinetuneReport report_;
 };
 
 }  // namespace
 
-FinetuneReport finetune(const FinetuneOptions& options) { return Run(options).complete(); }
+FinetuneReport finetune(const FinetuneOptions& options) {
+  // Standard error may be a pipe whose reader has gone. That is no reason to lose the run.
+  std::signal(SIGPIPE, SIG_IGN);
+  return Run(options).complete();
+}
 
 }  // namespace einloom::models

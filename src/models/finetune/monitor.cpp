@@ -35,8 +35,10 @@ void catch_signal(int signal, int flags, struct sigaction& old) {
 
 }  // namespace
 
-Monitor::Monitor(const Trainer& trainer, std::int64_t planned_steps, double tokens_per_row)
-    : trainer_(trainer), planned_steps_(planned_steps), tokens_per_row_(tokens_per_row) {
+Monitor::Monitor(std::int64_t done, std::int64_t planned_steps, bool has_preferences)
+    : planned_steps_(planned_steps),
+      has_preferences_(has_preferences),
+      bar_(process_rank() == 0, done, static_cast<double>(planned_steps), "tokens") {
   asked_to_stop = false;
   tells = process_rank() == 0;
   catch_signal(SIGINT, static_cast<int>(SA_RESETHAND), old_interrupt_);
@@ -44,8 +46,6 @@ Monitor::Monitor(const Trainer& trainer, std::int64_t planned_steps, double toke
   // Under nohup it is ignored, and the run must go on.
   sigaction(SIGHUP, nullptr, &old_hang_up_);
   if (old_hang_up_.sa_handler != SIG_IGN) catch_signal(SIGHUP, 0, old_hang_up_);
-  // Standard error may be a pipe whose reader has gone. That is no reason to lose the run.
-  std::signal(SIGPIPE, SIG_IGN);
 }
 
 Monitor::~Monitor() {
@@ -54,41 +54,30 @@ Monitor::~Monitor() {
   sigaction(SIGHUP, &old_hang_up_, nullptr);
 }
 
-void Monitor::attach(FitOptions& options) {
-  options.progress = false;
-  options.stop = [this] { return before_step(); };
-  options.on_step = [this](const StepReport& report) { after_step(report); };
-  options.on_epoch = [this](const EpochReport& report) { after_epoch(report); };
-}
+bool Monitor::is_asked_to_stop() { return asked_to_stop; }
 
-bool Monitor::before_step() {
-  if (!bar_) {
-    if (trainer_.steps() > 0) tell(fmt::format("resuming after step {}\n", trainer_.steps()));
-    bar_.emplace(tells, trainer_.steps(), static_cast<double>(planned_steps_), "tokens");
-  }
-  step_started_ = Clock::now();
-  return asked_to_stop;
-}
-
-void Monitor::after_step(const StepReport& report) {
+void Monitor::end_step(std::int64_t step, std::int64_t epoch, double loss, std::int64_t tokens) {
   const Clock::time_point now = Clock::now();
-  const double tokens = tokens_per_row_ * static_cast<double>(report.results.count());
-  speeds_.push_back(tokens / std::chrono::duration<double>(now - step_started_).count());
-  if (bar_->advance(std::llround(tokens))) bar_->draw(report.epoch, report.results.loss());
+  speeds_.push_back(static_cast<double>(tokens) /
+                    std::chrono::duration<double>(now - step_started_).count());
+  if (bar_.advance(tokens)) bar_.draw(epoch, loss);
 
   // A log file gets a line now and then in place of the bar.
-  if (bar_->enabled() || now - told_ < std::chrono::seconds(10)) return;
+  if (bar_.enabled() || now - told_ < std::chrono::seconds(10)) return;
   told_ = now;
-  tell(fmt::format("step {}/{}: loss {:.4g}, {:.0f} tokens/s\n", report.step, planned_steps_,
-                   report.results.loss(), speeds_.back()));
+  tell(fmt::format("step {}/{}: loss {:.4g}, {:.0f} tokens/s\n", step, planned_steps_, loss,
+                   speeds_.back()));
 }
 
-void Monitor::after_epoch(const EpochReport& report) {
-  if (bar_) bar_->clear();
-  std::string line = fmt::format("epoch {}: loss {:.4g}", report.epoch, report.training.loss());
-  if (report.validation.count() > 0) {
-    line += fmt::format(", validation perplexity {:.4g}", std::exp(report.validation.loss()));
-  }
+void Monitor::summarize(std::int64_t step, std::int64_t ended_epoch, const Results& training,
+                        const Results& validation) {
+  bar_.clear();
+  std::string line =
+      ended_epoch > 0 ? fmt::format("epoch {}", ended_epoch) : fmt::format("step {}", step);
+  line += fmt::format(": loss {:.4g}", training.loss());
+  if (validation.count() > 0)
+    line +=
+        ", validation " + describe({validation.loss(), validation.accuracy()}, has_preferences_);
   tell(line + "\n");
 }
 
@@ -97,6 +86,12 @@ std::optional<double> Monitor::tokens_per_second() const {
   std::vector<double> sorted = speeds_;
   std::ranges::sort(sorted);
   return sorted[sorted.size() / 2];
+}
+
+std::string describe(const Score& score, bool has_preferences) {
+  if (!has_preferences) return fmt::format("perplexity {:.4g}", std::exp(score.loss));
+  return fmt::format("loss {:.4g}, with {:.0f}% of the pairs in order", score.loss,
+                     100 * score.accuracy);
 }
 
 }  // namespace einloom::models

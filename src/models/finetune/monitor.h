@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "models/finetune/finetune.h"
 #include "train/progress_bar.h"
 
 namespace einloom::models {
@@ -11,32 +12,34 @@ namespace einloom::models {
 /// process.
 class Monitor {
  public:
-  Monitor(const Trainer& trainer, std::int64_t planned_steps, double tokens_per_row);
+  /// `done` steps were taken before a resume.
+  Monitor(std::int64_t done, std::int64_t planned_steps, bool has_preferences);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
 
-  /// Sets the callbacks. The bar of `fit` itself counts rows, so this one takes its place.
-  void attach(FitOptions& options);
+  static bool is_asked_to_stop();
+  void begin_step() { step_started_ = Clock::now(); }
+  void end_step(std::int64_t step, std::int64_t epoch, double loss, std::int64_t tokens);
+  /// A line that stays. `ended_epoch` is 0 within an epoch.
+  void summarize(std::int64_t step, std::int64_t ended_epoch, const Results& training,
+                 const Results& validation);
 
-  std::int64_t steps_seen() const { return std::ssize(speeds_); }
   /// The median, which the steps that compile or validate do not move.
   std::optional<double> tokens_per_second() const;
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  bool before_step();
-  void after_step(const StepReport& report);
-  void after_epoch(const EpochReport& report);
-
-  const Trainer& trainer_;
   std::int64_t planned_steps_;
-  double tokens_per_row_;
-  std::optional<ProgressBar> bar_;
+  bool has_preferences_;
+  ProgressBar bar_;
   std::vector<double> speeds_;
   Clock::time_point step_started_, told_;
   struct sigaction old_interrupt_{}, old_terminate_{}, old_hang_up_{};
 };
+
+/// As "perplexity 1.5", or for preferences their loss and accuracy.
+std::string describe(const Score& score, bool has_preferences);
 
 }  // namespace einloom::models

@@ -1,80 +1,147 @@
 #include "models/finetune/packing.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <numeric>
 
-#include "base/random.h"
+#include "base/shape.h"
 #include "models/llama.h"
 
 namespace einloom::models {
 namespace {
 
-using Row = std::vector<const Sequence*>;
+using Row = std::vector<Block::Entry>;
 
-std::int64_t length_of(const Sequence* sequence) { return std::ssize(sequence->tokens) - 1; }
+std::int64_t width_of(const Row& row) {
+  std::int64_t tokens = 0;
+  for (const Block::Entry& entry : row) tokens += entry.sequence->length();
+  return tokens;
+}
 
-/// Best fit, the longest first.
-std::vector<Row> assign_rows(std::span<const Example> examples, std::int64_t length) {
-  std::multimap<std::int64_t, const Sequence*, std::greater<>> by_length;
-  for (const Example& example : examples) {
-    for (const Sequence& sequence : example) by_length.emplace(length_of(&sequence), &sequence);
-  }
+/// Four widths to an octave, so that padding takes about a tenth.
+std::int64_t padded_width(std::int64_t tokens, const Layout& layout) {
+  const auto step = std::max<std::int64_t>(std::bit_floor<std::uint64_t>(tokens) / 4, 16);
+  return std::min(divide_up(tokens, step) * step, std::max(layout.widest, tokens));
+}
 
+Row row_of_pair(const Example& example) {
+  Row row;
+  for (const Sequence& sequence : example.sequences) row.push_back({&sequence, false});
+  for (const Sequence& sequence : example.rejected) row.push_back({&sequence, true});
+  return row;
+}
+
+std::vector<Row> assign_rows(const Selection& examples, const Layout& layout) {
   std::vector<Row> rows;
-  std::multimap<std::int64_t, std::size_t> row_by_room;
-  for (const auto& [needed, sequence] : by_length) {
-    auto tightest = row_by_room.lower_bound(needed);
-    if (tightest == row_by_room.end()) {
-      tightest = row_by_room.emplace(length, rows.size());
-      rows.emplace_back();
+  std::vector<const Sequence*> sequences;
+  std::vector<std::int64_t> lengths;
+  for (const Example* example : examples) {
+    if (!example->rejected.empty()) {
+      rows.push_back(row_of_pair(*example));
+      continue;
     }
-    const auto [room, row] = *tightest;
-    row_by_room.erase(tightest);
-    row_by_room.emplace(room - needed, row);
-    rows[row].push_back(sequence);
+    for (const Sequence& sequence : example->sequences) {
+      sequences.push_back(&sequence);
+      lengths.push_back(sequence.length());
+    }
   }
+  // Each process should get a row.
+  const std::int64_t share =
+      divide_up(std::reduce(lengths.begin(), lengths.end()), layout.processes);
+  for (const std::vector<std::size_t>& bin : fill_bins(lengths, std::min(layout.row, share))) {
+    Row& row = rows.emplace_back();
+    for (const std::size_t index : bin) row.push_back({sequences[index], false});
+  }
+  std::ranges::stable_sort(rows, std::greater(), width_of);
   return rows;
+}
+
+std::vector<Array> empty_arrays(const Shape& shape, bool has_documents, bool has_sides) {
+  std::vector arrays(has_documents ? 3 : 2, Array(DType::i32, shape));
+  if (has_sides) arrays.emplace_back(DType::f32, shape);
+  return arrays;
 }
 
 }  // namespace
 
-Packed pack(std::span<const Example> examples, std::int64_t length) {
-  const std::vector<Row> rows = assign_rows(examples, length);
-  std::vector arrays(3, Array(DType::i32, {std::ssize(rows), length}));
+Selection select_all(std::span<const Example> examples) {
+  Selection all;
+  for (const Example& example : examples) all.push_back(&example);
+  return all;
+}
+
+std::vector<std::vector<std::size_t>> fill_bins(std::span<const std::int64_t> sizes,
+                                                std::int64_t capacity) {
+  std::multimap<std::int64_t, std::size_t, std::greater<>> by_size;
+  for (std::size_t i = 0; i < sizes.size(); ++i) by_size.emplace(sizes[i], i);
+
+  std::vector<std::vector<std::size_t>> bins;
+  std::multimap<std::int64_t, std::size_t> bin_by_room;
+  for (const auto& [size, index] : by_size) {
+    auto tightest = bin_by_room.lower_bound(size);
+    if (tightest == bin_by_room.end()) {
+      tightest = bin_by_room.emplace(capacity, bins.size());
+      bins.emplace_back();
+    }
+    const auto [room, bin] = *tightest;
+    bin_by_room.erase(tightest);
+    bin_by_room.emplace(room - size, bin);
+    bins[bin].push_back(index);
+  }
+  return bins;
+}
+
+std::int64_t Layout::rows_at_once(std::int64_t width) const {
+  constexpr std::int64_t efficient_tokens = 256;
+  return physical_batch.value_or(divide_up(efficient_tokens, width)) * processes;
+}
+
+std::vector<Block> pack(const Selection& examples, const Layout& layout) {
+  std::vector<Block> blocks;
+  for (Row& row : assign_rows(examples, layout)) {
+    if (blocks.empty() ||
+        std::ssize(blocks.back().rows) == layout.rows_at_once(blocks.back().width))
+      blocks.push_back({.width = padded_width(width_of(row), layout)});
+    blocks.back().rows.push_back(std::move(row));
+  }
+  return blocks;
+}
+
+std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
+  const bool has_documents =
+      std::ranges::any_of(block.rows, [](auto& row) { return row.size() > 1; });
+  const bool has_sides = block.rows.front().back().is_rejected;
+  std::vector arrays =
+      empty_arrays({std::ssize(block.rows), block.width}, has_documents, has_sides);
   const std::span tokens = arrays[0].data<Token>(), labels = arrays[1].data<Token>();
-  const std::span documents = arrays[2].data<std::int32_t>();
   std::ranges::fill(labels, no_label);
 
   // Padding comes last in its row, where no other token sees it.
-  std::int64_t filled = 0, learned = 0;
-  for (std::size_t row = 0; row < rows.size(); ++row) {
-    std::size_t at = row * length;
-    for (std::int32_t document = 0; const Sequence* sequence : rows[row]) {
-      for (std::int64_t i = 0; i < length_of(sequence); ++i, ++at, ++filled) {
-        tokens[at] = sequence->tokens[i];
-        documents[at] = document;
-        if (sequence->learned[i + 1]) labels[at] = sequence->tokens[i + 1];
+  for (std::int64_t row = 0; row < std::ssize(block.rows); ++row) {
+    std::int64_t at = row * block.width;
+    for (std::int32_t document = 0; const auto& [sequence, is_rejected] : block.rows[row]) {
+      const std::int64_t length = sequence->length();
+      std::copy_n(sequence->tokens.begin(), length, tokens.begin() + at);
+      for (std::int64_t i = 1; i <= length; ++i) {
+        if (sequence->learned[i]) labels[at + i - 1] = sequence->tokens[i];
       }
-      learned += std::ranges::count(sequence->learned, true);
-      ++document;
+      if (has_documents)
+        std::fill_n(arrays[2].data<std::int32_t>().begin() + at, length, document++);
+      if (has_sides)
+        std::fill_n(arrays[3].data<float>().begin() + at, length, is_rejected ? -1 : 1);
+      at += length;
     }
   }
-  if (std::ranges::all_of(rows, [](const Row& row) { return row.size() == 1; })) arrays.pop_back();
-  return {Dataset(std::move(arrays)), std::ssize(examples), filled, learned};
+  if (layout.relabelled)
+    std::ranges::replace(labels, layout.relabelled->first, layout.relabelled->second);
+  return arrays;
 }
 
-std::vector<Example> hold_out(Corpus& corpus, std::int64_t count, std::uint64_t seed) {
-  std::vector<Example>& examples = corpus.examples;
-  const std::uint64_t key = named_key(seed, "validation");
-  std::vector<Example> held;
-  while (std::ssize(held) < count) {
-    if (!corpus.is_plain_text) {
-      examples.back().swap(examples[random_bits(key, held.size()) % examples.size()]);
-    }
-    held.push_back(std::move(examples.back()));
-    examples.pop_back();
-  }
-  return held;
+std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, bool has_preferences) {
+  const std::int64_t width = padded_width(std::min(tokens, layout.widest), layout);
+  const std::int64_t rows = std::min(layout.rows_at_once(width), divide_up(tokens, width));
+  return empty_arrays({rows, width}, has_preferences || width <= layout.row, has_preferences);
 }
 
 }  // namespace einloom::models

@@ -1,24 +1,56 @@
-// Sequences of any length as rows of one length, so that a run compiles one shape.
+// Examples of any length as arrays of a few shapes, since each shape is compiled.
 #pragma once
 
-#include <einloom/dataset.h>
+#include <einloom/array.h>
 
-#include "models/finetune/corpus.h"
+#include "models/finetune/data/example.h"
 
 namespace einloom::models {
 
-struct Packed {
-  /// Tokens and labels, and then documents if any row has several. See `next_token_loss`.
-  Dataset rows;
-  std::int64_t examples = 0;
-  std::int64_t tokens = 0;   // that the model reads, without padding
-  std::int64_t learned = 0;  // labels
+/// Examples that go together, as those of a step.
+using Selection = std::vector<const Example*>;
+
+Selection select_all(std::span<const Example> examples);
+
+/// Puts items of these sizes in as few bins as it can, by best fit, the largest first. An item past
+/// the capacity gets a bin of its own. Returns each bin's indices.
+std::vector<std::vector<std::size_t>> fill_bins(std::span<const std::int64_t> sizes,
+                                                std::int64_t capacity);
+
+struct Layout {
+  /// Sequences share a row up to this many tokens. A longer one has a row of its own.
+  std::int64_t row = 512;
+  /// No row is padded past this.
+  std::int64_t widest = 512;
+  /// The rows that a process runs at once. Without it, enough for efficient products.
+  std::optional<std::int64_t> physical_batch;
+  std::int64_t processes = 1;
+  /// The first token is learned as the second, and read as itself.
+  std::optional<std::pair<Token, Token>> relabelled;
+
+  /// Of all processes together.
+  std::int64_t rows_at_once(std::int64_t width) const;
 };
 
-/// Fills as few rows of `length` as it can. No sequence is divided.
-Packed pack(std::span<const Example> examples, std::int64_t length);
+/// Rows that run at once.
+struct Block {
+  struct Entry {
+    const Sequence* sequence;
+    bool is_rejected;
+  };
 
-/// Moves `count` examples out of the corpus: the end of a plain text, or else a random choice.
-std::vector<Example> hold_out(Corpus& corpus, std::int64_t count, std::uint64_t seed);
+  /// The two sides of a preference share a row, and no other does.
+  std::vector<std::vector<Entry>> rows;
+  std::int64_t width = 0;
+};
+
+std::vector<Block> pack(const Selection& examples, const Layout& layout);
+
+/// Tokens and labels, then documents if any row has several, and for preferences the sides. See
+/// `next_token_loss` and `preference_loss`.
+std::vector<Array> to_arrays(const Block& block, const Layout& layout);
+
+/// Arrays like those of the block that needs the most memory, if no step has more than `tokens`.
+std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, bool has_preferences);
 
 }  // namespace einloom::models

@@ -3,115 +3,117 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
+#include "models/finetune/data/split.h"
 
 namespace einloom::models {
 namespace {
 
-std::int64_t choose_length(const FinetuneOptions& options, const Architecture& model) {
-  constexpr std::int64_t usual = 512;
-  const std::int64_t window = model.sliding_window.value_or(model.context);
-  const std::int64_t length = options.length.value_or(std::min({usual, model.context, window}));
-  if (length > model.context) {
-    fail("--length is {}, but {} has a context of {} tokens", length, options.model, model.context);
+bool is_preference(const Example& example) { return !example.rejected.empty(); }
+
+void require_one_objective(const ReadData& data) {
+  const Example& first = data.training.empty() ? data.validation.front() : data.training.front();
+  for (const ExampleList* examples : {&data.training, &data.validation}) {
+    for (const Example& example : *examples) {
+      if (is_preference(example) == is_preference(first)) continue;
+      const auto [pair, plain] =
+          is_preference(first) ? std::pair(&first, &example) : std::pair(&example, &first);
+      fail(
+          "{} has \"chosen\" and \"rejected\", but {} has not. Train on the other rows first, and "
+          "then on the preferences with --adapter",
+          describe({&pair->place, 1}), describe({&plain->place, 1}));
+    }
   }
-  if (length > window) {
-    fail(
-        "--length is {}, but {} has a sliding window of {} tokens, and training past it is not "
-        "supported",
-        length, options.model, window);
-  }
-  return length;
 }
 
-std::int64_t held_out_count(const FinetuneOptions& options, std::int64_t examples) {
-  constexpr double usual_share = 0.05;
-  constexpr std::int64_t usual_most = 200;
-  const double share = options.validation_split.value_or(usual_share);
-  const std::int64_t count = std::llround(share * static_cast<double>(examples));
-  if (!options.validation_split) return std::min(count, usual_most);
-  if (share > 0 && (count == 0 || count == examples)) {
-    fail("--validation-split {} leaves none of the {} examples for {}", share, examples,
-         count == 0 ? "validation" : "training");
-  }
-  return count;
-}
-
-/// As "3 lines (4, 8, 15)".
-std::string some_of(std::span<const std::int64_t> lines) {
+std::string passed_over(std::span<const std::string> paths) {
   constexpr std::size_t most = 5;
-  if (lines.size() == 1) return fmt::format("line {}", lines.front());
-  return fmt::format("{} lines ({}{})", lines.size(),
-                     fmt::join(lines.first(std::min(most, lines.size())), ", "),
-                     lines.size() > most ? ", ..." : "");
+  if (paths.empty()) return "";
+  return fmt::format("{:<12}{}{}\n", "not read",
+                     fmt::join(paths.first(std::min(most, paths.size())), ", "),
+                     paths.size() > most ? fmt::format(" and {} more", paths.size() - most) : "");
 }
 
-std::string warnings(const std::string& path, const Corpus& corpus, const CorpusOptions& options) {
+std::string losses_of(const Fitted& fitted, const LengthLimit& limit) {
   std::string text;
-  if (!corpus.truncated_lines.empty()) {
-    text += fmt::format("{}: truncated {} to {} tokens\n", path, some_of(corpus.truncated_lines),
-                        options.length);
-  }
-  if (!corpus.dropped_lines.empty()) {
-    text += fmt::format("{}: dropped {}, with nothing to learn in the first {} tokens\n", path,
-                        some_of(corpus.dropped_lines), options.length);
-  }
-  if (!text.empty()) {
-    text += fmt::format("{}: --length {} would keep all\n", path, corpus.needed_length);
-  }
-  if (!corpus.control_lines.empty() && !options.parse_special) {
-    text += fmt::format(
-        "{}: control tokens are spelled in {}, and stay text. --parse-special makes them tokens\n",
-        path, corpus.is_plain_text ? "it" : some_of(corpus.control_lines));
+  for (const auto& [title, places] :
+       {std::pair("cut", &fitted.cut), {"skipped", &fitted.dropped}}) {
+    if (places->empty()) continue;
+    text += fmt::format("{:<12}{}: longer than {} tokens. The longest has {}\n", title,
+                        describe(*places), limit.tokens, fitted.needed);
   }
   return text;
 }
 
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string summary(std::string_view title, const Packed& packed, const Corpus& corpus,
-                    std::int64_t length) {
-  return fmt::format("{:<12}{}, {} ({} with a loss) in {} of {}\n", title,
-                     corpus.is_plain_text ? "plain text" : counted(packed.examples, "example"),
-                     counted(packed.tokens, "token"), packed.learned,
-                     counted(packed.rows.size(), "row"), length);
-}
-
 }  // namespace
 
-RunData read_run_data(const FinetuneOptions& options, const Architecture& model,
-                      const std::string& date) {
-  const std::int64_t length = choose_length(options, model);
-  const Tokenizer tokenizer(options.model);
-  if (tokenizer.size() != model.vocabulary) {
-    fail("{}: it is corrupt: it has {} tokens, but embeddings for {}", options.model,
-         tokenizer.size(), model.vocabulary);
+LengthLimit length_limit(const FinetuneOptions& options, const Architecture& model) {
+  const bool has_window = model.sliding_window.value_or(model.context) < model.context;
+  const std::string_view part = has_window ? "sliding window" : "context";
+  LengthLimit limit{has_window ? *model.sliding_window : model.context,
+                    fmt::format("the model's {}", part)};
+  if (options.too_long == "cut") limit.too_long = TooLong::cut;
+  if (options.too_long == "skip") limit.too_long = TooLong::skip;
+  if (!options.length) return limit;
+  if (*options.length > limit.tokens) {
+    fail("--length is {}, but {} has a {} of {} tokens", *options.length, options.model, part,
+         limit.tokens);
   }
+  return {*options.length, "--length", limit.too_long, /*is_chosen=*/true};
+}
 
-  const CorpusOptions reading{length, options.parse_special, options.chat_template, date};
-  Corpus corpus = read_corpus(options.data, options.model, tokenizer, reading);
-  Corpus held{.is_plain_text = corpus.is_plain_text};
-  if (options.validation.empty()) {
-    const std::int64_t count = held_out_count(options, std::ssize(corpus.examples));
-    held.examples = hold_out(corpus, count, options.seed);
-  } else {
-    held = read_corpus(options.validation, options.model, tokenizer, reading);
+ReadData read_data(const FinetuneOptions& options, const DataFiles& files,
+                   const Tokenizer& tokenizer, const ChatTemplate& chat_template,
+                   const LengthLimit& limit) {
+  Encoder encoder(tokenizer, chat_template, {limit.tokens, options.parse_special, options.raw});
+  const ReadingOptions reading{parse_columns(options.columns), options.skip_bad_lines};
+  // A split that the user asks for comes before the one that a folder has.
+  const bool splits = files.validation.empty() || options.validation_split;
+  Corpus training = read_corpus(files.training, encoder, reading);
+  Corpus validation = splits ? Corpus{} : read_corpus(files.validation, encoder, reading);
+
+  ReadData data{.training = std::move(training.examples),
+                .validation = std::move(validation.examples),
+                .used_template = encoder.used_template(),
+                .skipped = std::move(training.skipped),
+                .unused_keys = std::move(training.unused_keys),
+                .account = training.account + validation.account + passed_over(files.passed_over)};
+  data.unused_keys.merge(validation.unused_keys);
+  require_one_objective(data);
+  data.has_preferences = is_preference((splits ? data.training : data.validation).front());
+
+  if (splits) {
+    data.account += passed_over(files.validation);
+    data.validation = hold_out(data.training, options.validation_split, options.seed);
+    if (options.only_evaluates() && data.validation.empty()) data.validation.swap(data.training);
+  } else if (const std::int64_t copies = count_copies(data.validation, data.training)) {
+    data.account += fmt::format("{:<12}{} of the {} for validation are also trained on\n", "copies",
+                                copies, counted(std::ssize(data.validation), "example"));
   }
+  return data;
+}
 
-  RunData data{
-      length, pack(corpus.examples, length), {}, corpus.truncated_lines, corpus.dropped_lines};
-  data.account = warnings(options.data, corpus, reading) +
-                 warnings(options.validation, held, reading) +
-                 summary("training", data.training, corpus, length);
-  if (held.examples.empty()) {
-    data.account += "validation  none\n";
-  } else {
-    data.validation = pack(held.examples, length);
-    data.account += summary("validation", *data.validation, held, length);
+RunData fit_data(const ReadData& read, const LengthLimit& limit, const Tokenizer& tokenizer) {
+  const std::optional<Token> bos = tokenizer.adds_bos() ? tokenizer.bos() : std::nullopt;
+  RunData data{fit_to_length(read.training, limit, bos),
+               fit_to_length(read.validation, limit, bos)};
+  std::vector<Place> dropped = data.training.dropped;
+  dropped.insert(dropped.end(), data.validation.dropped.begin(), data.validation.dropped.end());
+  const bool is_refused = limit.too_long == TooLong::refuse;
+  const bool nothing_left =
+      (read.training.empty() ? data.validation : data.training).examples.empty();
+  if (!dropped.empty() && (is_refused || nothing_left)) {
+    fail("{}: too long, with up to {} tokens, where {} allows {}. {}", describe(dropped),
+         std::max(data.training.needed, data.validation.needed), limit.owner, limit.tokens,
+         is_refused ? "`--too-long cut` cuts off their ends, and `--too-long skip` leaves them out"
+                    : "That leaves nothing to learn");
+  }
+  data.account = losses_of(data.training, limit) + losses_of(data.validation, limit);
+  data.length = limit.is_chosen ? limit.tokens : 0;
+  for (const Fitted* fitted : {&data.training, &data.validation}) {
+    for (const Example& example : fitted->examples)
+      data.length = std::max(data.length, example.longest());
   }
   return data;
 }

@@ -2,22 +2,39 @@
 #pragma once
 
 #include "models/architecture.h"
+#include "models/finetune/data/corpus.h"
+#include "models/finetune/data/data_files.h"
+#include "models/finetune/data/lengths.h"
 #include "models/finetune/finetune.h"
-#include "models/finetune/packing.h"
 
 namespace einloom::models {
 
-struct RunData {
-  std::int64_t length = 0;
-  Packed training;
-  std::optional<Packed> validation;
-  std::vector<std::int64_t> truncated_lines, dropped_lines;  // of the training file
+/// As the files have it, split for validation.
+struct ReadData {
+  ExampleList training, validation;
+  bool has_preferences = false;
+  bool used_template = false;
+  std::vector<Place> skipped;  // of the training files
+  std::set<std::string> unused_keys;
   /// What the user should know, in lines.
   std::string account;
 };
 
-/// Reads, tokenizes, splits and packs. `date` is as in `ChatTemplate`.
-RunData read_run_data(const FinetuneOptions& options, const Architecture& model,
-                      const std::string& date);
+/// Within a length.
+struct RunData {
+  Fitted training, validation;
+  /// The limit if the user chose it, and else the longest sequence.
+  std::int64_t length = 0;
+  std::string account;
+};
+
+/// From `--length`, or else from the model. Throws if the model cannot take that length.
+LengthLimit length_limit(const FinetuneOptions& options, const Architecture& model);
+
+ReadData read_data(const FinetuneOptions& options, const DataFiles& files,
+                   const Tokenizer& tokenizer, const ChatTemplate& chat_template,
+                   const LengthLimit& limit);
+
+RunData fit_data(const ReadData& read, const LengthLimit& limit, const Tokenizer& tokenizer);
 
 }  // namespace einloom::models

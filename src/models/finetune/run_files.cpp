@@ -1,11 +1,9 @@
 #include "models/finetune/run_files.h"
 
-#include <einloom/files.h>
-
 #include <filesystem>
-#include <sstream>
 
 #include "base/error.h"
+#include "models/finetune/trained_file.h"
 #include "storage/atomic_file.h"
 #include "storage/mapped_file.h"
 #include "storage/output.h"
@@ -15,8 +13,6 @@ namespace einloom::models {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view separator = " = ";
 
 constexpr OutputKind notes_output{"a part of a checkpoint", [](std::string_view file) {
                                     return file.find("\n--model = a file with") != file.npos;
@@ -34,11 +30,13 @@ RunFiles::RunFiles(const std::string& output)
       curve(stem_of(output) + ".loss.svg"),
       checkpoint(stem_of(output) + ".checkpoint"),
       state(checkpoint + "/state.gguf"),
-      notes(checkpoint + "/run.txt") {}
+      notes(checkpoint + "/run.txt"),
+      best(checkpoint + "/best.gguf"),
+      adapter(checkpoint + "/adapter.gguf") {}
 
-void RunFiles::check(const std::vector<std::string>& inputs) const {
+void RunFiles::require_apart_from(const std::vector<std::string>& inputs) const {
   std::error_code absent;
-  for (const std::string& written : {output, log, curve, state, notes}) {
+  for (const std::string& written : {output, log, curve, state, notes, best, adapter}) {
     for (const std::string& input : inputs) {
       if (fs::equivalent(written, input, absent) ||
           fs::equivalent(written + ".partial", input, absent)) {
@@ -46,41 +44,38 @@ void RunFiles::check(const std::vector<std::string>& inputs) const {
       }
     }
   }
+}
+
+void RunFiles::prepare() const {
+  std::error_code absent;  // a folder that cannot be made shows as a file that cannot be written
+  fs::create_directories(fs::path(output).parent_path(), absent);
   for (const std::string& written : {output, log}) require_writable_file(written);
   const StepLog is_a_log(log);
   if (fs::exists(checkpoint, absent) && !fs::is_directory(checkpoint, absent)) {
     fail("{}: the checkpoint needs this name for a folder. Choose another --output", checkpoint);
   }
-  if (may_exist(notes)) require_replaceable(notes, notes_output);
+  if (may_exist(adapter)) require_replaceable(adapter, adapter_output);
+  if (may_exist(notes)) {
+    require_replaceable(notes, notes_output);
+  } else if (may_exist(best)) {
+    fail("{}: it exists and is not a part of a checkpoint. Choose another --output", best);
+  }
 }
 
-void RunFiles::begin(const Notes& contents) const {
+void RunFiles::begin(const std::string& notes_text, bool resumes) const {
   std::error_code error;
   fs::create_directory(checkpoint, error);
   if (error) fail("{}: cannot be created: {}", checkpoint, error.message());
-  std::string text;
-  for (const auto& [name, value] : contents)
-    text += fmt::format("{}{}{}\n", name, separator, value);
+  if (!resumes) fs::remove(best, error);  // of a run that was killed before its first checkpoint
   AtomicFile file(notes);
-  file.write_at(0, std::as_bytes(std::span(text)));
+  file.write_at(0, std::as_bytes(std::span(notes_text)));
   file.commit();
 }
 
 void RunFiles::remove_checkpoint() const {
   std::error_code harmless;  // a folder stays if it holds anything of the user's
-  for (const std::string& path : {state, notes, checkpoint}) fs::remove(path, harmless);
-}
-
-Notes read_notes(const std::string& path) {
-  const Array bytes = load_text(path);
-  std::istringstream lines(
-      std::string(reinterpret_cast<const char*>(bytes.bytes().data()), bytes.size()));
-  Notes notes;
-  for (std::string line; std::getline(lines, line);) {
-    const std::size_t end = line.find(separator);
-    if (end != std::string::npos) notes[line.substr(0, end)] = line.substr(end + separator.size());
-  }
-  return notes;
+  for (const std::string& path : {state, best, adapter, notes, checkpoint})
+    fs::remove(path, harmless);
 }
 
 }  // namespace einloom::models

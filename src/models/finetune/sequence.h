@@ -12,6 +12,12 @@ struct Sequence {
 
   /// The tokens that the model reads: all but the last label.
   std::int64_t length() const { return std::ssize(tokens) - 1; }
+  /// Drops the tokens after the last that has a loss. False if none has.
+  bool end_at_last_label() {
+    while (!learned.empty() && !learned.back()) learned.pop_back();
+    tokens.resize(learned.size());
+    return !tokens.empty();
+  }
   auto operator<=>(const Sequence&) const = default;
 };
 

@@ -1,49 +1,14 @@
 #include "models/finetune/tokenizer.h"
 
-#include <dlfcn.h>
-#include <llama.h>
-
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/module.h"
+#include "models/finetune/libllama.h"
 
 namespace einloom::models {
 namespace {
 
 constexpr std::string_view text_mark = "\xEF\xB7\x90";
-
-/// libllama is opened at its first use, so that no other verb waits for it or needs it.
-void* find_symbol(const char* name) {
-  static void* const library = dlopen(
-      dependency_path("lib/libllama.so", EINLOOM_LLAMA_LIBRARY).c_str(), RTLD_LAZY | RTLD_LOCAL);
-  void* const symbol = library != nullptr ? dlsym(library, name) : nullptr;
-  if (symbol == nullptr) fail("the tokenizer needs llama.cpp's library: {}", dlerror());
-  return symbol;
-}
-
-#define LLAMA(name)                                                             \
-  [] {                                                                          \
-    static auto* const function =                                               \
-        reinterpret_cast<decltype(&llama_##name)>(find_symbol("llama_" #name)); \
-    return function;                                                            \
-  }()
-
-llama_model* load_vocabulary(const std::string& path) {
-  static std::string errors;  // the log outlives this call
-  errors.clear();
-  const auto keep_errors = [](ggml_log_level level, const char* text, void* /*context*/) {
-    if (level == GGML_LOG_LEVEL_ERROR) errors += text;
-  };
-  LLAMA(log_set)(keep_errors, nullptr);
-  llama_model_params parameters = LLAMA(model_default_params)();
-  ggml_backend_dev_t no_devices[] = {nullptr};
-  parameters.devices = no_devices;
-  parameters.vocab_only = true;
-  llama_model* model = LLAMA(model_load_from_file)(path.c_str(), parameters);
-  if (model != nullptr) return model;
-  fail("{}: llama.cpp cannot read its vocabulary: {}", path, errors.substr(0, errors.find('\n')));
-}
 
 std::optional<Token> if_any(llama_token token) {
   return token == LLAMA_TOKEN_NULL ? std::nullopt : std::optional(token);
@@ -52,7 +17,7 @@ std::optional<Token> if_any(llama_token token) {
 }  // namespace
 
 Tokenizer::Tokenizer(const std::string& path)
-    : model_(load_vocabulary(path), LLAMA(model_free)),
+    : model_(load_llama_model(path, /*vocabulary_only=*/true)),
       vocabulary_(LLAMA(model_get_vocab)(model_.get())),
       controls_(256) {
   if (LLAMA(vocab_type)(vocabulary_) == LLAMA_VOCAB_TYPE_NONE) {

@@ -8,7 +8,6 @@
 #include <ranges>
 
 #include "base/error.h"
-#include "ops/adapters.h"
 #include "storage/atomic_file.h"
 #include "storage/checksum.h"
 #include "storage/gguf_header.h"
@@ -17,6 +16,7 @@
 namespace einloom::models {
 namespace {
 
+/// All the keys of an adapter that records no base.
 constexpr std::array<std::string_view, 4> adapter_keys = {"general.architecture", "general.type",
                                                           "adapter.type", "adapter.lora.alpha"};
 constexpr std::string_view file_type_key = "general.file_type";
@@ -29,10 +29,12 @@ GgufHeader header_of(std::string_view file) {
   return read_gguf_header(std::as_bytes(std::span(file)), "");
 }
 
-/// llama.cpp's converter writes more keys.
+/// llama.cpp's converter writes other keys.
 bool is_own_adapter(std::string_view file) {
   const GgufHeader header = header_of(file);
-  return std::ranges::equal(std::views::keys(header.pairs), adapter_keys);
+  return std::ranges::equal(std::views::keys(header.pairs), adapter_keys) ||
+         (header.metadata.contains("adapter.type") &&
+          header.metadata.contains(base_fingerprint_key));
 }
 
 bool is_own_model(std::string_view file) {
@@ -79,24 +81,15 @@ std::uint32_t write_weights(AtomicFile& file, std::size_t offset, const std::str
 const OutputKind adapter_output{"an adapter that einloom trained", is_own_adapter};
 const OutputKind full_model_output{"a model that einloom trained with --full", is_own_model};
 
-void write_adapter(const Output& output, const Weights& weights, const Architecture& model,
-                   double alpha) {
-  GgufWriter writer;
-  writer.add_key(adapter_keys[0], model.name);
-  writer.add_key(adapter_keys[1], std::string("adapter"));
-  writer.add_key(adapter_keys[2], std::string("lora"));
-  writer.add_f32(adapter_keys[3], static_cast<float>(alpha));
-  std::vector<std::string> names;
+void write_adapter(const Output& output, const Weights& weights, LoraAdapter description) {
+  constexpr std::string_view a_suffix = ".lora_a";
   for (const std::string& name : weights.names()) {
-    if (!is_adapter_name(name)) continue;
-    writer.add_tensor(names.emplace_back(name), GGML_TYPE_F32, weights.get(name).shape());
+    if (!name.ends_with(a_suffix)) continue;
+    const std::string weight = name.substr(0, name.size() - a_suffix.size());
+    description.weights.push_back({weight, finite_values(output.path(), weights, name),
+                                   finite_values(output.path(), weights, weight + ".lora_b")});
   }
-  const std::vector<std::byte> header = writer.header();
-  AtomicFile file(output.path());
-  file.write_at(0, header);
-  write_weights(file, header.size(), output.path(), weights, names);
-  output.check_again();
-  file.commit();
+  output.write(to_gguf(description));
 }
 
 void check_float_model(const GgufModel& base) {
@@ -117,14 +110,17 @@ void load_as_f32(Weights& weights, const GgufModel& base) {
   }
 }
 
-void write_full_model(const Output& output, const Weights& weights, const GgufModel& base) {
+void write_full_model(const Output& output, const Weights& weights, const GgufModel& base,
+                      const std::string& chat_template) {
   const GgufHeader& original = base.header();
   GgufWriter writer;
   for (const auto& [key, pair] : original.pairs) {
+    if (key == chat_template_key && !chat_template.empty()) continue;
     if (key != file_type_key && key != trained_checksum_key && key != GGUF_KEY_GENERAL_ALIGNMENT)
       writer.copy_key(pair);
   }
   base.parts().front().require_unchanged();
+  if (!chat_template.empty()) writer.add_key(chat_template_key, chat_template);
   writer.add_u32(file_type_key, all_f32);
   std::vector<std::string> names;
   for (const GgufTensor& tensor : original.tensors)

@@ -4,24 +4,26 @@
 
 #include "base/error.h"
 #include "fuzz/target.h"
-#include "models/finetune/records.h"
+#include "models/finetune/data/records.h"
+#include "models/finetune/data/rows.h"
 #include "support/files.h"
 
 namespace einloom::fuzz {
 namespace {
 
-using models::Message;
-using models::Record;
-
 void read(std::string_view input) {
+  // Parquet is read by another program.
+  if (input.starts_with("PAR1")) fail("it is Parquet");
   for (const char* name : {"input", "input.jsonl"}) {
-    const std::string path = testing::write_file(scratch_path(name), input);
-    models::BadLines bad_lines(path);
-    for (const Record& record : read_records(path, bad_lines)) {
-      const bool learns = std::ranges::any_of(record.messages, &Message::learned);
-      ensure(learns == (record.kind == Record::Kind::chat), "a chat has a message to learn from");
-    }
-    bad_lines.check();
+    std::set<std::string> unused;
+    const models::Container container(testing::write_file(scratch_path(name), input));
+    container.for_each_row([&](const models::RawRow& row) {
+      const models::Record record = models::read_record(row.json, {}, unused);
+      const auto* chat = std::get_if<models::Chat>(&record.content);
+      ensure(chat == nullptr || (std::ranges::any_of(chat->messages, &models::Message::learned) &&
+                                 !chat->messages.front().learned),
+             "a chat has a message to learn from, which is not its first");
+    });
   }
 }
 
@@ -35,6 +37,12 @@ Seeds seeds() {
       R"({"messages": [{"role": "system", "content": ""},)"
       R"( {"role": "assistant", "content": "a", "weight": 0, "tool_calls": null},)"
       R"( {"role": "assistant", "content": "b", "reasoning_content": "c"}]})",
+      R"([{"instruction": "a", "input": "b", "output": "c", "history": [["d", "e"]]},)"
+      "\n"
+      R"( {"input_ids": [1, 2], "labels": [-100, 2], "label": true}])",
+      R"({"conversations": [{"from": "human", "value": "a"}, {"from": "function_call",)"
+      R"( "value": "{\"name\": \"f\"}"}], "tools": "[{\"name\": \"f\"}]"})",
+      R"({"prompt": [{"role": "user", "content": "a"}], "chosen": "b", "rejected": "c"})",
   };
 }
 

@@ -1,0 +1,34 @@
+// Running a model as llama.cpp does, on the CPU.
+#pragma once
+
+#include <span>
+
+#include "models/finetune/libllama.h"
+#include "models/finetune/tokenizer.h"
+
+namespace einloom::models {
+
+class LlamaRunner {
+ public:
+  struct Options {
+    std::string adapter;  // a GGUF file, or empty
+    std::int64_t context = 0;
+    int threads = 0;
+  };
+
+  LlamaRunner(const std::string& model, const Options& options);
+
+  /// The logits after each token, one row after another. They last until the next call.
+  std::span<const float> logits(Tokens tokens);
+  /// The likeliest token each time, up to one that ends the turn, which is left out.
+  Tokens answer(Tokens prompt, std::int64_t most_tokens);
+
+ private:
+  void decode(llama_batch batch);
+
+  LlamaModel model_;
+  const llama_vocab* vocabulary_;
+  std::unique_ptr<llama_context, void (*)(llama_context*)> context_;
+};
+
+}  // namespace einloom::models

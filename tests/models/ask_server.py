@@ -1,6 +1,8 @@
-"""Print, as JSON, the tokens that llama-server gives a model before each assistant's message.
+"""Print, as JSON, the prompt that llama-server makes for each turn, and how it reads the reply.
 
-Usage: ask_server.py LLAMA_SERVER MODEL CHATS.jsonl [SERVER_OPTION...]
+Usage: ask_server.py LLAMA_SERVER MODEL TURNS.json
+
+A turn has the "request" before the reply, and the reply's "tokens" and "text", less its "stop".
 """
 
 import http.client
@@ -37,25 +39,35 @@ def post(server: subprocess.Popen[bytes], port: int, path: str, body: dict[str, 
     sys.exit("llama-server did not start")
 
 
+def forcing(turn: dict[str, Any]) -> dict[str, Any]:
+    """A request after which the model can only write the reply, and stop."""
+    limits = {"max_tokens": len(turn["tokens"]) + 1, "logit_bias": [[turn["stop"], 1000]]}
+    request: dict[str, Any] = turn["request"] | limits
+    if "tools" not in request and turn["text"].isascii():
+        tokens = " ".join(f"<[{token}]>" for token in turn["tokens"])
+        return request | {"grammar": f"root ::= {tokens}"}
+    # A grammar cannot go with tools, or divide a character. A reply that is already begun is parsed
+    # too, but is only what it seems on a template without reasoning.
+    begun = [*request["messages"], {"role": "assistant", "content": turn["text"]}]
+    return request | {"messages": begun}
+
+
 def main() -> None:
-    program, model, chats, *options = sys.argv[1:]
+    program, model, turns = sys.argv[1:]
     port = free_port()
-    command = [program, "-m", model, "--host", HOST, "--port", str(port), "--no-warmup", *options]
-    quick = ["-c", "256", "-t", "1", "-np", "1", "--device", "none", "--fit", "off"]
-    prompts = []
-    with subprocess.Popen(command + quick, stdout=sys.stderr) as server, open(chats, "rb") as lines:
+    command = [program, "-m", model, "--host", HOST, "--port", str(port), "--no-warmup"]
+    quick = ["-c", "2048", "-t", "1", "-np", "1", "--device", "none", "--fit", "off", "-lv", "1"]
+    results = []
+    with subprocess.Popen(command + quick, stdout=sys.stderr) as server, open(turns, "rb") as file:
         try:
-            for line in lines:
-                messages = json.loads(line)["messages"]
-                for i, message in enumerate(messages):
-                    if message["role"] != "assistant":
-                        continue
-                    text = post(server, port, "/apply-template", {"messages": messages[:i]})
-                    request = {"content": text["prompt"], "add_special": True}
-                    prompts.append(post(server, port, "/tokenize", request)["tokens"])
+            for turn in json.load(file):
+                text = post(server, port, "/apply-template", turn["request"])["prompt"]
+                prompt = post(server, port, "/tokenize", {"content": text, "add_special": True})
+                choice = post(server, port, "/v1/chat/completions", forcing(turn))["choices"][0]
+                results.append({"prompt": prompt["tokens"], "message": choice["message"]})
         finally:
             server.kill()
-    print(json.dumps(prompts))
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

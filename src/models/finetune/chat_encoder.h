@@ -1,6 +1,11 @@
 // From a chat to the tokens that llama-server gives the model, and those that it should answer.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "models/finetune/chat_template.h"
 #include "models/finetune/sequence.h"
 
@@ -10,7 +15,7 @@ struct EncodedChat {
   /// Turns share a sequence as long as each continues the one before. Some templates rewrite the
   /// past: they drop old reasoning, or move the system prompt.
   std::vector<Sequence> sequences;
-  /// Why the template cannot carry this chat.
+  /// Why the template cannot carry this chat, and what the user can do.
   std::optional<std::string> refusal;
 };
 

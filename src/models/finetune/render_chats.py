@@ -1,128 +1,154 @@
 """Render chats with a model's Jinja template. chat_template.cpp embeds and runs this file.
 
 The first line of standard input has the template and its variables, and each further line a chat.
-Each chat gets a line of standard output: its last turn, or why the template refuses it.
+Each chat gets a line of standard output: a run of its turns, or why it is refused.
 """
 
 import json
 import resource
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import datetime
-from typing import Any, NoReturn
+from bisect import bisect_left
+from string import digits
+from typing import Any
 
 import jinja2
-from jinja2.ext import Extension
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-Message = dict[str, Any]
+from chat_replies import OTHER_TEMPLATE, Replies
+from server_rules import Json
+from server_template import Call, Message, Refusal, ServerTemplate, made_up_id, tool
 
 MOST_BYTES = 2 << 30
-MOST_ADDED_CHARACTERS = 1 << 20
-MOST_ADDED_PER_MESSAGE = 256
-MORE_SECONDS_PER_MESSAGE = 0.001
-PLACEHOLDER = "\ufdd1"  # a noncharacter
+# Up to here, a turn is rendered with all that came before it.
+SHORT_HISTORY = 8
 
 
-class GenerationTag(Extension):
-    """Templates from Hugging Face may mark replies with this tag, which prints its body."""
-
-    tags = {"generation"}
-
-    def parse(self, parser: Parser) -> list[jinja2.nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+def read_message(entry: list[Any]) -> Message:
+    role, content, reasoning, calls, call_id, name = entry
+    calls = tuple(Call(id, tool, text, json.loads(text)) for id, tool, text in calls)
+    return Message(role, content, reasoning, calls, call_id, name)
 
 
-def raise_exception(cause: str) -> NoReturn:
-    raise ValueError(cause)
+def read_tools(text: str) -> list[Json]:
+    """llama-server keeps three keys of a tool, in its own order."""
+    functions = [entry["function"] for entry in json.loads(text or "[]")]
+    return [tool(f["name"], f.get("description", ""), f.get("parameters", {})) for f in functions]
 
 
-def to_json(value: Any, **options: Any) -> str:
-    """Jinja's own filter escapes HTML and sorts keys."""
-    return json.dumps(value, **{"ensure_ascii": False, **options})
+def with_ids(messages: list[Message], form: str | None, takes_any: bool) -> list[Message]:
+    """Every call has an id, and every reply that of its call."""
+    result = []
+    waiting: list[tuple[Call, str]] = []
+    count = 0
+    for message in messages:
+        if message.calls:
+            waiting = []
+            for call in message.calls:
+                made = form.format(name=call.name, index=count) if form else made_up_id(count + 1)
+                if form:
+                    fits = call.id.rstrip(digits) == made.rstrip(digits) != call.id
+                else:
+                    fits = takes_any or (len(call.id) == len(made) and call.id.isalnum())
+                waiting.append((call, call.id if call.id and fits else made))
+                count += 1
+            message = message._replace(calls=tuple(call._replace(id=id) for call, id in waiting))
+        elif message.role == "tool" and waiting:
+            answered = [w for w in waiting if message.call_id and w[0].id == message.call_id]
+            answered += [w for w in waiting if w[0].name == message.name] + waiting
+            waiting.remove(answered[0])
+            message = message._replace(call_id=answered[0][1])
+        result.append(message)
+    return result
 
 
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Its signal ends the process, even within one long operation. It counts processor time."""
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+class Chat:
+    def __init__(self, replies: Replies, messages: list[Message], tools: list[Json]) -> None:
+        self.replies, self.messages, self.tools = replies, messages, tools
+        self.answers = [i for i, m in enumerate(messages) if m.role == "assistant" and i > 0]
+
+    def prompt(self, history: list[Message]) -> str:
+        return self.replies.template.render(history, self.tools, to_answer=True)
+
+    def turn(self, history: list[Message], index: int) -> tuple[str, str]:
+        prompt = self.prompt(history)
+        return prompt, self.replies.reply(history, self.tools, prompt, self.messages[index])
+
+    def nearby_turn(self, previous: int, said: str, index: int) -> tuple[str, str] | None:
+        """The text from the previous reply to this one, and this one. They are rendered with only
+        the chat's start and the last few messages. Nothing if the previous reply was rewritten."""
+        first = next(i for i in self.answers if self.messages[i - 1].role != "system")
+        cut = max(first, self.answers[max(bisect_left(self.answers, previous) - 1, 0)])
+        start = self.messages[:first]
+        past = self.prompt(start + self.messages[cut:previous]) + said
+        prompt, reply = self.turn(start + self.messages[cut:index], index)
+        return (prompt[len(past) :], reply) if prompt.startswith(past) else None
+
+    def run(self, learned: list[int], *, guess: bool = True) -> list[tuple[str, str]]:
+        """The first of these turns, and those that continue it, each with only what it adds to the
+        prompt. Rendering each in full would take quadratic time, so in a long chat they are
+        guessed from their neighbours, and the last one's whole prompt confirms them."""
+        turns = [self.turn(self.messages[: learned[0]], learned[0])]
+        guessed = False
+        for previous, index in zip(learned, learned[1:], strict=False):
+            turn = None
+            if guess and previous > SHORT_HISTORY:
+                try:
+                    turn = self.nearby_turn(previous, turns[-1][1], index)
+                except Exception:
+                    turn = None  # the whole history will tell
+            guessed |= turn is not None
+            if turn is None:
+                past, history = "".join(map("".join, turns)), self.messages[:index]
+                prompt = self.prompt(history)
+                if not prompt.startswith(past):
+                    break
+                reply = self.replies.reply(history, self.tools, prompt, self.messages[index])
+                turn = prompt[len(past) :], reply
+            turns.append(turn)
+        if guessed:
+            last = learned[len(turns) - 1]
+            prompt = "".join(map("".join, turns[:-1])) + turns[-1][0]
+            if (prompt, turns[-1][1]) != self.turn(self.messages[:last], last):
+                return self.run(learned, guess=False)
+        return turns
 
 
-class ChatTemplate:
-    """A stranger's template: it sees no files or Python objects, and has little time to run."""
+class Renderer:
+    def __init__(self, settings: Json) -> None:
+        self.plain = Replies(ServerTemplate(settings["source"], settings), settings)
+        self.for_tools = self.plain
+        if settings["tool_source"]:
+            self.for_tools = Replies(ServerTemplate(settings["tool_source"], settings), settings)
+            self.for_tools.template.thinking = self.plain.template.thinking
 
-    def __init__(self, settings: dict[str, Any]) -> None:
-        self.seconds = settings["seconds"]
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True,
-            lstrip_blocks=True,
-            extensions=["jinja2.ext.loopcontrols", GenerationTag],
-        )
-        environment.filters["tojson"] = to_json
-        today = datetime.fromisoformat(settings["date"])
-        variables = {
-            "bos_token": settings["bos_token"],
-            "eos_token": settings["eos_token"],
-            "enable_thinking": True,
-            "date_string": today.strftime("%d %b %Y"),
-            "datetime": today.strftime("%b %d %Y"),
-            "strftime_now": lambda form: today.strftime(form),
-            "raise_exception": raise_exception,
-        }
-        with time_limit(self.seconds):
-            self.template = environment.from_string(settings["source"], variables)
-        self.has_system_role = self.shows_system_message()
-
-    def render(self, messages: list[Message], *, to_answer: bool = False) -> str:
-        with time_limit(self.seconds + MORE_SECONDS_PER_MESSAGE * len(messages)):
-            text = self.template.render(messages=messages, add_generation_prompt=to_answer)
-        most_added = MOST_ADDED_CHARACTERS + MOST_ADDED_PER_MESSAGE * len(messages)
-        if len(text) > most_added and len(text) > most_added + 2 * len(json.dumps(messages)):
-            sys.exit(f"it makes {len(text)} characters of one chat")
-        return text
-
-    def shows_system_message(self) -> bool:
-        chat = [{"role": "system", "content": PLACEHOLDER}, {"role": "user", "content": "Hello"}]
-        try:
-            return PLACEHOLDER in self.render(chat)
-        except ValueError:
-            return False
-
-    def turn(self, history: list[Message], answer: Message) -> dict[str, str]:
-        """The prompt that llama-server makes of the history, and the text that should follow it."""
-        prompt = self.render(history, to_answer=True)
-        whole = self.render([*history, answer])
-        if whole.startswith(prompt) and whole != prompt:
-            return {"prompt": prompt, "reply": whole[len(prompt) :]}
-
-        # The template shows a past turn otherwise than it asks for a new one.
-        frame = self.render([*history, {"role": "assistant", "content": PLACEHOLDER}])
-        before, found, after = frame.rpartition(PLACEHOLDER)
-        if not found:
-            raise ValueError("it leaves out the assistant's message")
-        begun = prompt[len(before) :] if prompt.startswith(before) else ""
-        space = " " if before.endswith(" ") and not prompt.endswith(" ") and not begun else ""
-        return {"prompt": prompt, "reply": space + answer["content"].removeprefix(begun) + after}
-
-    def last_turn(self, messages: list[Message]) -> dict[str, str]:
-        if messages[0]["role"] == "system" and not self.has_system_role:
-            system = messages.pop(0)
-            messages[0]["content"] = f"{system['content']}\n{messages[0]['content']}"
-        return self.turn(messages[:-1], messages[-1])
+    def run(self, request: Json) -> list[tuple[str, str]]:
+        messages = [read_message(entry) for entry in request["messages"]]
+        tools = read_tools(request["tools"])
+        replies = self.for_tools if tools else self.plain
+        has_calls = any(message.calls for message in messages)
+        if (tools and not replies.shows_tools) or (has_calls and not replies.shows_calls):
+            raise Refusal(
+                f"it has {'tool calls' if has_calls else 'tools'}, for which this chat template "
+                f"has no place. Leave those out, or {OTHER_TEMPLATE}"
+            )
+        if has_calls:
+            messages = with_ids(messages, replies.template.rule.call_id, replies.takes_any_id)
+        return Chat(replies, messages, tools).run(request["learned"])
 
 
 def describe(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return f"it needs more than {MOST_BYTES >> 30} GiB of memory"
     return ascii(str(error))[1:-1][:300]
+
+
+def answer(renderer: Renderer, request: Json) -> Json:
+    try:
+        return {"turns": renderer.run(request)}
+    except Refusal as refusal:
+        return {"refusal": str(refusal)}
+    except Exception as error:
+        cause = describe(error).rstrip(".")
+        return {"refusal": f"the chat template refuses it: {cause}. Change it, or {OTHER_TEMPLATE}"}
 
 
 def main() -> None:
@@ -134,15 +160,11 @@ def main() -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
 
     try:
-        template = ChatTemplate(json.loads(sys.stdin.buffer.readline()))
+        renderer = Renderer(json.loads(sys.stdin.buffer.readline()))
     except Exception as error:
         sys.exit(describe(error))
     for line in sys.stdin.buffer:
-        try:
-            result = template.last_turn(json.loads(line))
-        except Exception as error:
-            result = {"refusal": describe(error)}
-        print(json.dumps(result), flush=True)
+        print(json.dumps(answer(renderer, json.loads(line))), flush=True)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ Tokenizer::Tokenizer(const std::string& path)
     fail("{}: it has no tokenizer, so it cannot be trained on text", path);
   }
   for (Token token = 0; token < size(); ++token) {
+    if (ends_turn(token)) stops_.push_back(token);
     const int attributes = LLAMA(vocab_get_attr)(vocabulary_, token);
     if ((attributes & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) == 0) continue;
     const std::string spelling = LLAMA(vocab_get_text)(vocabulary_, token);
@@ -51,6 +52,15 @@ std::string Tokenizer::as_text(std::string_view text) const {
     marked += text.front();
   }
   return marked;
+}
+
+std::string Tokenizer::without_marks(std::string_view text) {
+  std::string plain;
+  for (std::size_t at = 0; (at = text.find(text_mark)) != std::string_view::npos;) {
+    plain += text.substr(0, at);
+    text.remove_prefix(at + text_mark.size());
+  }
+  return plain += text;
 }
 
 void Tokenizer::append(Tokens& tokens, std::string_view text, bool parse_controls) const {
@@ -111,6 +121,29 @@ Tokens Tokenizer::encode_continuation(std::string_view text) const {
   return {std::ranges::mismatch(before, tokens).in2, tokens.end()};
 }
 
+Tokens Tokenizer::encode_after(Token special, std::string_view text) const {
+  Tokens tokens = encode(LLAMA(vocab_get_text)(vocabulary_, special) + std::string(text));
+  tokens.erase(tokens.begin());
+  return tokens;
+}
+
+Tokens Tokenizer::encode_exactly(std::string_view text) const {
+  Tokens spaced = encode_continuation(text);
+  if (spell(encode("a")) != " a") return spaced;
+  const auto special = [this](Token token) { return is_special(token); };
+  auto at = std::ranges::find_if(spaced, special);
+  Tokens tokens(spaced.begin(), at);
+  while (at != spaced.end()) {
+    tokens.push_back(*at++);
+    const auto end = std::find_if(at, spaced.end(), special);
+    if (at == end) continue;
+    const Tokens stretch = encode_continuation(as_text(spell({at, end}).substr(1)));
+    tokens.insert(tokens.end(), stretch.begin(), stretch.end());
+    at = end;
+  }
+  return tokens;
+}
+
 std::string Tokenizer::spell(const Tokens& tokens) const {
   std::string text;
   for (const Token token : tokens) {
@@ -134,8 +167,22 @@ std::optional<Token> Tokenizer::eos() const { return if_any(LLAMA(vocab_eos)(voc
 
 bool Tokenizer::ends_turn(Token token) const { return LLAMA(vocab_is_eog)(vocabulary_, token); }
 
-std::string Tokenizer::chat_template() const {
-  const char* source = LLAMA(model_chat_template)(model_.get(), nullptr);
+bool Tokenizer::is_special(Token token) const {
+  constexpr int special =
+      LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_USER_DEFINED | LLAMA_TOKEN_ATTR_UNKNOWN;
+  return (LLAMA(vocab_get_attr)(vocabulary_, token) & special) != 0;
+}
+
+std::vector<std::string> Tokenizer::control_spellings() const {
+  std::vector<std::string> spellings;
+  for (const std::vector<Control>& controls : controls_) {
+    for (const Control& control : controls) spellings.push_back(control.spelling);
+  }
+  return spellings;
+}
+
+std::string Tokenizer::chat_template(const char* name) const {
+  const char* source = LLAMA(model_chat_template)(model_.get(), name);
   return source != nullptr ? source : "";
 }
 

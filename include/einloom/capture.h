@@ -21,6 +21,7 @@ namespace capture {
 
 /// Records the next compute of `graph` to a capture at `path`, which is complete when that compute
 /// returns. If it cannot be written, the graph runs as usual and standard error has the reason.
+/// A scheduler's eval callback is served as usual, wherever it was set.
 /// The file is written by the `einloom` program at `command`. Where there is none, it is that of
 /// the build tree that the archive lies in, or else the one on PATH.
 void next_compute(const ggml_cgraph* graph, const std::string& path,
@@ -86,10 +87,6 @@ ggml_backend_graph_plan_t create_plan(decltype(ggml_backend_graph_plan_create) r
                                       ggml_backend_t backend, ggml_cgraph* graph);
 void free_plan(decltype(ggml_backend_graph_plan_free) real, ggml_backend_t backend,
                ggml_backend_graph_plan_t plan);
-void set_callback(decltype(ggml_backend_sched_set_eval_callback) real,
-                  ggml_backend_sched_t scheduler, ggml_backend_sched_eval_callback callback,
-                  void* data);
-void free_scheduler(decltype(ggml_backend_sched_free) real, ggml_backend_sched_t scheduler);
 
 void set(decltype(ggml_backend_tensor_set) real, ggml_tensor* tensor, const void* data,
          size_t offset, size_t size);
@@ -129,10 +126,6 @@ void free_buffer(decltype(ggml_backend_buffer_free) real, ggml_backend_buffer_t 
   EINLOOM_VIA(create_plan, ggml_backend_graph_plan_create, __VA_ARGS__)
 #define ggml_backend_graph_plan_free(...) \
   EINLOOM_VIA(free_plan, ggml_backend_graph_plan_free, __VA_ARGS__)
-#define ggml_backend_sched_set_eval_callback(...) \
-  EINLOOM_VIA(set_callback, ggml_backend_sched_set_eval_callback, __VA_ARGS__)
-#define ggml_backend_sched_free(...) \
-  EINLOOM_VIA(free_scheduler, ggml_backend_sched_free, __VA_ARGS__)
 #define ggml_backend_tensor_set(...) EINLOOM_VIA(set, ggml_backend_tensor_set, __VA_ARGS__)
 #define ggml_backend_tensor_set_async(...) \
   EINLOOM_VIA(set, ggml_backend_tensor_set_async, __VA_ARGS__)

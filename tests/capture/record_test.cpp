@@ -482,6 +482,12 @@ TEST_F(Inside, RecordsOnlyTheNextComputeAndKeepsCallbacks) {
             run_command({plain, "callbacks"}).out);
 }
 
+TEST_F(Inside, SaysSoIfNoComputeMetTheRequest) {
+  EXPECT_TRUE(contains(run_command({subject("inside"), "computed-unseen", path}).err,
+                       path + " is not written"));
+  EXPECT_FALSE(contains(run_command({subject("inside"), "once", path}).err, "not written"));
+}
+
 TEST_F(Inside, ACrashNamesItsOp) {
   // The pipe waits for the collector.
   run_command({"/bin/sh", "-c", "\"$@\" | cat", "sh", subject("inside"), "crash", path});

@@ -4,56 +4,61 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
+#include <string_view>
 
 #include "capture/intercept/claim.h"
+#include "capture/recorder/eval_callback.h"
 #include "capture/recorder/memory.h"
 
 namespace einloom::capture::detail {
 namespace {
-
-/// What ggml keeps for an object and has no function to ask for.
-template <class Value>
-class Remembered {
- public:
-  /// Never destroyed: a program may call ggml from its own static destructors.
-  static Remembered& instance() {
-    static Remembered& remembered = *new Remembered;
-    return remembered;
-  }
-
-  void set(const void* object, Value value) {
-    const std::scoped_lock lock(mutex_);
-    values_[object] = std::move(value);
-  }
-  Value get(const void* object) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = values_.find(object);
-    return found == values_.end() ? Value() : found->second;
-  }
-  void erase(const void* object) {
-    const std::scoped_lock lock(mutex_);
-    values_.erase(object);
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<const void*, Value> values_;
-};
 
 struct Planned {
   const ggml_cgraph* graph = nullptr;
   std::vector<ggml_tensor*> nodes;
 };
 
+/// The graph of each plan, which ggml has no function to ask for.
+class Plans {
+ public:
+  /// Never destroyed: a program may call ggml from its own static destructors.
+  static Plans& instance() {
+    static Plans& plans = *new Plans;
+    return plans;
+  }
+
+  void set(ggml_backend_graph_plan_t plan, Planned planned) {
+    const std::scoped_lock lock(mutex_);
+    planned_[plan] = std::move(planned);
+  }
+  Planned get(ggml_backend_graph_plan_t plan) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = planned_.find(plan);
+    return found == planned_.end() ? Planned() : found->second;
+  }
+  void erase(ggml_backend_graph_plan_t plan) {
+    const std::scoped_lock lock(mutex_);
+    planned_.erase(plan);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<ggml_backend_graph_plan_t, Planned> planned_;
+};
+
+void send_note(const Claim& claimed, std::string_view note) {
+  claimed.job.session->sink().send(Message::note, std::as_bytes(std::span(note)), {});
+}
+
 std::unique_ptr<Claim> claim_for(const Nesting& nesting, const char* entry,
                                  const ggml_cgraph* graph) {
   std::unique_ptr<Claim> claimed = nesting.is_outermost() ? claim(graph) : nullptr;
   if (!claimed) return nullptr;
   if (!host_is_compatible()) {
-    const std::string_view note =
-        "Nothing was recorded: this ggml's struct ggml_tensor is not the one that einloom was "
-        "built with. Build einloom against the program's ggml.";
-    claimed->job.session->sink().send(Message::note, std::as_bytes(std::span(note)), {});
+    send_note(*claimed,
+              "Nothing was recorded: this ggml's struct ggml_tensor is not the one that einloom "
+              "was built with. Build einloom against the program's ggml.");
     return nullptr;
   }
   claimed->job.entry = entry;
@@ -90,14 +95,20 @@ ggml_status compute(decltype(ggml_backend_sched_graph_compute) real, const char*
   const Nesting nesting;
   const std::unique_ptr<Claim> claimed = claim_for(nesting, entry, graph);
   if (!claimed) return real(scheduler, graph);
-  return record_scheduled(claimed->job, scheduler, graph,
-                          Remembered<EvalCallback>::instance().get(scheduler),
+  const std::optional<EvalCallback> own = eval_callback_of(scheduler);
+  if (!own) {
+    send_note(*claimed,
+              "A scheduler's graph was not recorded: einloom cannot find where this ggml keeps the "
+              "eval callback, and the program's own would be lost.");
+    return real(scheduler, graph);
+  }
+  return record_scheduled(claimed->job, scheduler, graph, *own,
                           [&](ggml_cgraph* whole) { return real(scheduler, whole); });
 }
 
 ggml_status compute(decltype(ggml_backend_graph_plan_compute) real, const char* entry,
                     ggml_backend_t backend, ggml_backend_graph_plan_t plan) {
-  const Planned planned = Remembered<Planned>::instance().get(plan);
+  const Planned planned = Plans::instance().get(plan);
   if (planned.graph == nullptr) return real(backend, plan);
   const Nesting nesting;
   const std::unique_ptr<Claim> claimed = claim_for(nesting, entry, planned.graph);
@@ -131,27 +142,14 @@ ggml_backend_graph_plan_t create_plan(decltype(ggml_backend_graph_plan_create) r
                                       ggml_backend_t backend, ggml_cgraph* graph) {
   ggml_backend_graph_plan_t plan = real(backend, graph);
   const std::span<ggml_tensor* const> nodes = nodes_of(graph);
-  Remembered<Planned>::instance().set(plan, {graph, {nodes.begin(), nodes.end()}});
+  Plans::instance().set(plan, {graph, {nodes.begin(), nodes.end()}});
   return plan;
 }
 
 void free_plan(decltype(ggml_backend_graph_plan_free) real, ggml_backend_t backend,
                ggml_backend_graph_plan_t plan) {
-  Remembered<Planned>::instance().erase(plan);
+  Plans::instance().erase(plan);
   real(backend, plan);
-}
-
-void set_callback(decltype(ggml_backend_sched_set_eval_callback) real,
-                  ggml_backend_sched_t scheduler, ggml_backend_sched_eval_callback callback,
-                  void* data) {
-  const Nesting nesting;
-  if (nesting.is_outermost()) Remembered<EvalCallback>::instance().set(scheduler, {callback, data});
-  real(scheduler, callback, data);
-}
-
-void free_scheduler(decltype(ggml_backend_sched_free) real, ggml_backend_sched_t scheduler) {
-  Remembered<EvalCallback>::instance().erase(scheduler);
-  real(scheduler);
 }
 
 void set(decltype(ggml_backend_tensor_set) real, ggml_tensor* tensor, const void* data,

@@ -94,10 +94,6 @@ HOOK(ggml_backend_graph_plan_t, ggml_backend_graph_plan_create,
      (ggml_backend_t backend, ggml_cgraph* graph), create_plan, backend, graph)
 HOOK(void, ggml_backend_graph_plan_free, (ggml_backend_t backend, ggml_backend_graph_plan_t plan),
      free_plan, backend, plan)
-HOOK(void, ggml_backend_sched_set_eval_callback,
-     (ggml_backend_sched_t scheduler, ggml_backend_sched_eval_callback callback, void* data),
-     set_callback, scheduler, callback, data)
-HOOK(void, ggml_backend_sched_free, (ggml_backend_sched_t scheduler), free_scheduler, scheduler)
 HOOK(void, ggml_backend_tensor_set,
      (ggml_tensor* tensor, const void* data, size_t offset, size_t size),
      set, tensor, data, offset, size)

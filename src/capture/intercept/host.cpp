@@ -106,6 +106,14 @@ IMPORT_1(bool, ggml_backend_buffer_is_host, ggml_backend_buffer_t)
 IMPORT(void, ggml_backend_tensor_get,
        (const ggml_tensor* tensor, void* data, size_t offset, size_t size),
        (tensor, data, offset, size))
+IMPORT(ggml_backend_sched_t, ggml_backend_sched_new,
+       (ggml_backend_t* backends, ggml_backend_buffer_type_t* types, int count, size_t size,
+        bool parallel, bool offload),
+       (backends, types, count, size, parallel, offload))
+IMPORT_1(void, ggml_backend_sched_free, ggml_backend_sched_t)
+IMPORT(void, ggml_backend_sched_set_eval_callback,
+       (ggml_backend_sched_t scheduler, ggml_backend_sched_eval_callback callback, void* data),
+       (scheduler, callback, data))
 IMPORT_1(int, ggml_backend_sched_get_n_backends, ggml_backend_sched_t)
 IMPORT_2(ggml_backend_t, ggml_backend_sched_get_backend, ggml_backend_sched_t, int)
 IMPORT_2(ggml_backend_t, ggml_backend_sched_get_tensor_backend, ggml_backend_sched_t, ggml_tensor*)

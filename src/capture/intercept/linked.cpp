@@ -27,12 +27,26 @@ struct Request {
 struct Requests {
   std::mutex mutex;
   std::map<const ggml_cgraph*, Request> by_graph;
+  std::map<std::string, pid_t> unwritten;  // each path, and the process that asked for it
 };
 
 /// Never destroyed: a program may call ggml from its own static destructors.
 Requests& requests() {
   static Requests& instance = *new Requests;
   return instance;
+}
+
+/// An older capture at such a path would pass for this run's.
+[[gnu::destructor]] void report_unwritten() {
+  const std::unique_lock lock(requests().mutex, std::try_to_lock);
+  if (!lock) return;
+  for (const auto& [path, process] : requests().unwritten) {
+    if (process != getpid()) continue;
+    std::fprintf(stderr,
+                 "einloom: %s is not written: no file that includes <einloom/capture.h> computed "
+                 "its graph\n",
+                 path.c_str());
+  }
 }
 
 std::vector<std::string>& open_groups() {
@@ -86,6 +100,7 @@ std::unique_ptr<Claim> start_collection(const Request& request) {
 void next_compute(const ggml_cgraph* graph, const std::string& path, const char* command) {
   const std::scoped_lock lock(requests().mutex);
   requests().by_graph[graph] = {path, command != nullptr ? command : EINLOOM_DEFAULT_COMMAND};
+  requests().unwritten[path] = getpid();
 }
 
 Group::Group(const std::string& name) { open_groups().push_back(name); }
@@ -94,6 +109,7 @@ Group::~Group() { open_groups().pop_back(); }
 std::unique_ptr<Claim> claim(const ggml_cgraph* graph) {
   std::unique_lock lock(requests().mutex);
   const auto request = requests().by_graph.extract(graph);
+  if (request) requests().unwritten.erase(request.mapped().path);
   lock.unlock();
   return request ? start_collection(request.mapped()) : nullptr;
 }

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "capture/recorder/describe.h"
+#include "capture/recorder/eval_callback.h"
 #include "capture/recorder/session.h"
 
 namespace einloom::capture {
@@ -20,11 +21,6 @@ struct Job {
 
 /// Computes a graph and waits for it.
 using Compute = std::function<ggml_status(ggml_cgraph*)>;
-
-struct EvalCallback {
-  ggml_backend_sched_eval_callback function = nullptr;
-  void* data = nullptr;
-};
 
 /// Whether the host's ggml lays a tensor out as our header does. Ask before anything else.
 bool host_is_compatible();

@@ -143,6 +143,12 @@ void once() {
   model.run();
 }
 
+void computed_unseen() {
+  Model model;
+  model.allocate();
+  (ggml_backend_graph_compute)(model.backend, model.graph);
+}
+
 bool watch_sums(ggml_tensor* node, bool is_question, void* label) {
   if (is_question) return node->op == GGML_OP_ADD;
   std::printf("%s saw ", static_cast<const char*>(label));
@@ -154,8 +160,9 @@ void callbacks() {
   char labels[][2] = {"a", "b"};
   Model models[3];
   ggml_backend_sched_t schedulers[] = {models[0].schedule(), models[1].schedule()};
-  for (int i = 0; i < 2; ++i)
-    ggml_backend_sched_set_eval_callback(schedulers[i], watch_sums, labels[i]);
+  ggml_backend_sched_set_eval_callback(schedulers[0], watch_sums, labels[0]);
+  // As in a file without einloom's header: no macro sees it.
+  (ggml_backend_sched_set_eval_callback)(schedulers[1], watch_sums, labels[1]);
   for (int i = 0; i < 4; ++i) {
     fill(models[i % 2].x, 1);
     ggml_backend_sched_graph_compute(schedulers[i % 2], models[i % 2].graph);
@@ -350,6 +357,7 @@ int main(int argc, char** argv) {
   const std::map<std::string, void (*)()> scenarios = {
       {"each-entry", each_entry},
       {"once", once},
+      {"computed-unseen", computed_unseen},
       {"callbacks", callbacks},
       {"throwing", throwing},
       {"reuse", reuse},

@@ -11,6 +11,10 @@ namespace einloom {
 
 /// Whether `name` is that of an A or a B.
 bool is_adapter_name(std::string_view name);
+/// The name of the weight that this A or B adapts.
+inline std::string adapted_weight_of(const std::string& name) {
+  return name.substr(0, name.rfind('.'));
+}
 /// Whether the A or B of this name belongs to a target.
 bool picks_adapter(const LoraOptions& options, const std::string& name);
 /// Throws, in the name of `owner`, if an option is out of range.

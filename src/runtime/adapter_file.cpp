@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "ops/adapters.h"
 #include "runtime/store_file.h"
-#include "storage/atomic_file.h"
+#include "storage/gguf_header.h"
 
 namespace einloom {
 namespace {
@@ -14,40 +14,67 @@ constexpr const char* adapters_key = "einloom.lora.adapters";
 constexpr const char* alphas_key = "einloom.lora.alphas";
 constexpr const char* companions_key = "einloom.lora.companions";
 
-/// Whether einloom made up this weight's values, and no file of the base has them.
-bool is_unsaved(const std::string& name, const Store::Entry& entry) {
-  return entry.used_as_weight && !entry.saved && !is_adapter_name(name) &&
-         (entry.source == Store::Source::init || entry.source == Store::Source::training);
+/// Also a weight whose values einloom made up, and no file of the base has.
+bool base_lacks(const std::string& name, const Store::Entry& entry) {
+  const bool is_unsaved =
+      entry.used_as_weight && !entry.saved && !is_adapter_name(name) &&
+      (entry.source == Store::Source::init || entry.source == Store::Source::training);
+  return is_unsaved || entry.goes_with_adapters;
 }
 
-bool holds_only_adapters(const std::string& path) try {
-  const TensorFile file(path);
-  if (file.foreign()) return false;
-  if (file.has(lora_alpha_key)) return true;
-  const AdapterNotes notes(file);
-  return std::ranges::all_of(file.weights(), [&](const FileTensor& tensor) {
-    return is_adapter_name(tensor.info.name) || notes.is_companion(tensor.info.name);
+Metadata describe_adapters_with(const Store& store,
+                                bool (*is_companion)(const std::string&, const Store::Entry&)) {
+  std::vector<std::string> adapters, companions;
+  std::vector<double> alphas;
+  for (const auto& [name, entry] : store.entries()) {
+    if (is_companion(name, entry)) companions.push_back(name);
+    if (!entry.alpha) continue;
+    adapters.push_back(name);
+    alphas.push_back(*entry.alpha);
+  }
+  Metadata metadata;
+  if (!adapters.empty()) metadata = {{adapters_key, adapters}, {alphas_key, alphas}};
+  if (!companions.empty()) metadata[companions_key] = companions;
+  return metadata;
+}
+
+std::span<const std::string> texts_at(const Metadata& metadata, std::string_view key) {
+  const auto found = metadata.find(key);
+  if (found == metadata.end()) return {};
+  const auto* texts = std::get_if<std::vector<std::string>>(&found->second);
+  return texts != nullptr ? *texts : std::span<const std::string>();
+}
+
+bool holds_only_adapters(std::string_view contents) {
+  const Metadata metadata = read_gguf_header(std::as_bytes(std::span(contents)), "").metadata;
+  if (metadata.contains(lora_alpha_key)) return true;
+  const std::span names = texts_at(metadata, file_format::names_key);
+  const std::span listed = texts_at(metadata, companions_key);
+  const std::set<std::string_view> companions(listed.begin(), listed.end());
+  return !names.empty() && std::ranges::all_of(names, [&](const std::string& name) {
+    return is_adapter_name(name) || companions.contains(name);
   });
-} catch (const Error&) {
-  return false;
 }
 
 }  // namespace
 
-void require_only_adapters_at(const std::string& path) {
-  require_writable_file(path);
-  if (!may_exist(path) || MappedFile(path).bytes().empty() || holds_only_adapters(path)) return;
-  fail(
-      "{}: it exists and is not a file of adapters, so it would be lost. Choose another name, or "
-      "remove it",
-      path);
+const OutputKind adapters_file_kind{"a file of adapters", holds_only_adapters};
+
+void AlphaCheck::require(const Store& store, const LoraOptions& lora, std::string_view owner) {
+  if (passed_at_ == store.alpha_changes()) return;
+  for (const auto& [name, entry] : store.entries()) {
+    if (entry.alpha.value_or(lora.alpha) == lora.alpha || !picks_adapter(lora, name)) continue;
+    fail("{}: the adapter {:?} was trained with alpha {}, but LoraOptions has {}", owner, name,
+         *entry.alpha, lora.alpha);
+  }
+  passed_at_ = store.alpha_changes();
 }
 
 void check_adapters_fit(const Store& store, const ir::Graph& traced, std::string_view owner) {
   std::set<std::string_view> used;
   for (const ir::Input& input : traced.inputs) used.insert(input.name);
   for (const auto& [name, adapter] : store.entries()) {
-    const std::string weight = name.substr(0, name.rfind('.'));
+    const std::string weight = adapted_weight_of(name);
     if (!is_adapter_name(name) || adapter.source == Store::Source::init || !used.contains(weight))
       continue;
     if (!used.contains(name)) {
@@ -64,18 +91,9 @@ void check_adapters_fit(const Store& store, const ir::Graph& traced, std::string
 }
 
 Metadata describe_adapters(const Store& store) {
-  std::vector<std::string> adapters, companions;
-  std::vector<double> alphas;
-  for (const auto& [name, entry] : store.entries()) {
-    if (entry.goes_with_adapters) companions.push_back(name);
-    if (!entry.alpha) continue;
-    adapters.push_back(name);
-    alphas.push_back(*entry.alpha);
-  }
-  Metadata metadata;
-  if (!adapters.empty()) metadata = {{adapters_key, adapters}, {alphas_key, alphas}};
-  if (!companions.empty()) metadata[companions_key] = companions;
-  return metadata;
+  return describe_adapters_with(store, [](const std::string&, const Store::Entry& entry) {
+    return entry.goes_with_adapters;
+  });
 }
 
 AdapterNotes::AdapterNotes(const TensorFile& file) {
@@ -91,11 +109,12 @@ AdapterNotes::AdapterNotes(const TensorFile& file) {
   for (std::size_t i = 0; i < names.size(); ++i) alphas_[names[i]] = alphas[i];
 }
 
-void AdapterNotes::apply(const std::string& name, Store::Entry& entry) const {
+void AdapterNotes::apply(Store& store, const std::string& name) const {
+  Store::Entry& entry = store.at(name);
   if (is_adapter_name(name)) {
     const auto found = alphas_.find(name);
-    entry.alpha = found != alphas_.end() ? found->second : alpha_of_run_;
-  } else if (alpha_of_run_ || is_companion(name)) {
+    store.set_alpha(entry, found != alphas_.end() ? found->second : alpha_of_run_);
+  } else if (alpha_of_run_ || companions_.contains(name)) {
     entry.goes_with_adapters = true;  // a checkpoint holds nothing of the base
   }
 }
@@ -109,18 +128,13 @@ void save_adapters(const Weights& weights, const std::string& path) {
         "{}: not written, since there are no adapters. They exist once a Trainer with LoRA has run",
         path);
   }
-  require_only_adapters_at(path);
+  require_replaceable(path, adapters_file_kind);
   std::vector<TensorSource> tensors;
-  std::vector<std::string> companions;
   for (const auto& [name, entry] : store.entries()) {
-    const bool is_companion = entry.goes_with_adapters || is_unsaved(name, entry);
-    if (is_companion) companions.push_back(name);
-    if (is_companion || is_adapter_name(name))
+    if (is_adapter_name(name) || base_lacks(name, entry))
       tensors.push_back(source_of(name, entry, entry.trained, path));
   }
-  Metadata metadata = describe_adapters(store);
-  if (!companions.empty()) metadata[companions_key] = companions;
-  write_tensor_file(path, tensors, {}, std::move(metadata));
+  write_tensor_file(path, tensors, {}, describe_adapters_with(store, base_lacks));
 }
 
 }  // namespace einloom

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/store.h"
+#include "storage/output.h"
 #include "storage/tensor_file.h"
 
 namespace einloom {
@@ -12,8 +13,20 @@ inline constexpr const char* lora_alpha_key = "einloom.lora.alpha";
 /// The alpha of each adapter, and the names of the tensors that were trained with them.
 Metadata describe_adapters(const Store& store);
 
-/// Throws if `path` holds anything but adapters, since a file without the base would replace it.
-void require_only_adapters_at(const std::string& path);
+/// All that a file without the base may replace: adapters, or a checkpoint of them.
+extern const OutputKind adapters_file_kind;
+
+/// For each run of one program or trainer. It looks at the adapters only after an alpha has
+/// changed.
+class AlphaCheck {
+ public:
+  /// Throws, in the name of `owner`, if an adapter that `lora` picks was trained with another
+  /// alpha.
+  void require(const Store& store, const LoraOptions& lora, std::string_view owner);
+
+ private:
+  std::int64_t passed_at_ = 0;
+};
 
 /// Throws, in the name of `owner`, if a graph that was traced with LoRA leaves out adapters that
 /// its weights have, or would run loaded ones on a base of random values.
@@ -25,9 +38,8 @@ class AdapterNotes {
   /// Throws if they are corrupt.
   explicit AdapterNotes(const TensorFile& file);
 
-  bool is_companion(const std::string& name) const { return companions_.contains(name); }
   /// For an entry that was loaded from the file.
-  void apply(const std::string& name, Store::Entry& entry) const;
+  void apply(Store& store, const std::string& name) const;
 
  private:
   std::map<std::string, double> alphas_;

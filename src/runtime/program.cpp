@@ -61,6 +61,7 @@ struct Program::State {
   Weights weights;
   ProgramOptions options;
   VariantCache<Variant> variants;
+  AlphaCheck alphas;
 };
 
 Program::Program(Traced<Outputs> function, const Weights& weights, ProgramOptions options)
@@ -86,7 +87,7 @@ std::string Program::explain(const std::vector<Array>& inputs) {
 std::vector<Array> Program::run(InputArrays inputs) {
   auto& [types, indices, compiled] = state_->variant_for(inputs);
   Store& store = Access::store(state_->weights);
-  if (state_->options.lora) store.check_alpha(*state_->options.lora, "Program");
+  if (state_->options.lora) state_->alphas.require(store, *state_->options.lora, "Program");
   compiled.upload(inputs);
   compiled.set_random_key(store.next_random_key());
   compiled.run();

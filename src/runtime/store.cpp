@@ -88,14 +88,6 @@ Buffer& Store::buffer_for(const ir::Input& input) {
   return *entry.buffer;
 }
 
-void Store::check_alpha(const LoraOptions& lora, std::string_view owner) const {
-  for (const auto& [name, entry] : entries_) {
-    if (entry.alpha.value_or(lora.alpha) == lora.alpha || !picks_adapter(lora, name)) continue;
-    fail("{}: the adapter {:?} was trained with alpha {}, but LoraOptions has {}", owner, name,
-         *entry.alpha, lora.alpha);
-  }
-}
-
 TraceOptions Store::trace_options(bool training, const std::optional<LoraOptions>& lora) const {
   const auto stored = [this](const std::string& name) {
     const Entry* entry = find(name);

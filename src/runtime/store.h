@@ -56,9 +56,12 @@ class Store {
   void note_update(const std::string& name) { updated_.insert(name); }
   bool is_updated(const std::string& name) const { return updated_.contains(name); }
 
-  /// Throws, in the name of `owner`, if an adapter that `lora` picks was trained with another
-  /// alpha.
-  void check_alpha(const LoraOptions& lora, std::string_view owner) const;
+  /// The only way to change `Entry::alpha`, so that `AlphaCheck` notices.
+  void set_alpha(Entry& adapter, std::optional<double> alpha) {
+    if (adapter.alpha != alpha) ++alpha_changes_;
+    adapter.alpha = alpha;
+  }
+  std::int64_t alpha_changes() const { return alpha_changes_; }
 
   /// Makes it an error, which names this file, to ask for a new weight other than an adapter. An
   /// empty path allows it again.
@@ -83,6 +86,7 @@ class Store {
   std::uint64_t seed_;
   std::uint64_t keys_drawn_ = 0;
   std::int64_t streams_ = 0;
+  std::int64_t alpha_changes_ = 0;
   Entries entries_;
   std::set<std::string> updated_;
   std::string complete_file_;

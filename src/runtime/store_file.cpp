@@ -159,7 +159,7 @@ void StagedLoad::commit() {
     Store::Entry& entry = store_.at(tensor.info.name);
     entry.source = Store::Source::file;
     entry.needs_base = false;
-    adapter_notes_.apply(tensor.info.name, entry);
+    adapter_notes_.apply(store_, tensor.info.name);
   }
 }
 

@@ -194,7 +194,7 @@ void Stepper::mark_trained() {
     entry.trained = true;
     entry.saved = false;
     if (!recipe_.lora) continue;
-    if (is_adapter_name(weight.name)) entry.alpha = recipe_.lora->alpha;
+    if (is_adapter_name(weight.name)) weights().set_alpha(entry, recipe_.lora->alpha);
     entry.goes_with_adapters = !is_adapter_name(weight.name);
   }
   for (const std::string& name : updated_) {
@@ -213,7 +213,7 @@ void Stepper::upload_coefficients(Buffer& buffer) {
 
 Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key, const Meanwhile& meanwhile) {
   Compiled& compiled = variant.compiled;
-  if (recipe_.lora) weights().check_alpha(*recipe_.lora, "Trainer");
+  if (recipe_.lora) alphas_.require(weights(), *recipe_.lora, "Trainer");
   if (variant.task == Task::step) {
     upload_coefficients(compiled.argument(batch.size()));
     mark_trained();

@@ -1,6 +1,7 @@
 // Running single batches: the compiled programs of a `Trainer`, and its state between them.
 #pragma once
 
+#include "runtime/adapter_file.h"
 #include "runtime/variant_cache.h"
 #include "train/shards.h"
 #include "train/step_graph.h"
@@ -140,6 +141,7 @@ class Stepper {
   std::vector<Store::Entry*> trained_entries_;  // found in the first step
   std::vector<std::string> updated_;            // by the model itself
   std::vector<Tuning> tunings_;
+  AlphaCheck alphas_;
   VariantCache<Variant> variants_;
   std::optional<Variant> apply_;
   std::size_t slots_of_apply_ = 0;  // how many there were once it was compiled

@@ -80,7 +80,7 @@ void Trainer::reset(const ResetOptions& options) {
 
 void Trainer::save(const std::string& path) const {
   if (stepper_->recipe().lora)
-    stepper_->cluster().on_leader([&] { require_only_adapters_at(path); });
+    stepper_->cluster().on_leader([&] { require_replaceable(path, adapters_file_kind); });
   save_together(path, *stepper_);
 }
 

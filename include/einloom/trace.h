@@ -39,7 +39,8 @@ class Trace {
   TensorFactory weight(std::string_view name, Init init, Here here = Here::current());
 
   /// A named value that lasts from call to call and gets no gradient, such as a KV cache or a
-  /// running mean. It lives in the `Weights`.
+  /// running mean. It lives in the `Weights`, which by default save what training writes to it,
+  /// and not what inference does.
   Tensor state(std::string_view name, const Shape& shape, DType dtype = DType::f32,
                Init init = init::zeros, Here here = Here::current());
   /// Makes `next` the value of a state or a weight once the call has ended. Within the call,

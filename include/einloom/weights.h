@@ -13,6 +13,12 @@ struct WeightsOptions {
   std::uint64_t seed = 0;
 };
 
+/// Options of `Weights::save`.
+struct SaveOptions {
+  /// Whether to write state as inference has left it. A KV cache then gives away the prompt.
+  bool caches = false;
+};
+
 /// Options of `Weights::load`.
 struct LoadOptions {
   /// Whether the file may lack some of the model's weights, such as those of a new last layer.
@@ -42,9 +48,11 @@ class Weights {
   /// Creates the tensor with the type of `values`, or overwrites one that has their shape.
   void set(std::string_view name, const Array& values);
 
-  /// Writes every tensor to a GGUF file, which is replaced whole or not at all. Of processes that
-  /// train these weights together, only process 0 writes. Throws if a trained weight is not finite.
-  void save(const std::string& path) const;
+  /// Writes the weights and the state to a GGUF file, which is replaced whole or not at all.
+  /// Inference leaves no trace in it, unless `caches`: a state that a `Program` has updated is
+  /// written as it was last set, loaded or trained, and else left out. Of processes that train
+  /// these weights together, only process 0 writes. Throws if a trained weight is not finite.
+  void save(const std::string& path, const SaveOptions& options = {}) const;
   /// Sets every tensor in a file from `save`, a checkpoint, or any GGUF or safetensors file.
   /// New tensors keep the file's type, quantized ones too. If it throws, nothing has changed.
   /// Unless `partial`, a weight that the file lacks is an error, now or when a program asks for it.

@@ -287,8 +287,9 @@ Tensor Model::operator()(Trace& trace, const std::vector<Tensor>& inputs, Here h
 void Model::copy_to_ggml() const { state_->copy_to_ggml(); }
 
 void Model::copy_from_ggml(const ggml_tensor* leaf) {
-  Buffer& buffer = state_->buffer(state_->name_of(leaf));
-  buffer.write(lift::read_leaf(*leaf).bytes());
+  Store::Entry& entry = Access::store(state_->weights).at(state_->name_of(leaf));
+  entry.buffer->write(lift::read_leaf(*leaf).bytes());
+  entry.overwritten_by(Store::Source::set);
 }
 
 }  // namespace einloom::ggml

@@ -131,8 +131,9 @@ void save_adapters(const Weights& weights, const std::string& path) {
   require_replaceable(path, adapters_file_kind);
   std::vector<TensorSource> tensors;
   for (const auto& [name, entry] : store.entries()) {
-    if (is_adapter_name(name) || base_lacks(name, entry))
-      tensors.push_back(source_of(name, entry, entry.trained, path));
+    if (!is_adapter_name(name) && !base_lacks(name, entry)) continue;
+    if (auto source = source_before_inference(name, entry, entry.trained, path))
+      tensors.push_back(std::move(*source));
   }
   write_tensor_file(path, tensors, {}, describe_adapters_with(store, base_lacks));
 }

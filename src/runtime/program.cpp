@@ -5,6 +5,7 @@
 #include "runtime/adapter_file.h"
 #include "runtime/index_check.h"
 #include "runtime/missing_state.h"
+#include "runtime/state_updates.h"
 #include "runtime/variant_cache.h"
 
 namespace einloom {
@@ -28,6 +29,7 @@ struct Program::State {
     std::vector<Type> types;
     IndexCheck indices;
     Compiled compiled;
+    StateUpdates states;
   };
 
   Variant& variant_for(InputArrays inputs) {
@@ -54,7 +56,8 @@ struct Program::State {
     check_new_states(store, graph);
     return variants.add({types,
                          std::move(indices),
-                         {graph, store.target(), std::bind_front(&Store::buffer_for, &store)}});
+                         {graph, store.target(), std::bind_front(&Store::buffer_for, &store)},
+                         {store, graph}});
   }
 
   Traced<Outputs> function;
@@ -85,11 +88,12 @@ std::string Program::explain(const std::vector<Array>& inputs) {
 }
 
 std::vector<Array> Program::run(InputArrays inputs) {
-  auto& [types, indices, compiled] = state_->variant_for(inputs);
+  auto& [types, indices, compiled, states] = state_->variant_for(inputs);
   Store& store = Access::store(state_->weights);
   if (state_->options.lora) state_->alphas.require(store, *state_->options.lora, "Program");
   compiled.upload(inputs);
   compiled.set_random_key(store.next_random_key());
+  states.before_program();
   compiled.run();
   indices.report(compiled);
 

@@ -18,6 +18,12 @@ class Store {
   /// What last decided an entry's values, other than the model's own updates.
   enum class Source { init, set, file, training };
 
+  /// What a state held before inference wrote to it.
+  struct BeforeInference {
+    bool was_initial = false;      // so that no file needs it
+    std::vector<std::byte> bytes;  // otherwise; zeros at the end are left off
+  };
+
   struct Entry {
     Stored stored;
     std::unique_ptr<Buffer> buffer;
@@ -29,6 +35,14 @@ class Store {
     bool saved = false;               // by `Weights::save`, since it was last trained
     bool needs_base = false;          // an adapter that was loaded with no check of its base
     std::optional<double> alpha;      // with which this adapter was trained
+    bool updated_in_training = false;
+    /// Only while it holds what inference wrote (runtime/state_updates.h).
+    std::optional<BeforeInference> before_inference;
+
+    void overwritten_by(Source writer) {
+      source = writer;
+      before_inference.reset();
+    }
   };
   using Entries = std::map<std::string, Entry, std::less<>>;
 

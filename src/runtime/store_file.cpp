@@ -83,6 +83,18 @@ TensorSource source_of(const std::string& name, const Store::Entry& entry, bool 
           }};
 }
 
+std::optional<TensorSource> source_before_inference(const std::string& name,
+                                                    const Store::Entry& entry, bool must_be_finite,
+                                                    const std::string& path) {
+  if (!entry.before_inference) return source_of(name, entry, must_be_finite, path);
+  const Store::BeforeInference& before = *entry.before_inference;
+  if (before.was_initial) return std::nullopt;
+  return TensorSource{info_of(name, entry.stored), [&before](std::span<std::byte> bytes) {
+                        std::fill(std::ranges::copy(before.bytes, bytes.begin()).out, bytes.end(),
+                                  std::byte{});
+                      }};
+}
+
 std::string fingerprint_of(const Store::Entry& entry) {
   const TensorInfo info = info_of("", entry.stored);
   const std::span bytes = entry.buffer->in_host_memory();
@@ -157,13 +169,13 @@ void StagedLoad::commit() {
   store_.take_entries(created_);
   for (const FileTensor& tensor : tensors_) {
     Store::Entry& entry = store_.at(tensor.info.name);
-    entry.source = Store::Source::file;
+    entry.overwritten_by(Store::Source::file);
     entry.needs_base = false;
     adapter_notes_.apply(store_, tensor.info.name);
   }
 }
 
-void Weights::save(const std::string& path) const {
+void Weights::save(const std::string& path, const SaveOptions& options) const {
   if (!store_->saves()) return;
   if (store_->entries().empty()) {
     fail(
@@ -172,8 +184,18 @@ void Weights::save(const std::string& path) const {
         path);
   }
   std::vector<TensorSource> tensors;
-  for (const auto& [name, entry] : store_->entries())
-    tensors.push_back(source_of(name, entry, entry.trained, path));
+  for (const auto& [name, entry] : store_->entries()) {
+    std::optional<TensorSource> source =
+        options.caches ? source_of(name, entry, entry.trained, path)
+                       : source_before_inference(name, entry, entry.trained, path);
+    if (source) tensors.push_back(std::move(*source));
+  }
+  if (tensors.empty()) {
+    fail(
+        "{}: not written, since there is only state that inference wrote. To save that, pass "
+        "{{.caches = true}}",
+        path);
+  }
   write_tensor_file(path, tensors, {}, describe_adapters(*store_));
   for (const auto& named : store_->entries()) store_->at(named.first).saved = true;
 }

@@ -12,6 +12,12 @@ namespace einloom {
 TensorSource source_of(const std::string& name, const Store::Entry& entry, bool must_be_finite,
                        const std::string& path);
 
+/// The same without what inference has written. Nothing for a state that has had no other values
+/// than those and its initial ones.
+std::optional<TensorSource> source_before_inference(const std::string& name,
+                                                    const Store::Entry& entry, bool must_be_finite,
+                                                    const std::string& path);
+
 /// The entry's type and a checksum of its bytes, as "q8_0[4 32] 1c291ca3".
 std::string fingerprint_of(const Store::Entry& entry);
 std::string fingerprint_of(const FileTensor& tensor);

@@ -71,7 +71,7 @@ void Weights::set(std::string_view name, const Array& values) {
       converted_within_range(values, type.dtype, fmt::format("Weights::set: {:?}", name));
   entry->buffer->claim();
   entry->buffer->write(converted.bytes());
-  store_->at(std::string(name)).source = Store::Source::set;
+  store_->at(std::string(name)).overwritten_by(Store::Source::set);
 }
 
 }  // namespace einloom

@@ -147,8 +147,13 @@ std::int64_t read_count(const TensorFile& file, const char* name) {
 void save_checkpoint(const std::string& path, const Stepper& stepper, Metadata more) {
   std::vector<TensorSource> weights, slots;
   for (const auto& [name, entry] : stepper.weights().entries()) {
-    if (!is_left_out(stepper, name, entry))
-      weights.push_back(source_of(name, entry, stepper.trains(name), path));
+    if (is_left_out(stepper, name, entry)) continue;
+    // The next step depends on the state that the loss uses, whoever wrote it.
+    const bool used = stepper.model() && std::ranges::binary_search(stepper.model()->tensors, name);
+    std::optional<TensorSource> source =
+        used ? source_of(name, entry, stepper.trains(name), path)
+             : source_before_inference(name, entry, /*must_be_finite=*/false, path);
+    if (source) weights.push_back(std::move(*source));
   }
   const bool accumulating = stepper.counters().accumulated.examples > 0;
   for (const auto& [name, entry] : stepper.slots().entries()) {

@@ -162,7 +162,8 @@ Stepper::Variant Stepper::compile(const StepGraph& traced, Task task, std::vecto
           traced.outputs,
           traced.indices,
           traced.is_sum,
-          Compiled(traced.graph, weights().target(), std::bind_front(&Stepper::locate, this))};
+          Compiled(traced.graph, weights().target(), std::bind_front(&Stepper::locate, this)),
+          StateUpdates(weights(), traced.graph)};
 }
 
 Buffer& Stepper::locate(const ir::Input& input) {
@@ -227,6 +228,8 @@ Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key, const Meanw
   const OutputPositions& outputs = variant.outputs;
   const double loss = read_scalar(compiled, outputs.loss, 0);
   const double norm = read_scalar(compiled, outputs.gradient_norm, 0);
+  const bool changed_nothing = !std::isfinite(loss) || (recipe_.clip_norm && !std::isfinite(norm));
+  if (variant.task != Task::evaluate && !changed_nothing) variant.states.mark_trained();
   gradient_flaw_.clear();
   if (!std::isfinite(loss) || !std::isfinite(norm)) handle_not_finite(variant, batch, key);
   if (variant.task == Task::step) gradient_norm_ = norm;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/adapter_file.h"
+#include "runtime/state_updates.h"
 #include "runtime/variant_cache.h"
 #include "train/shards.h"
 #include "train/step_graph.h"
@@ -106,6 +107,7 @@ class Stepper {
     IndexCheck indices;
     bool is_sum;
     Compiled compiled;
+    StateUpdates states;
   };
 
   Variant& variant_for(Task task, Batch batch);

@@ -3,6 +3,8 @@
 
 #include <einloom/array.h>
 
+#include <optional>
+
 #pragma GCC visibility push(default)
 namespace einloom {
 
@@ -18,6 +20,9 @@ struct Tally {
   double spread = 0;         // of weight * (loss - mean loss)^2
   double judged = 0;         // the terms of the losses that have an accuracy
   double correct = 0;
+  /// Of a lone physical batch, whose `total` also makes up for the earlier ones of its logical
+  /// batch.
+  std::optional<double> own_loss;
 };
 
 }  // namespace detail
@@ -46,7 +51,8 @@ class Results {
   /// Throws if there are none.
   Array predictions() const;
 
-  /// Adds the results of further batches.
+  /// Adds the results of further batches. The pieces of a logical batch add up to the loss that it
+  /// has uncut.
   Results& operator+=(const Results& more);
 
  private:

@@ -22,6 +22,7 @@ class Cluster {
   struct Share {
     std::uint64_t check = 0;
     detail::Tally tally;
+    std::size_t loss_sums = 0;  // how many it has to add up after the meeting
   };
 
   /// The processes that `mpirun` started, or else this one alone.

@@ -1,6 +1,7 @@
 #include "train/loss_parts.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -26,10 +27,11 @@ class LossSplitter {
     copy_ = copy_of(builder_.value(value));
   }
 
-  std::vector<LossPart> parts(std::int64_t examples) {
+  /// It has no parts if the loss is a sum with no summand that is known to be one.
+  SplitLoss split(std::int64_t examples) {
     const bool is_sum = !terms_.defined();
     if (is_sum && std::ranges::count(summands_, Over::nothing, &Summand::over) == 0) return {};
-    if (!is_sum) refuse_bare_sums(examples);
+    SplitLoss split{.obstacle = is_sum ? "" : bare_sum_error(examples)};
     const bool terms_are_masked = std::ranges::any_of(summands_, [&](const Summand& summand) {
       return summand.over == Over::count && is_same(summand.count, terms_);
     });
@@ -42,7 +44,8 @@ class LossSplitter {
     const Tensor one = full_like(copy_, 1);
     const std::vector<Tensor> slopes = backpropagate({&copy_, 1}, {&one, 1}, stand_ins);
 
-    std::vector<LossPart> parts = {{.count = terms_}};
+    std::vector<LossPart>& parts = split.parts = {{.count = terms_}};
+    Tensor remainder = copy_;  // such as a constant
     for (std::size_t i = 0; i < summands_.size(); ++i) {
       Summand& summand = summands_[i];
       if (!slopes[i].defined()) continue;
@@ -52,8 +55,17 @@ class LossSplitter {
       if (part == parts.end()) part = parts.insert(part, {.count = summand.count});
       part->scalars.push_back(summand.value);
       part->seeds.push_back(summand.divisor.defined() ? slopes[i] * summand.divisor : slopes[i]);
+      // A finite loss may have an infinite slope, as a root does at 0.
+      const Tensor product = slopes[i] * summand.stand_in;
+      const Tensor share = where(abs(product) < INFINITY, product, 0).as(DType::f32);
+      remainder = remainder - share;
+      split.sums.push_back(summand.divisor.defined() ? share * summand.divisor : share);
+      split.sums.push_back(summand.count.defined() ? summand.count.as(DType::f32)
+                                                   : full_like(one, 0));
     }
-    return parts;
+    split.sums.insert(split.sums.end(), {remainder * rest, rest});
+    if (parts.size() == 1 && !(is_sum && adds_a_constant_)) split.sums.clear();
+    return split;
   }
 
  private:
@@ -67,14 +79,14 @@ class LossSplitter {
   };
 
   /// `sum(x) / 8` is a mean if the batch has 8 examples, and `sum(x) * 0.125` may be none.
-  void refuse_bare_sums(std::int64_t examples) const {
+  std::string bare_sum_error(std::int64_t examples) const {
     const auto node_of = [&](const Summand& summand) -> const ir::Node& {
       return graph_.producer(builder_.value(summand.value));
     };
     const auto is_known_mean = [&](const Summand& summand) {
       return summand.over == Over::count || is_mean(node_of(summand));
     };
-    if (std::ranges::none_of(summands_, is_known_mean)) return;
+    if (std::ranges::none_of(summands_, is_known_mean)) return "";
     for (const Summand& summand : summands_) {
       const ir::Node& node = node_of(summand);
       if (summand.over != Over::examples || !made_by(node, "sum")) continue;
@@ -82,12 +94,13 @@ class LossSplitter {
       while (graph_.producer(terms).origin == node.origin) terms = graph_.producer(terms).inputs[0];
       const Shape& shape = graph_.type(terms).shape;
       if (shape.empty() || shape[0] % examples != 0 || !reads_the_batch(terms)) continue;
-      throw Error(located(
+      return located(
           node.origin,
           "the loss adds this sum to a mean, and a batch is split for gradient accumulation or "
           "among processes. Say how its pieces add up: write mean(x), mean_loss(x, mask).value or "
-          "sum_loss(x).value"));
+          "sum_loss(x).value");
     }
+    return "";
   }
 
   /// The arithmetic again, on stand-ins. One summand may feed another, as a mean does a variance,
@@ -104,7 +117,11 @@ class LossSplitter {
     } else {
       std::vector<Tensor> inputs;
       inputs.reserve(node.inputs.size());
-      for (ir::Value input : node.inputs) inputs.push_back(copy_of(input));
+      for (ir::Value input : node.inputs) {
+        adds_a_constant_ |=
+            (node.is(ir::Scalar::add) || node.is(ir::Scalar::subtract)) && !reads_the_batch(input);
+        inputs.push_back(copy_of(input));
+      }
       copy = builder_.add_all(node.op, inputs, node.attributes)[0];
     }
     return copies_[value.node] = copy;
@@ -190,16 +207,18 @@ class LossSplitter {
   Builder& builder_;
   const ir::Graph& graph_;
   Tensor terms_, copy_;
+  bool adds_a_constant_ = false;
   std::vector<Summand> summands_;
   std::map<ir::NodeId, Tensor> copies_;
 };
 
 }  // namespace
 
-std::vector<LossPart> split_loss(const Tensor& value, const Tensor& terms, std::int64_t examples) {
-  std::vector<LossPart> parts = LossSplitter(value, terms).parts(examples);
-  if (parts.size() > 1) return parts;
-  return {{{value}, {terms.defined() ? terms : full_like(value, 1)}, terms}};
+SplitLoss split_loss(const Tensor& value, const Tensor& terms, std::int64_t examples) {
+  SplitLoss split = LossSplitter(value, terms).split(examples);
+  if (split.parts.size() <= 1)
+    split.parts = {{{value}, {terms.defined() ? terms : full_like(value, 1)}, terms}};
+  return split;
 }
 
 }  // namespace einloom

@@ -3,6 +3,7 @@
 // So each part has accumulators of its own.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "ops/builder.h"
@@ -16,8 +17,17 @@ struct LossPart {
   Tensor count;
 };
 
-/// The first part, which may be empty, is the one that the `Loss` describes: a sum if `terms` is
-/// not defined, and else the mean over that many terms. Call it within a `Call`.
-std::vector<LossPart> split_loss(const Tensor& value, const Tensor& terms, std::int64_t examples);
+struct SplitLoss {
+  /// The first, which may be empty, is the one that the `Loss` describes.
+  std::vector<LossPart> parts;
+  /// The loss as `LossSums` takes it. Empty if it is one sum, or one mean over its terms.
+  std::vector<Tensor> sums;
+  /// The error to throw if a batch is cut, or empty.
+  std::string obstacle;
+};
+
+/// The loss is a sum if `terms` is not defined, and else the mean over that many terms. Call it
+/// within a `Call`.
+SplitLoss split_loss(const Tensor& value, const Tensor& terms, std::int64_t examples);
 
 }  // namespace einloom

@@ -18,6 +18,7 @@ Type row_type(const Array& array) {
 }  // namespace
 
 double Results::loss() const {
+  if (tally_.own_loss) return *tally_.own_loss;
   return tally_.is_sum || tally_.weight == 0 ? tally_.total : tally_.total / tally_.weight;
 }
 
@@ -63,10 +64,12 @@ Results& Results::operator+=(const Results& more) {
   if (tally_.batches > 0 && added.batches > 0) {
     if (tally_.is_sum != added.is_sum) fail("Results: a summed and a mean loss cannot be added");
     // Chan's update, which does not cancel as the mean square less the squared mean does.
-    const double distance = added.total / added.weight - tally_.total / tally_.weight;
+    const double distance =
+        added.own_loss.value_or(added.total / added.weight) - tally_.total / tally_.weight;
     tally_.spread +=
         distance * distance * tally_.weight * added.weight / (tally_.weight + added.weight);
   }
+  if (added.examples > 0) tally_.own_loss = tally_.examples == 0 ? added.own_loss : std::nullopt;
   tally_.is_sum = tally_.is_sum || added.is_sum;
   tally_.examples += added.examples;
   tally_.batches += added.batches;

@@ -29,12 +29,12 @@ class StepTracer {
     const Call call(*builder_, "optimizer", Here::current());
     const Tensor terms = report(loss, batch.empty() ? 1 : rows_in(batch.front().shape));
     if (task == Task::evaluate) result_.outputs.predictions = output(loss.predictions);
+    const std::vector<LossPart> parts = parts_of(task, batch, terms);
     const Tensor in_range = result_.indices.trace(*builder_, outputs_);
     const bool always_updates = recipe_.conventions.always_updates_state;
     if (always_updates) updates_ = builder_->graph().updates;
     if (task != Task::evaluate) {
       declare_trained(choose_trained(builder_->graph(), recipe_.groups, recipe_.lora.has_value()));
-      const std::vector<LossPart> parts = parts_of(task, batch, terms);
       differentiate(parts);
       proceed_ = abs(loss_) < INFINITY;
       if (in_range.defined()) proceed_ = proceed_ && in_range;
@@ -152,8 +152,14 @@ class StepTracer {
 
   std::vector<LossPart> parts_of(Task task, std::span<const Type> batch, const Tensor& terms) {
     if (task == Task::step) return {{{loss_}, {full_like(loss_, 1)}}};
-    return split_loss(loss_, result_.is_sum ? Tensor{} : terms,
-                      batch.empty() ? 1 : rows_in(batch.front().shape));
+    SplitLoss split = split_loss(loss_, result_.is_sum ? Tensor{} : terms,
+                                 batch.empty() ? 1 : rows_in(batch.front().shape));
+    if (task == Task::accumulate && !split.obstacle.empty()) throw Error(split.obstacle);
+    result_.obstacle_to_cutting = std::move(split.obstacle);
+    result_.outputs.first_loss_sum = outputs_.size();
+    result_.outputs.loss_sums = split.sums.size();
+    outputs_.insert(outputs_.end(), split.sums.begin(), split.sums.end());
+    return std::move(split.parts);
   }
 
   void check_recomputed_groups() const {

@@ -40,6 +40,7 @@ enum class Task {
 struct OutputPositions {
   std::optional<int> loss, terms, correct, predictions, gradient_norm;
   std::optional<int> culprit;  // in `trained`, a weight whose gradient is not finite, or -1
+  std::size_t first_loss_sum = 0, loss_sums = 0;  // and how many (train/loss_sums.h)
 };
 
 /// Its updates happen only if the loss is finite and all indices are in range. With `clip_norm`,
@@ -50,6 +51,7 @@ struct StepGraph {
   OutputPositions outputs;
   IndexCheck indices;
   bool is_sum = false;
+  std::string obstacle_to_cutting;   // of an evaluation: an error, unless its batch is whole
   std::vector<std::string> tensors;  // all weights and state that the loss asks for
   std::vector<std::string> updated;  // those that the model itself updates
   std::vector<TrainedWeight> trained;

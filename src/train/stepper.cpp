@@ -67,7 +67,7 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile&
   const Task task = whole && alone ? Task::step : Task::accumulate;
   if (!counters_.stream) counters_.stream = weights().take_stream();
   const std::uint64_t key = key_of(training_stream);
-  const Tally tally =
+  Tally tally =
       alone ? run(variant_for(task, batch), batch, key, meanwhile) : run_shard(task, batch, key);
   ++counters_.batches;
   evaluations_ = 0;
@@ -75,6 +75,8 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile&
     ++counters_.steps;
   } else {
     Accumulated& accumulated = counters_.accumulated;
+    if (accumulated.examples == 0) training_sums_.clear();
+    training_sums_.add(tally, piece_sums_);
     accumulated = {logical_batch, accumulated.examples + tally.examples,
                    accumulated.terms + tally.weight, tally.is_sum};
     if (accumulated.examples >= logical_batch) apply_accumulated();
@@ -82,13 +84,16 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile&
   return Access::results(tally);
 }
 
-Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions) {
+Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions, bool continues) {
   const bool alone = cluster_.size() == 1;
   const std::uint64_t key = random_bits(key_of(evaluation_stream), index);
-  const Tally tally = alone ? run(variant_for(Task::evaluate, batch), batch, key)
-                            : run_shard(Task::evaluate, batch, key);
-  if (!keep_predictions) return Access::results(tally);
+  Tally tally = alone ? run(variant_for(Task::evaluate, batch), batch, key)
+                      : run_shard(Task::evaluate, batch, key);
   const Variant& variant = variant_for(Task::evaluate, shards_.own(batch));
+  if (continues && !variant.obstacle_to_cutting.empty()) throw Error(variant.obstacle_to_cutting);
+  if (!continues) evaluation_sums_.clear();
+  evaluation_sums_.add(tally, piece_sums_);
+  if (!keep_predictions) return Access::results(tally);
   std::vector<Array> predictions;
   if (variant.outputs.predictions && !shards_.is_idle(batch)) {
     predictions.push_back(variant.compiled.output(*variant.outputs.predictions).to_array());
@@ -162,6 +167,7 @@ Stepper::Variant Stepper::compile(const StepGraph& traced, Task task, std::vecto
           traced.outputs,
           traced.indices,
           traced.is_sum,
+          traced.obstacle_to_cutting,
           Compiled(traced.graph, weights().target(), std::bind_front(&Stepper::locate, this)),
           StateUpdates(weights(), traced.graph)};
 }
@@ -234,6 +240,9 @@ Tally Stepper::run(Variant& variant, Batch batch, std::uint64_t key, const Meanw
   if (!std::isfinite(loss) || !std::isfinite(norm)) handle_not_finite(variant, batch, key);
   if (variant.task == Task::step) gradient_norm_ = norm;
 
+  piece_sums_.resize(outputs.loss_sums);
+  for (std::size_t i = 0; i < outputs.loss_sums; ++i)
+    piece_sums_[i] = static_cast<float>(compiled.scalar(outputs.first_loss_sum + i));
   const std::int64_t examples = examples_in(batch);
   const double terms = read_scalar(compiled, outputs.terms, static_cast<double>(examples));
   const double weight = variant.is_sum ? 1 : terms;
@@ -363,6 +372,7 @@ void Stepper::discard_accumulated() {
 void Stepper::reset() {
   for (const auto& [name, slot] : slots_.entries()) fill_with_zeros(*slot.buffer);
   counters_ = {.seed = counters_.seed, .stream = counters_.stream};
+  training_sums_.clear();
   evaluations_ = 0;
 }
 

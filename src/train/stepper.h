@@ -4,6 +4,7 @@
 #include "runtime/adapter_file.h"
 #include "runtime/state_updates.h"
 #include "runtime/variant_cache.h"
+#include "train/loss_sums.h"
 #include "train/shards.h"
 #include "train/step_graph.h"
 
@@ -54,8 +55,9 @@ class Stepper {
   /// Steps if the accumulated examples and these make up `logical_batch`; else accumulates.
   /// `meanwhile` is called once the program has started, unless there are several processes.
   Results train(std::int64_t logical_batch, Batch batch, const Meanwhile& meanwhile = {});
-  /// `index` tells apart the random numbers of evaluations between two steps.
-  Results evaluate(Batch batch, std::int64_t index, bool keep_predictions);
+  /// `index` tells apart the random numbers of evaluations between two steps. A batch that
+  /// `continues` is part of the same logical batch as the one before.
+  Results evaluate(Batch batch, std::int64_t index, bool keep_predictions, bool continues = false);
   /// The program for such a batch. Compiling it creates its weights.
   const Compiled& prepare(Task task, Batch batch);
   /// What that program would need in this process.
@@ -106,6 +108,7 @@ class Stepper {
     OutputPositions outputs;
     IndexCheck indices;
     bool is_sum;
+    std::string obstacle_to_cutting;
     Compiled compiled;
     StateUpdates states;
   };
@@ -125,6 +128,7 @@ class Stepper {
   void clear_accumulators();
 
   Tally run_shard(Task task, Batch batch, std::uint64_t key);
+  Tally join(std::span<const Cluster::Share> shares);
   void compare_models(Batch batch);
   void share_accumulated();
 
@@ -148,6 +152,8 @@ class Stepper {
   std::optional<Variant> apply_;
   std::size_t slots_of_apply_ = 0;  // how many there were once it was compiled
 
+  LossSums training_sums_, evaluation_sums_;
+  std::vector<float> piece_sums_;  // of the latest batch
   std::vector<float> coefficients_;
   std::vector<const Array*> borrowed_;
   double rate_ = 0;

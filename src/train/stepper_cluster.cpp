@@ -15,18 +15,29 @@ Tally Stepper::run_shard(Task task, Batch batch, std::uint64_t key) {
   const auto work = [&] {
     const Batch shard = shards_.own(batch);
     Variant& variant = variant_for(task, shard);
-    Cluster::Share share{.check = checksum_of(batch)};
+    if (!variant.obstacle_to_cutting.empty()) throw Error(variant.obstacle_to_cutting);
+    Cluster::Share share{.check = checksum_of(batch), .loss_sums = variant.outputs.loss_sums};
+    piece_sums_.clear();
     if (!shards_.is_idle(batch))
       share.tally = run(variant, shard, random_bits(key, cluster_.rank()));
     return share;
   };
-  if (task == Task::evaluate) return join_shards(cluster_.meet(Purpose::evaluate, work));
+  if (task == Task::evaluate) return join(cluster_.meet(Purpose::evaluate, work));
   try {
-    return join_shards(cluster_.meet(Purpose::train, work));
+    return join(cluster_.meet(Purpose::train, work));
   } catch (...) {
     clear_accumulators();  // some processes may have added their shard
     throw;
   }
+}
+
+Tally Stepper::join(std::span<const Cluster::Share> shares) {
+  Tally whole = join_shards(shares);
+  piece_sums_.resize(std::ranges::max(shares, {}, &Cluster::Share::loss_sums).loss_sums);
+  if (piece_sums_.empty()) return whole;
+  cluster_.sum(piece_sums_);
+  set_loss(whole, piece_sums_);
+  return whole;
 }
 
 void Stepper::compare_models(Batch batch) {

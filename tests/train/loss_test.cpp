@@ -54,7 +54,7 @@ TEST_P(Losses, MaskedTokensGiveTheSameMeanHoweverTheBatchIsCut) {
   }
 }
 
-TEST_P(Losses, AddedTermsGiveTheSameGradientHoweverTheBatchIsCut) {
+TEST_P(Losses, AddedTermsGiveTheSameLossAndGradientHoweverTheBatchIsCut) {
   using Term = Tensor (*)(Tensor scaled, Tensor weight, Tensor other_mask);
   const std::pair<const char*, Term> terms[] = {
       {"mean", [](Tensor y, Tensor, Tensor) { return 0.5 * mean(y * y); }},
@@ -64,6 +64,7 @@ TEST_P(Losses, AddedTermsGiveTheSameGradientHoweverTheBatchIsCut) {
       {"scaled", [](Tensor y, Tensor, Tensor m) { return -0.5 * sum(y * m) / (sum(m) + 1e-9); }},
       {"two sums", [](Tensor y, Tensor,
                       Tensor m) { return (sum(y * m) - sum(y * y * m)) / maximum(2 * sum(m), 1); }},
+      {"constant", [](Tensor y, Tensor, Tensor) { return 2 * sum_loss(y).value + 3; }},
       {"sum", [](Tensor y, Tensor, Tensor) { return 0.1 * sum_loss(y).value; }},
   };
   const Dataset data({Array({5}, {1, 2, 3, 4, 5}), Array::of(DType::i32, {5}, {1, 1, 0, 0, 1}),
@@ -79,18 +80,49 @@ TEST_P(Losses, AddedTermsGiveTheSameGradientHoweverTheBatchIsCut) {
           return whole;
         };
         Trainer trainer(loss, weights, SGD{.rate = 0.01});
-        for (int i = 0; i < 2; ++i) trainer.epoch(data, {.batch = 5, .physical_batch = physical});
-        return std::pair(weights.get("a").item(), weights.get("b").item());
+        std::vector<double> seen;
+        for (const int batch : {5, 3})
+          seen.push_back(trainer.epoch(data, {.batch = batch, .physical_batch = physical}).loss());
+        seen.insert(seen.end(), {weights.get("a").item(), weights.get("b").item()});
+        return seen;
       };
-      const auto whole = trained(5);
+      const std::vector<double> whole = trained(5);
       for (const int physical : {2, 1}) {
         SCOPED_TRACE(::testing::Message() << name << ", " << is_sum << ", " << physical);
-        const auto [a, b] = trained(physical);
-        EXPECT_NEAR(a, whole.first, 1e-6);
-        EXPECT_NEAR(b, whole.second, 1e-6);
+        const std::vector<double> cut = trained(physical);
+        for (const int loss : {0, 1})
+          EXPECT_NEAR(cut[loss], whole[loss], 1e-6 * std::abs(whole[loss]));
+        for (const int weight : {2, 3}) EXPECT_NEAR(cut[weight], whole[weight], 1e-6);
       }
     }
   }
+}
+
+TEST_P(Losses, PiecesOfAScalarMaskedMeanHaveTheirOwnLossesAndAddUpToTheWhole) {
+  const auto loss = [](Trace& t, Tensor x, Tensor mask) {
+    return sum(t.weight("w", {}, init::ones) * x * mask) / sum(mask);
+  };
+  Trainer trainer(loss, Weights(device()), SGD{.rate = 0});
+  for (int round = 0; round < 2; ++round) {
+    Results all = trainer.accumulate(6, Array({3}, {8, 5, 5}), Array({3}, {1, 0, 0}));
+    EXPECT_NEAR(all.loss(), 8, 1e-6);
+    EXPECT_NEAR(trainer.evaluate(Array({1}, {50}), Array({1}, {1})).loss(), 50, 1e-5);
+    const Results second = trainer.accumulate(6, Array({3}, {1, 2, 1}), Array({3}, {1, 1, 1}));
+    EXPECT_NEAR(second.loss(), 4.0 / 3, 1e-6);
+    all += second;
+    EXPECT_NEAR(all.loss(), 3, 1e-6);
+  }
+}
+
+TEST_P(Losses, AConstantBesideASumCountsOnceInALogicalBatch) {
+  const auto loss = [](Trace& t, Tensor x) {
+    Loss total = sum_loss(t.weight("w", {}, init::ones) * x);
+    total.value = total.value + 10;
+    return total;
+  };
+  Trainer trainer(loss, Weights(device()));
+  EXPECT_NEAR(trainer.epoch(Dataset({Array({3}, {1, 2, 3})}), {.physical_batch = 1}).loss(), 16,
+              1e-5);
 }
 
 TEST_P(Losses, ABareSumBesideAMeanIsRefusedOnlyIfTheBatchIsCut) {
@@ -99,6 +131,7 @@ TEST_P(Losses, ABareSumBesideAMeanIsRefusedOnlyIfTheBatchIsCut) {
   };
   Trainer trainer(loss, Weights(device()));
   const Array x({2}, {1, 3});
+  EXPECT_EQ(trainer.evaluate(x).loss(), 3);
   EXPECT_EQ(trainer.step(x).loss(), 3);
   EXPECT_TRUE(fails_with([&] { trainer.accumulate(4, x); }, {"loss_test.cpp:", "sum_loss(x)"}));
 }

@@ -22,6 +22,13 @@ Loss summed(Trace& t, Tensor x, Tensor labels, Tensor mask) {
   return sum_loss(cross_entropy(linear(x, t.weight("output", {3, 4}, init::he)), labels) * mask);
 }
 
+Loss with_added_terms(Trace& t, Tensor x, Tensor labels, Tensor mask) {
+  Loss loss = masked_classifier(t, x, labels, mask);
+  const Tensor squares = mean(pow(linear(x, t.weight("hidden", {8, 4}, init::he)), 2), 1);
+  loss.value = loss.value + 0.1 * mean(squares) + 0.1 * mean_loss(squares, labels).value;
+  return loss;
+}
+
 Loss with_state_and_dropout(Trace& t, Tensor x, Tensor labels, Tensor mask) {
   Tensor center = t.state("center", {4});
   t.update(center, 0.9 * center + 0.1 * mean(x, 0));
@@ -85,6 +92,9 @@ void every_call(Trainee& self) {
   Weights others(self.weights.device());
   self.see(Trainer(summed, others, SGD{.rate = 0.05}).epoch(self.data, {.batch = 7}));
   self.see(others.get("output"));
+  Trainer extended(with_added_terms, Weights(self.weights.device()), SGD{.rate = 0.05});
+  self.see(extended.epoch(self.data, {.batch = 7, .physical_batch = 2}));
+  self.see(extended.evaluate(self.data, {.batch = 7}));
   self.weights.save(self.folder + "/weights.gguf");
 }
 

@@ -16,8 +16,6 @@ namespace {
 constexpr std::uint64_t training_stream = named_key(0, "training");
 constexpr std::uint64_t evaluation_stream = named_key(0, "evaluation");
 
-constexpr std::string_view gradients_dropped =
-    "The accumulated gradients were dropped, and the weights are as before";
 constexpr std::string_view taken_as_zeros =
     "The step took such elements as zeros. With clip_norm, such a batch would change nothing";
 
@@ -275,22 +273,23 @@ void Stepper::handle_not_finite(const Variant& variant, Batch batch, std::uint64
                         probe.upload(batch);
                         probe.set_random_key(key);
                       });
-  if (!std::isfinite(loss)) {
-    fail("the loss is {} {}: {}. This batch has changed nothing",
-         std::isnan(loss) ? "NaN" : "infinite",
-         variant.task == Task::evaluate
-             ? fmt::format("in evaluation after step {}", counters_.steps)
-             : fmt::format("in step {}", counters_.steps + 1),
-         cause);
-  }
-  if (recipe_.clip_norm) fail("{}: {}. This batch has changed nothing", gradient_flaw_, cause);
+  const std::string when = variant.task == Task::evaluate
+                               ? fmt::format("in evaluation after step {}", counters_.steps)
+                               : fmt::format("in step {}", counters_.steps + 1);
+  const std::string flaw =
+      std::isfinite(loss)
+          ? gradient_flaw_
+          : fmt::format("the loss is {} {}", std::isnan(loss) ? "NaN" : "infinite", when);
+  // `run_shard` says what follows from it.
+  if (variant.task == Task::accumulate && cluster_.size() > 1) fail("{}: {}", flaw, cause);
+  if (!std::isfinite(loss) || recipe_.clip_norm)
+    fail("{}: {}. This batch has changed nothing", flaw, cause);
   ++counters_.batches;
-  if (variant.task == Task::accumulate) {
-    clear_accumulators();
-    fail("{}: {}. {}", gradient_flaw_, cause, gradients_dropped);
-  }
+  // To know that all are finite before it adds one, a step would have to hold all its gradients.
+  if (variant.task == Task::accumulate)
+    drop_logical_batch(fmt::format("{}: {}", flaw, cause), examples_in(batch));
   ++counters_.steps;
-  fail("{}: {}. {}", gradient_flaw_, cause, taken_as_zeros);
+  fail("{}: {}. {}", flaw, cause, taken_as_zeros);
 }
 
 void Stepper::apply_accumulated() {
@@ -310,10 +309,8 @@ void Stepper::apply_accumulated() {
   gradient_norm_ = compiled.scalar(*apply_->outputs.gradient_norm);
   const bool is_finite = std::isfinite(gradient_norm_);
   if (!is_finite) gradient_flaw_ = describe_gradient_flaw(*apply_);
-  if (!is_finite && recipe_.clip_norm) {
-    discard_accumulated();
-    fail("{}: the sum over its batches overflows. {}", gradient_flaw_, gradients_dropped);
-  }
+  if (!is_finite && recipe_.clip_norm)
+    drop_logical_batch(fmt::format("{}: the sum over its batches overflows", gradient_flaw_));
   counters_.accumulated = {};
   ++counters_.steps;
   if (!is_finite && !recipe_.conventions.allows_non_finite_loss)
@@ -367,6 +364,15 @@ void Stepper::clear_accumulators() {
 
 void Stepper::discard_accumulated() {
   if (counters_.accumulated.examples > 0) clear_accumulators();
+}
+
+void Stepper::drop_logical_batch(std::string_view reason, std::int64_t more_examples) {
+  const std::int64_t examples = counters_.accumulated.examples + more_examples;
+  clear_accumulators();
+  fail(
+      "{}. The logical batch was dropped, with the {} example{} that it held. The weights are as "
+      "before",
+      reason, examples, examples == 1 ? "" : "s");
 }
 
 void Stepper::reset() {

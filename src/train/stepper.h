@@ -67,6 +67,9 @@ class Stepper {
   /// Steps the optimizer now, with whatever has been accumulated.
   void apply_accumulated();
   void discard_accumulated();
+  /// Empties the accumulators, and throws an error that says how many examples they held, with the
+  /// `more_examples` of a batch that has failed.
+  [[noreturn]] void drop_logical_batch(std::string_view reason, std::int64_t more_examples = 0);
   /// Before a save: the leading process's accumulators receive the others' shares.
   void leave_accumulated_to_leader();
   /// After a load: only the leading process keeps the accumulated gradients.

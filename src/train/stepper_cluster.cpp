@@ -1,5 +1,6 @@
 // The members of `Stepper` that only run in a cluster of several processes.
 #include <algorithm>
+#include <exception>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -25,9 +26,9 @@ Tally Stepper::run_shard(Task task, Batch batch, std::uint64_t key) {
   if (task == Task::evaluate) return join(cluster_.meet(Purpose::evaluate, work));
   try {
     return join(cluster_.meet(Purpose::train, work));
-  } catch (...) {
-    clear_accumulators();  // some processes may have added their shard
-    throw;
+  } catch (const std::exception& error) {
+    // Some processes may have added their shard.
+    drop_logical_batch(error.what(), batch.empty() ? 1 : rows_in(batch[0]->shape()));
   }
 }
 

@@ -98,6 +98,9 @@ TEST_F(Cluster, AMistakeThrowsInEveryProcessAndChangesNothing) {
           << finished.out;
     }
   }
+  EXPECT_NE(finished.out.find("logical batch was dropped, with the 12 examples"),
+            std::string::npos);
+  EXPECT_EQ(finished.out.find("changed nothing"), std::string::npos) << finished.out;
   EXPECT_NE(finished.out.find("No such file or directory (in process 0)"), std::string::npos);
   expect_close(seen(folder, 1), agreed(1, "mistakes"));
 }

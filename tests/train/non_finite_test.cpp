@@ -143,6 +143,47 @@ TEST_P(NonFinite, ABadGradientIsNamedAndSpoilsNoWeightOrMoment) {
   }
 }
 
+TEST_P(NonFinite, ADroppedLogicalBatchIsCountedAndCanBeGivenAgain) {
+  const Array good({2, 2}, {1, 4, 9, 4}), bad({1, 2}, {1, 0});
+  const auto trained = [&](bool with_failure) {
+    const Weights weights(device());
+    Trainer trainer(root_loss, weights, SGD{.rate = 0.1});
+    if (with_failure) {
+      trainer.accumulate(4, good);
+      EXPECT_TRUE(fails_with([&] { trainer.accumulate(4, bad); },
+                             {"logical batch was dropped", "the 3 examples"}));
+    }
+    for (int i = 0; i < 2; ++i) trainer.accumulate(4, good);
+    return testing::snapshot(weights);
+  };
+  EXPECT_EQ(trained(true), trained(false));
+}
+
+TEST_P(NonFinite, FitResumesWithTheLogicalBatchThatWasDropped) {
+  const Dataset data({Array({6}, {1, 2, 3, 4, 5, 6})});
+  const auto fit = [&](double pole, const std::string& checkpoint) {
+    Weights weights(device());
+    const auto loss = [](Trace& t, Tensor x) {
+      return tilted(t, x) +
+             mean(sqrt(t.weight("v", {}, init::ones) * abs(x - t.state("pole", {}))));
+    };
+    Trainer trainer(loss, weights, SGD{.rate = 0.1});
+    const auto move_pole = [&] {
+      weights.set("pole", Array({}, {static_cast<float>(pole)}));
+      return false;
+    };
+    trainer.fit(data, {.batch = 2,
+                       .physical_batch = 1,
+                       .shuffle = false,
+                       .checkpoint = checkpoint,
+                       .checkpoint_every = 1,
+                       .stop = move_pole});
+    return weights.get("w").item();
+  };
+  EXPECT_TRUE(fails_with([&] { fit(4, path); }, {"in step 2", "dropped", "the 2 examples"}));
+  EXPECT_NEAR(fit(0, path), 1 - 0.1 * (1.5 + 3.5 + 5.5), 1e-6);
+}
+
 TEST_P(NonFinite, WithClippingABadGradientChangesNothing) {
   Trainer trainer(root_loss, Weights(device()), AdamW{}, {.clip_norm = 1});
   trainer.step(Array({1, 2}, {1, 4}));

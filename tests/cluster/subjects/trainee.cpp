@@ -135,6 +135,9 @@ void mistakes(Trainee& self) {
   std::vector<Array> spoiled = batch;
   spoiled[0].data<float>().back() = NAN;
   attempt([&] { trainer.step(spoiled); });
+  trainer.accumulate(20, batch);
+  attempt([&] { trainer.accumulate(20, spoiled); });
+  if (process_count() == 1) trainer.reset({.optimizer = false});
   trainer.step(batch);
 }
 

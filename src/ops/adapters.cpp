@@ -57,7 +57,7 @@ bool is_adapter_name(std::string_view name) {
 }
 
 bool picks_adapter(const LoraOptions& options, const std::string& name) {
-  const std::string weight = name.substr(0, name.rfind('.'));
+  const std::string weight = adapted_weight_of(name);
   return std::ranges::any_of(
       options.targets, [&](const std::string& target) { return name_matches(target, weight); });
 }

@@ -72,6 +72,10 @@ Results Feeder::step(const Dataset& data, std::int64_t start) {
       };
       results += stepper_.train(count, fetch(data, first, first + size), std::cref(meanwhile));
     }
+  } catch (const Error& error) {
+    const std::int64_t held = stepper_.counters().accumulated.examples;
+    if (held == 0) throw;
+    stepper_.drop_logical_batch(error.what(), std::min(results.count() + at_once(), count) - held);
   } catch (...) {
     stepper_.discard_accumulated();
     throw;
@@ -82,8 +86,10 @@ Results Feeder::step(const Dataset& data, std::int64_t start) {
 Results Feeder::evaluate(const Dataset& data, bool keep_predictions) {
   Results results;
   for (std::int64_t index = 0; results.count() < data.size(); ++index) {
-    results +=
-        stepper_.evaluate(fetch(data, results.count(), data.size()), index, keep_predictions);
+    const std::int64_t first = results.count(), done = first % logical_;
+    const std::int64_t stop = first + std::min(logical_ - done, data.size() - first);
+    results += stepper_.evaluate(fetch(data, first, stop), index, keep_predictions,
+                                 /*continues=*/done > 0);
   }
   return results;
 }

@@ -83,6 +83,7 @@ TEST_P(Losses, AddedTermsGiveTheSameLossAndGradientHoweverTheBatchIsCut) {
         std::vector<double> seen;
         for (const int batch : {5, 3})
           seen.push_back(trainer.epoch(data, {.batch = batch, .physical_batch = physical}).loss());
+        seen.push_back(trainer.evaluate(data, {.batch = 3, .physical_batch = physical}).loss());
         seen.insert(seen.end(), {weights.get("a").item(), weights.get("b").item()});
         return seen;
       };
@@ -90,9 +91,9 @@ TEST_P(Losses, AddedTermsGiveTheSameLossAndGradientHoweverTheBatchIsCut) {
       for (const int physical : {2, 1}) {
         SCOPED_TRACE(::testing::Message() << name << ", " << is_sum << ", " << physical);
         const std::vector<double> cut = trained(physical);
-        for (const int loss : {0, 1})
+        for (const int loss : {0, 1, 2})
           EXPECT_NEAR(cut[loss], whole[loss], 1e-6 * std::abs(whole[loss]));
-        for (const int weight : {2, 3}) EXPECT_NEAR(cut[weight], whole[weight], 1e-6);
+        for (const int weight : {3, 4}) EXPECT_NEAR(cut[weight], whole[weight], 1e-6);
       }
     }
   }
@@ -134,6 +135,8 @@ TEST_P(Losses, ABareSumBesideAMeanIsRefusedOnlyIfTheBatchIsCut) {
   EXPECT_EQ(trainer.evaluate(x).loss(), 3);
   EXPECT_EQ(trainer.step(x).loss(), 3);
   EXPECT_TRUE(fails_with([&] { trainer.accumulate(4, x); }, {"loss_test.cpp:", "sum_loss(x)"}));
+  EXPECT_TRUE(
+      fails_with([&] { trainer.evaluate(Dataset({x}), {.physical_batch = 1}); }, {"sum_loss(x)"}));
 }
 
 TEST_P(Losses, ABatchWithAllMaskedHasNoLossAndNoGradient) {

@@ -159,6 +159,13 @@ TEST_P(NonFinite, ADroppedLogicalBatchIsCountedAndCanBeGivenAgain) {
   EXPECT_EQ(trained(true), trained(false));
 }
 
+TEST_P(NonFinite, AnEpochSaysThatABadLossDroppedTheGoodExamplesBeforeIt) {
+  Trainer trainer(tilted, Weights(device()));
+  const Dataset data({Array({4}, {1, 2, NAN, 4})});
+  EXPECT_TRUE(fails_with([&] { trainer.epoch(data, {.physical_batch = 1}); },
+                         {"logical batch was dropped", "the 3 examples"}));
+}
+
 TEST_P(NonFinite, FitResumesWithTheLogicalBatchThatWasDropped) {
   const Dataset data({Array({6}, {1, 2, 3, 4, 5, 6})});
   const auto fit = [&](double pole, const std::string& checkpoint) {

@@ -7,8 +7,8 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "capture/printable.h"
-#include "inspect/parallel.h"
 
 namespace einloom::inspect::headroom {
 namespace {

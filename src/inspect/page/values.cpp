@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "inspect/parallel.h"
+#include "base/parallel.h"
 
 namespace einloom::inspect::page {
 namespace {

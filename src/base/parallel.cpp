@@ -1,4 +1,4 @@
-#include "inspect/parallel.h"
+#include "base/parallel.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-namespace einloom::inspect {
+namespace einloom {
 
 void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& work) {
   std::atomic<std::size_t> next = 0;
@@ -24,4 +24,4 @@ void for_each_in_parallel(std::size_t count, const std::function<void(std::size_
   for (std::future<void>& thread : threads) thread.get();
 }
 
-}  // namespace einloom::inspect
+}  // namespace einloom

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <functional>
 
-namespace einloom::inspect {
+namespace einloom {
 
 /// Calls `work` with each number below `count`. If a call throws, no more begin, and this throws.
 void for_each_in_parallel(std::size_t count, const std::function<void(std::size_t)>& work);
 
-}  // namespace einloom::inspect
+}  // namespace einloom

@@ -11,7 +11,7 @@ if(EINLOOM_INSTALL)
   add_dependencies(programs einloom-installed-capture)
 endif()
 if(EINLOOM_HAS_FINETUNE)
-  target_link_libraries(einloom-command PRIVATE einloom-finetune)
+  target_link_libraries(einloom-command PRIVATE einloom-merge)
 endif()
 
 set(parts "")

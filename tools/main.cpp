@@ -22,6 +22,8 @@ int main(int argc, char** argv) {
   add_devices(app);
   add_explain(app);
   add_finetune(app);
+  add_merge(app);
+  add_convert(app);
   std::vector<const char*> arguments(argv, argv + argc);
   add_record(app, arguments);
   add_info(app);

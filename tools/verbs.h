@@ -25,6 +25,7 @@ inline void add_epilogue(CLI::App& verb, const Epilogue& epilogue) {
 // Each adds a subcommand, whose callback does the work and throws an `Error` for bad input.
 
 void add_check(CLI::App& app);
+void add_convert(CLI::App& app);
 void add_devices(CLI::App& app);
 void add_diff(CLI::App& app);
 void add_explain(CLI::App& app);
@@ -32,6 +33,7 @@ void add_export(CLI::App& app);
 void add_finetune(CLI::App& app);
 void add_headroom(CLI::App& app);
 void add_info(CLI::App& app);
+void add_merge(CLI::App& app);
 /// Takes the recorded program's words, those from "--" on, out of `arguments`.
 void add_record(CLI::App& app, std::vector<const char*>& arguments);
 void add_reduce(CLI::App& app);

@@ -6,7 +6,7 @@ cmake_path(GET EINLOOM_LLAMA_HEADERS PARENT_PATH llama_prefix)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(models-tests ${sources})
-target_link_libraries(models-tests PRIVATE test-support einloom-finetune ${EINLOOM_LLAMA})
+target_link_libraries(models-tests PRIVATE test-support einloom-merge ${EINLOOM_LLAMA})
 target_compile_definitions(models-tests PRIVATE
   EINLOOM_LLAMA_PROGRAMS="${llama_prefix}/bin" EINLOOM_PYTHON="${EINLOOM_PYTHON}")
 einloom_unity_build(models-tests)

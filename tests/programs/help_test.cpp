@@ -14,8 +14,8 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-const Words verbs = {"devices", "explain", "finetune", "record", "info", "export",
-                     "check",   "reduce",  "headroom", "view",   "diff"};
+const Words verbs = {"devices", "explain", "finetune", "merge",    "convert", "record", "info",
+                     "export",  "check",   "reduce",   "headroom", "view",    "diff"};
 
 Words lines_of(const std::string& text) {
   Words lines;

@@ -21,11 +21,8 @@ std::string fingerprint_with(const Checksum& checksum) {
 
 }  // namespace
 
-BaseFile::BaseFile(const std::string& path)
-    : file_(path),
-      complaint_(path +
-                 ": it was overwritten during the run. Put the old model back, and the same "
-                 "command resumes from the last checkpoint") {
+BaseFile::BaseFile(const std::string& path, const std::string& remedy)
+    : file_(path), complaint_(path + ": it was overwritten during the run. " + remedy) {
   watched_base = this;
   struct sigaction action{};
   action.sa_handler = on_bus_error;

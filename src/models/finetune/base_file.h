@@ -12,7 +12,11 @@ namespace einloom::models {
 /// with a message and the status of bad input. A process has one at a time.
 class BaseFile {
  public:
-  explicit BaseFile(const std::string& path);
+  /// `remedy` ends that message.
+  explicit BaseFile(
+      const std::string& path,
+      const std::string& remedy =
+          "Put the old model back, and the same command resumes from the last checkpoint");
   BaseFile(const BaseFile&) = delete;
   BaseFile& operator=(const BaseFile&) = delete;
   ~BaseFile();

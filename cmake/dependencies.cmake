@@ -58,7 +58,7 @@ if(EINLOOM_MPI)
   endif()
 endif()
 
-# Only `einloom finetune` uses these, when it runs: the tokenizer, and Jinja2 for chat templates.
+# Only `finetune` and `merge` use these, when they run. Python renders templates and reads tables.
 find_library(EINLOOM_LLAMA llama)
 find_path(EINLOOM_LLAMA_HEADERS llama.h)
 find_program(EINLOOM_PYTHON python3)

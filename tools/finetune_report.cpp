@@ -102,8 +102,11 @@ void print_next_steps(const FinetuneOptions& options, const FinetuneReport& repo
   }
   const std::string merged =
       std::filesystem::path(options.output).replace_extension().string() + "-merged.gguf";
-  fmt::println("ship it     einloom merge -m {} --adapter {} -o {}", model, output,
-               as_word(merged));
+  std::string data = " --data";
+  for (const std::string& path : options.data) data += " " + as_word(path);
+  for (const std::string& column : options.columns) data += " --columns " + as_word(column);
+  fmt::println("ship it     einloom merge -m {} --adapter {} -o {}{}{}", model, output,
+               as_word(merged), data, options.raw ? " --raw" : "");
 }
 
 }  // namespace

@@ -93,6 +93,9 @@ void add_merge(CLI::App& app) {
   verb->add_option("-o,--output", options->output, "The GGUF file to write")->required();
   verb->add_option("--data", options->data,
                    "Training data to round for and measure on [everyday chats]");
+  verb->add_option("--columns", options->columns, "The data's own columns, as for finetune")
+      ->delimiter(',');
+  verb->add_flag("--raw", options->raw, "No template for prompts and completions");
   verb->add_option("--tokens", options->tokens,
                    "How much text to run the model on; 0 for none [1536]")
       ->check(CLI::Range(std::int64_t{0}, std::int64_t{1} << 30).description(""));

@@ -39,9 +39,11 @@ requirements:
     - zstd 1.5.*
   run:
     - graphviz
+    - huggingface_hub
     - jinja2
     - llama.cpp 9222.*  # any of its builds, so that users choose ggml's back ends
     - onednn >=3.13,<4 omp*
+    - python-duckdb
   run_exports:
     - ${{ pin_subpackage("einloom", upper_bound="x") }}
   ignore_run_exports:

@@ -80,8 +80,9 @@ Tensor logits(Trace& t, const Architecture& model, Tensor tokens, Tensor documen
 }
 
 Loss next_token_loss(Trace& t, const Architecture& model, Tensor tokens, Tensor labels,
-                     Tensor documents) {
+                     Tensor documents, Tensor positions) {
   Tensor x = decode(t, model, tokens, documents);
+  if (positions.defined()) x = get_at("b [t] c, b k -> b k c", x, positions);
   return linear_cross_entropy_loss(x, output_table(t, model), labels, labels != no_label);
 }
 

@@ -21,8 +21,9 @@ Tensor output_table(Trace& t, const Architecture& model);
 /// The scores of the next token, `[b t v]`.
 Tensor logits(Trace& t, const Architecture& model, Tensor tokens, Tensor documents = {});
 
-/// The mean cross-entropy of the tokens that have a label.
+/// The mean cross-entropy of the tokens that have a label. With `positions[b k]`, the labels are
+/// those of just these tokens, and the others need no logits.
 Loss next_token_loss(Trace& t, const Architecture& model, Tensor tokens, Tensor labels,
-                     Tensor documents = {});
+                     Tensor documents = {}, Tensor positions = {});
 
 }  // namespace einloom::models

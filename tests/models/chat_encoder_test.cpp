@@ -1,5 +1,5 @@
 // From a chat to tokens with a loss. llama-server judges the prompts and the replies.
-#include "models/finetune/chat_encoder.h"
+#include "models/finetune/chat/chat_encoder.h"
 
 #include <fmt/chrono.h>
 #include <gtest/gtest.h>

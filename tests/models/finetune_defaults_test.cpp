@@ -114,14 +114,14 @@ TEST_F(Defaults, AnAdapterRecordsItsBaseAndItsTemplate) {
 
 TEST_F(Defaults, LlamaCppAppliesAdaptersOfTheEmbeddingAndTheOutput) {
   TinyModel{}.write(model_);
-  const std::string text = sentences(2, 1) + "</s>";
-  data_ = write_file(folder_ / "data.txt", text);
+  const std::string prompt = sentences(4, 1), text = prompt + "Yes.</s>";
+  write_file(data_, Json{{"prompt", prompt}, {"completion", "Yes."}}.dump());
   const Json json = report(
       {"--targets", "embed_tokens,output", "--steps", "5", "--lr", "0.01", "--validation", data_});
   const models::Tokenizer tokenizer(model_);
   const models::Tokens tokens = tokenizer.encode_start(text);
-  const double measured =
-      std::exp(mean_loss(tokenizer, tokens, llama_cpp_logits(model_, tokens, output_), 1));
+  const double measured = std::exp(
+      mean_loss(tokenizer, tokens, llama_cpp_logits(model_, tokens, output_), tokens.size() - 5));
   EXPECT_NEAR(measured / json["perplexity"].get<double>(), 1, 1e-3);
   EXPECT_LT(measured, json["perplexity_before"].get<double>() / 2);
 

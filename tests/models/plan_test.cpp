@@ -118,6 +118,17 @@ TEST(Packing, FillsRowsAndNumbersTheirDocuments) {
                          rows({0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0})}));
 }
 
+TEST(Packing, ALongPromptGetsNoLogits) {
+  const ExampleList examples = {{{learning_from(Tokens(101, 7), 99)}}};
+  const std::vector<Array> arrays = to_arrays(pack(select_all(examples), {})[0], {});
+  std::vector<double> labels = {7, 7}, positions = {98, 99};
+  labels.resize(32, no_label);
+  positions.resize(32);
+  ASSERT_EQ(arrays.size(), 3);
+  EXPECT_EQ(arrays[1], Array::of(DType::i32, {1, 32}, labels));
+  EXPECT_EQ(arrays[2], Array::of(DType::i32, {1, 32}, positions));
+}
+
 TEST(Packing, LosesNoLabelPadsLittleAndHasFewShapes) {
   ExampleList examples;
   for (int i = 0; i < 3000; ++i) {
@@ -130,10 +141,10 @@ TEST(Packing, LosesNoLabelPadsLittleAndHasFewShapes) {
   std::int64_t labels = 0, padded = 0;
   for (std::int64_t step = 0; step < plan.steps_per_epoch(); ++step) {
     for (const Block& block : pack(plan.examples_of(step), layout)) {
-      const Array array = to_arrays(block, layout)[1];
-      shapes.insert(array.shape());
-      padded += array.size();
-      labels += array.size() - std::ranges::count(array.data<Token>(), no_label);
+      const std::vector<Array> arrays = to_arrays(block, layout);
+      shapes.insert({arrays[0].size(), arrays[1].size(), std::ssize(arrays)});
+      padded += arrays[0].size();
+      labels += arrays[1].size() - std::ranges::count(arrays[1].data<Token>(), no_label);
     }
   }
   EXPECT_EQ(labels, total(examples, &Example::learned));

@@ -25,7 +25,6 @@ LlamaRunner::LlamaRunner(const std::string& model, const Options& options)
       context_(nullptr, LLAMA(free)) {
   llama_context_params parameters = LLAMA(context_default_params)();
   parameters.n_ctx = parameters.n_batch = options.context;
-  parameters.n_ubatch = 24;  // from 32 on, BLAS would decode every weight for each product
   parameters.n_threads = parameters.n_threads_batch =
       options.threads > 0 ? options.threads : usual_threads();
   context_.reset(LLAMA(init_from_model)(model_.get(), parameters));
@@ -45,25 +44,36 @@ void LlamaRunner::decode(llama_batch batch) {
     fail("llama.cpp cannot run the model: {}", first_llama_error());
 }
 
-std::span<const float> LlamaRunner::logits(Tokens tokens) {
+std::span<const float> LlamaRunner::logits(Tokens tokens, std::size_t first) {
   LLAMA(memory_clear)(LLAMA(get_memory)(context_.get()), /*data=*/false);
   llama_batch batch = LLAMA(batch_get_one)(tokens.data(), static_cast<std::int32_t>(tokens.size()));
-  std::vector<std::int8_t> wanted(tokens.size(), 1);
+  std::vector<std::int8_t> wanted(first, 0);
+  wanted.resize(tokens.size(), 1);
   batch.logits = wanted.data();
   decode(batch);
-  return {LLAMA(get_logits)(context_.get()), tokens.size() * LLAMA(vocab_n_tokens)(vocabulary_)};
+  return {LLAMA(get_logits)(context_.get()),
+          (tokens.size() - first) * LLAMA(vocab_n_tokens)(vocabulary_)};
 }
 
-Tokens LlamaRunner::answer(Tokens prompt, std::int64_t most_tokens) {
-  LLAMA(memory_clear)(LLAMA(get_memory)(context_.get()), /*data=*/false);
+Tokens LlamaRunner::answer(const Tokens& prompt, const Tokens& guess, std::int64_t most_tokens) {
+  Tokens read = prompt;
+  read.insert(read.end(), guess.begin(), guess.end());
+  const float* scores = logits(read, prompt.size() - 1).data();
+  const std::int32_t size = LLAMA(vocab_n_tokens)(vocabulary_);
   Tokens answer;
-  for (Tokens next = std::move(prompt); std::ssize(answer) < most_tokens; next = {answer.back()}) {
-    decode(LLAMA(batch_get_one)(next.data(), static_cast<std::int32_t>(next.size())));
-    const float* scores = LLAMA(get_logits_ith)(context_.get(), -1);
-    const auto token = static_cast<Token>(
-        std::max_element(scores, scores + LLAMA(vocab_n_tokens)(vocabulary_)) - scores);
+  for (bool follows_guess = true; std::ssize(answer) < most_tokens;) {
+    auto token = static_cast<Token>(std::max_element(scores, scores + size) - scores);
     if (LLAMA(vocab_is_eog)(vocabulary_, token)) break;
+    follows_guess = follows_guess && answer.size() < guess.size() && token == guess[answer.size()];
     answer.push_back(token);
+    if (follows_guess) {
+      scores += size;
+      continue;
+    }
+    const auto position = static_cast<llama_pos>(prompt.size() + answer.size() - 1);
+    LLAMA(memory_seq_rm)(LLAMA(get_memory)(context_.get()), 0, position, -1);
+    decode(LLAMA(batch_get_one)(&token, 1));
+    scores = LLAMA(get_logits_ith)(context_.get(), -1);
   }
   return answer;
 }

@@ -18,10 +18,12 @@ class LlamaRunner {
 
   LlamaRunner(const std::string& model, const Options& options);
 
-  /// The logits after each token, one row after another. They last until the next call.
-  std::span<const float> logits(Tokens tokens);
-  /// The likeliest token each time, up to one that ends the turn, which is left out.
-  Tokens answer(Tokens prompt, std::int64_t most_tokens);
+  /// The logits after each token from `first` on, one row after another. They last until the next
+  /// call.
+  std::span<const float> logits(Tokens tokens, std::size_t first = 0);
+  /// The likeliest token each time, up to one that ends the turn, which is left out. As far as it
+  /// follows the `guess`, that takes one pass.
+  Tokens answer(const Tokens& prompt, const Tokens& guess, std::int64_t most_tokens);
 
  private:
   void decode(llama_batch batch);

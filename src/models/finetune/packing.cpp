@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "base/shape.h"
-#include "models/llama.h"
+#include "models/preference.h"
 
 namespace einloom::models {
 namespace {
@@ -61,6 +61,31 @@ std::vector<Array> empty_arrays(const Shape& shape, bool has_documents, bool has
   std::vector arrays(has_documents ? 3 : 2, Array(DType::i32, shape));
   if (has_sides) arrays.emplace_back(DType::f32, shape);
   return arrays;
+}
+
+/// Logits take a fifth of a small model's time, and a prompt needs none. Halving keeps the shapes
+/// few.
+void keep_only_labelled(std::vector<Array>& arrays) {
+  constexpr std::int64_t fewest = 32;
+  const std::int64_t rows = arrays[1].shape()[0], width = arrays[1].shape()[1];
+  const std::span all = arrays[1].data<Token>();
+  std::int64_t most = 0;
+  for (std::int64_t row = 0; row < rows; ++row)
+    most = std::max(most, width - std::ranges::count(all.subspan(row * width, width), no_label));
+  const std::int64_t kept = std::max<std::int64_t>(std::bit_ceil<std::uint64_t>(most), fewest);
+  if (2 * kept > width) return;
+
+  Array labels(DType::i32, {rows, kept}), positions(DType::i32, {rows, kept});
+  std::ranges::fill(labels.data<Token>(), no_label);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t i = 0, at = row * kept; i < width; ++i) {
+      if (all[row * width + i] == no_label) continue;
+      labels.data<Token>()[at] = all[row * width + i];
+      positions.data<std::int32_t>()[at++] = static_cast<std::int32_t>(i);
+    }
+  }
+  arrays[1] = std::move(labels);
+  arrays.push_back(std::move(positions));
 }
 
 }  // namespace
@@ -135,6 +160,7 @@ std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
   }
   if (layout.relabelled)
     std::ranges::replace(labels, layout.relabelled->first, layout.relabelled->second);
+  if (!has_sides) keep_only_labelled(arrays);
   return arrays;
 }
 
@@ -142,6 +168,18 @@ std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, boo
   const std::int64_t width = padded_width(std::min(tokens, layout.widest), layout);
   const std::int64_t rows = std::min(layout.rows_at_once(width), divide_up(tokens, width));
   return empty_arrays({rows, width}, has_preferences || width <= layout.row, has_preferences);
+}
+
+Loss loss_of_arrays(Trace& t, const Architecture& model, std::vector<Tensor> arrays, double beta) {
+  if (arrays.back().dtype() == DType::f32)
+    return preference_loss(t, model, arrays[0], arrays[1], arrays[2], arrays[3], beta);
+  Tensor positions;
+  if (arrays[1].shape() != arrays[0].shape()) {
+    positions = arrays.back();
+    arrays.pop_back();
+  }
+  return next_token_loss(t, model, arrays[0], arrays[1], arrays.size() > 2 ? arrays[2] : Tensor{},
+                         positions);
 }
 
 }  // namespace einloom::models

@@ -4,6 +4,7 @@
 #include <einloom/array.h>
 
 #include "models/finetune/data/example.h"
+#include "models/llama.h"
 
 namespace einloom::models {
 
@@ -46,11 +47,14 @@ struct Block {
 
 std::vector<Block> pack(const Selection& examples, const Layout& layout);
 
-/// Tokens and labels, then documents if any row has several, and for preferences the sides. See
-/// `next_token_loss` and `preference_loss`.
+/// Tokens and labels, then documents if any row has several. Last come the sides of preferences, or
+/// the positions of the labels if those are fewer than the tokens.
 std::vector<Array> to_arrays(const Block& block, const Layout& layout);
 
 /// Arrays like those of the block that needs the most memory, if no step has more than `tokens`.
 std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, bool has_preferences);
+
+/// Of such arrays. `beta` is for preferences.
+Loss loss_of_arrays(Trace& t, const Architecture& model, std::vector<Tensor> arrays, double beta);
 
 }  // namespace einloom::models

@@ -11,6 +11,8 @@ namespace einloom::models {
 namespace {
 
 constexpr std::int64_t longest_answer = 96;
+/// Enough of an old answer to see its kind. Each token is a pass through the model.
+constexpr std::int64_t glimpse = 12;
 
 struct Question {
   Tokens prompt, answer;
@@ -69,14 +71,15 @@ std::vector<Question> choose_questions(std::span<const Example> examples, std::i
 }
 
 std::vector<std::string> answers_of(const ModelFiles& files, std::span<const Question> questions,
-                                    const Tokenizer& tokenizer, int threads) {
+                                    std::int64_t most_tokens, const Tokenizer& tokenizer,
+                                    int threads) {
   std::int64_t longest = 0;
   for (const Question& each : questions) longest = std::max(longest, std::ssize(each.prompt));
   LlamaRunner runner(files.model, {files.adapter, longest + longest_answer, threads});
   std::vector<std::string> answers;
   for (const auto& [prompt, expected] : questions) {
-    const std::int64_t most = std::min(std::ssize(expected) * 3 / 2 + 4, longest_answer);
-    const Tokens answer = runner.answer(prompt, most);
+    const std::int64_t most = std::min(std::ssize(expected) * 3 / 2 + 4, most_tokens);
+    const Tokens answer = runner.answer(prompt, expected, most);
     answers.push_back(tokenizer.spell(answer) + (std::ssize(answer) == most ? "…" : ""));
   }
   return answers;
@@ -100,9 +103,10 @@ std::vector<Sample> answer_samples(std::span<const Example> examples, std::int64
                                    const std::optional<ModelFiles>& after, int threads) {
   const std::vector<Question> questions = choose_questions(examples, count);
   if (questions.empty()) return {};
-  const std::vector old_answers = answers_of(before, questions, tokenizer, threads);
+  const std::vector old_answers =
+      answers_of(before, questions, after ? glimpse : longest_answer, tokenizer, threads);
   std::vector<std::string> new_answers;
-  if (after) new_answers = answers_of(*after, questions, tokenizer, threads);
+  if (after) new_answers = answers_of(*after, questions, longest_answer, tokenizer, threads);
 
   std::vector<Sample> samples;
   for (std::size_t i = 0; i < questions.size(); ++i) {

@@ -50,8 +50,7 @@ bool Setup::may_end_early() const {
 
 void Setup::make_stepper() {
   const auto loss = [model = model_, beta = options_.beta](Trace& t, const std::vector<Tensor>& x) {
-    if (x.size() == 4) return preference_loss(t, model, x[0], x[1], x[2], x[3], beta);
-    return next_token_loss(t, model, x[0], x[1], x.size() > 2 ? x[2] : Tensor{});
+    return loss_of_arrays(t, model, x, beta);
   };
   const std::int64_t steps = std::max<std::int64_t>(plan_->steps(), 1);
   const AdamW optimizer{

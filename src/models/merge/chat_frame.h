@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "models/finetune/chat_template.h"
+#include "models/finetune/chat/chat_template.h"
 
 namespace einloom::models {
 

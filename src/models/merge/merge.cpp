@@ -12,7 +12,7 @@
 #include "base/ggml_types.h"
 #include "base/random.h"
 #include "models/finetune/base_file.h"
-#include "models/finetune/chat_encoder.h"
+#include "models/finetune/chat/chat_encoder.h"
 #include "models/finetune/hub.h"
 #include "models/merge/merged_file.h"
 #include "models/merge/modelfile.h"
@@ -121,8 +121,7 @@ class Merge {
   void observe_adapter() {
     if (options_.tokens == 0) return;
     if (!options_.data.empty()) {
-      return observe_on(
-          sample_data(options_.data, tokenizer(), chat_template(), options_.tokens, key("data")));
+      return observe_on(sample_data(options_, tokenizer(), chat_template(), key("data")));
     }
     try {
       std::size_t size = 0;

@@ -12,7 +12,8 @@ namespace einloom::models {
 /// The options of the command, under the same names.
 struct MergeOptions {
   std::string model, adapter, output;
-  std::vector<std::string> data;
+  std::vector<std::string> data, columns;
+  bool raw = false;
   std::string type;
   std::int64_t tokens = 1536;
   std::uint64_t seed = 0;

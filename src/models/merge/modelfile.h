@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "models/finetune/chat_template.h"
+#include "models/finetune/chat/chat_template.h"
 #include "models/finetune/tokenizer.h"
 #include "storage/output.h"
 

@@ -46,10 +46,12 @@ constexpr std::pair<const char*, const char*> everyday_chats[] = {
 constexpr std::int64_t longest_sequence = 8192;
 constexpr std::int64_t most_learned = 256;  // of one sequence, so that several are seen
 
-std::vector<Example> read_examples(const std::vector<std::string>& paths,
-                                   const Tokenizer& tokenizer, const ChatTemplate& chat_template) {
-  Encoder encoder(tokenizer, chat_template, {longest_sequence});
-  Corpus corpus = read_corpus(find_data_files(paths, {}).training, encoder, {});
+std::vector<Example> read_examples(const MergeOptions& options, const Tokenizer& tokenizer,
+                                   const ChatTemplate& chat_template) {
+  Encoder encoder(tokenizer, chat_template, {.longest = longest_sequence, .raw = options.raw});
+  // A sample is enough, so a bad line is only named.
+  Corpus corpus = read_corpus(find_data_files(options.data, {}).training, encoder,
+                              {parse_columns(options.columns), /*skip_bad_lines=*/true});
   std::fputs(corpus.account.c_str(), stderr);
   return std::move(corpus.examples);
 }
@@ -95,15 +97,15 @@ SampleText divide_examples(std::span<const Example> examples, std::int64_t token
 
 }  // namespace
 
-SampleText sample_data(const std::vector<std::string>& paths, const Tokenizer& tokenizer,
-                       const ChatTemplate& chat_template, std::int64_t tokens, std::uint64_t key) {
+SampleText sample_data(const MergeOptions& options, const Tokenizer& tokenizer,
+                       const ChatTemplate& chat_template, std::uint64_t key) {
   std::vector<Example> examples =
-      with_prose_in_pieces(read_examples(paths, tokenizer, chat_template), tokenizer);
+      with_prose_in_pieces(read_examples(options, tokenizer, chat_template), tokenizer);
   if (examples.empty())
-    fail("{}: it holds no example of up to {} tokens", paths.front(), longest_sequence);
+    fail("{}: it holds no example of up to {} tokens", options.data.front(), longest_sequence);
   for (std::size_t i = 1; i < examples.size(); ++i)
     std::swap(examples[i], examples[random_bits(key, i) % (i + 1)]);
-  return divide_examples(examples, tokens);
+  return divide_examples(examples, options.tokens);
 }
 
 SampleText sample_everyday_chats(const Tokenizer& tokenizer, const ChatTemplate& chat_template,

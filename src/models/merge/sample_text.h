@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "models/finetune/chat_template.h"
+#include "models/finetune/chat/chat_template.h"
 #include "models/finetune/sequence.h"
+#include "models/merge/merge.h"
 
 namespace einloom::models {
 
@@ -14,9 +15,9 @@ struct SampleText {
   std::vector<Sequence> calibration, measurement;
 };
 
-/// A random choice of whole examples from files of training data, of about `tokens` in all.
-SampleText sample_data(const std::vector<std::string>& paths, const Tokenizer& tokenizer,
-                       const ChatTemplate& chat_template, std::int64_t tokens, std::uint64_t key);
+/// A random choice of whole examples from the options' data, of about their `tokens` in all.
+SampleText sample_data(const MergeOptions& options, const Tokenizer& tokenizer,
+                       const ChatTemplate& chat_template, std::uint64_t key);
 
 /// A dozen everyday requests with their answers, or as many as make about `tokens`.
 SampleText sample_everyday_chats(const Tokenizer& tokenizer, const ChatTemplate& chat_template,

@@ -3,7 +3,7 @@
 
 #include <einloom/error.h>
 
-#include "models/finetune/chat_encoder.h"
+#include "models/finetune/chat/chat_encoder.h"
 #include "models/finetune/data/example.h"
 #include "models/finetune/data/records.h"
 

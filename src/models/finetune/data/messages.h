@@ -1,7 +1,7 @@
 // Messages and tools, as OpenAI, ShareGPT and the trainers that follow them write these.
 #pragma once
 
-#include "models/finetune/chat.h"
+#include "models/finetune/chat/chat.h"
 #include "models/finetune/data/fields.h"
 
 namespace einloom::models {

@@ -6,7 +6,7 @@
 #include <set>
 #include <variant>
 
-#include "models/finetune/chat.h"
+#include "models/finetune/chat/chat.h"
 #include "models/finetune/sequence.h"
 
 namespace einloom::models {

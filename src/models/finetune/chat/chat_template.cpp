@@ -1,4 +1,4 @@
-#include "models/finetune/chat_template.h"
+#include "models/finetune/chat/chat_template.h"
 
 #include <sys/wait.h>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "models/finetune/chat.h"
+#include "models/finetune/chat/chat.h"
 #include "models/finetune/python_process.h"
 
 namespace einloom::models {

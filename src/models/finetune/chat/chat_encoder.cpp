@@ -1,4 +1,4 @@
-#include "models/finetune/chat_encoder.h"
+#include "models/finetune/chat/chat_encoder.h"
 
 #include <einloom/files.h>
 

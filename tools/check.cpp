@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "checking.h"
-#include "inspect/replay.h"
+#include "inspect/replay/replay.h"
 #include "print_json.h"
 #include "replay_server.h"
 

@@ -10,8 +10,8 @@
 #include "ir/text.h"
 #include "ops/notation/request.h"
 #include "print_json.h"
-#include "targets/ggml/recipe.h"
-#include "targets/ggml/scalars.h"
+#include "targets/ggml/lowering/scalars.h"
+#include "targets/ggml/splicing/recipe.h"
 #include "verbs.h"
 
 namespace einloom::tools {

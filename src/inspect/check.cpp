@@ -9,11 +9,11 @@
 #include <set>
 
 #include "base/error.h"
-#include "inspect/ending.h"
-#include "inspect/parts.h"
-#include "inspect/rebuild.h"
-#include "inspect/referee.h"
-#include "inspect/replay.h"
+#include "inspect/referee/parts.h"
+#include "inspect/referee/referee.h"
+#include "inspect/replay/ending.h"
+#include "inspect/replay/rebuild.h"
+#include "inspect/replay/replay.h"
 #include "inspect/runs/investigation.h"
 
 namespace einloom::inspect {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "capture/printable.h"
-#include "inspect/operation.h"
+#include "inspect/referee/operation.h"
 
 namespace einloom::inspect {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "inspect/comparison.h"
+#include "inspect/referee/comparison.h"
 
 namespace einloom::inspect {
 

@@ -6,7 +6,7 @@
 #include <future>
 #include <thread>
 
-#include "inspect/comparison.h"
+#include "inspect/referee/comparison.h"
 
 namespace einloom::inspect {
 

@@ -24,7 +24,7 @@ if(EINLOOM_FUZZER)
   # Only the code that judges input guides the fuzzer. Counters in kernels would slow the tests.
   set(src ${PROJECT_SOURCE_DIR}/src)
   file(GLOB guiding ${src}/capture/codec.cpp ${src}/capture/moshi/*.cpp ${src}/capture/validate.cpp
-    ${src}/inspect/operation.cpp ${src}/inspect/parts.cpp ${src}/lift/*.cpp
+    ${src}/inspect/referee/operation.cpp ${src}/inspect/referee/parts.cpp ${src}/lift/*.cpp
     ${src}/models/finetune/data/*.cpp ${src}/notation/*.cpp ${src}/ops/notation/*.cpp
     ${src}/storage/*.cpp)
   set_property(SOURCE ${guiding} DIRECTORY . ${src} ${src}/capture ${src}/models/finetune

@@ -1,7 +1,7 @@
 #include "ggml/ggml_devices.h"
 
 #include "support/tolerance.h"
-#include "targets/ggml/scalars.h"
+#include "targets/ggml/lowering/scalars.h"
 
 namespace einloom::testing {
 

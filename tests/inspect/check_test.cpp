@@ -7,8 +7,8 @@
 #include <set>
 
 #include "faults.h"
-#include "inspect/parts.h"
-#include "inspect/referee.h"
+#include "inspect/referee/parts.h"
+#include "inspect/referee/referee.h"
 #include "scene.h"
 #include "support/command.h"
 #include "support/errors.h"

@@ -8,7 +8,7 @@
 
 #include "faults.h"
 #include "inspect/check.h"
-#include "inspect/layout.h"
+#include "inspect/replay/layout.h"
 #include "inspect/runs/examiner.h"
 #include "support/files.h"
 

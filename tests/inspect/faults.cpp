@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "inspect/rebuild.h"
+#include "inspect/replay/rebuild.h"
 
 namespace einloom::testing {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/random.h"
-#include "inspect/precision.h"
+#include "inspect/referee/precision.h"
 #include "support/captures.h"
 
 namespace einloom::testing {

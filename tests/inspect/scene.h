@@ -7,7 +7,7 @@
 
 #include "capture/reader.h"
 #include "capture/writer.h"
-#include "inspect/view.h"
+#include "inspect/referee/view.h"
 
 namespace einloom::testing {
 

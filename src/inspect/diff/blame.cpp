@@ -8,7 +8,7 @@
 #include "inspect/diff/likeness.h"
 #include "inspect/diff/model_steps.h"
 #include "inspect/diff/noise.h"
-#include "inspect/precision.h"
+#include "inspect/referee/precision.h"
 
 namespace einloom::inspect {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "inspect/diff/ancestry.h"
 #include "inspect/diff/noise.h"
-#include "inspect/operation.h"
+#include "inspect/referee/operation.h"
 
 namespace einloom::inspect {
 namespace {

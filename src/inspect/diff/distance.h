@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/reader.h"
-#include "inspect/view.h"
+#include "inspect/referee/view.h"
 
 namespace einloom::inspect {
 

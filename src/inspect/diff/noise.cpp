@@ -5,7 +5,7 @@
 
 #include "inspect/diff/ancestry.h"
 #include "inspect/diff/distance.h"
-#include "inspect/precision.h"
+#include "inspect/referee/precision.h"
 
 namespace einloom::inspect {
 namespace {

@@ -6,8 +6,8 @@
 #include <bit>
 
 #include "inspect/diff/ancestry.h"
-#include "inspect/ending.h"
-#include "inspect/operation.h"
+#include "inspect/referee/operation.h"
+#include "inspect/replay/ending.h"
 
 namespace einloom::inspect {
 namespace {

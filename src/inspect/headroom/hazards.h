@@ -2,7 +2,7 @@
 #pragma once
 
 #include "inspect/headroom/peaks.h"
-#include "inspect/precision.h"
+#include "inspect/referee/precision.h"
 
 namespace einloom::inspect::headroom {
 

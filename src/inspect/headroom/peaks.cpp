@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "inspect/bands.h"
+#include "inspect/referee/bands.h"
 
 namespace einloom::inspect::headroom {
 namespace {

@@ -2,7 +2,7 @@
 // are not finite count as zero.
 #pragma once
 
-#include "inspect/operation.h"
+#include "inspect/referee/operation.h"
 
 namespace einloom::inspect::headroom {
 

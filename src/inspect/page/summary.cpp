@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "inspect/bands.h"
+#include "inspect/referee/bands.h"
 
 namespace einloom::inspect::page {
 namespace {

@@ -1,7 +1,7 @@
 // What the page shows of a value.
 #pragma once
 
-#include "inspect/view.h"
+#include "inspect/referee/view.h"
 
 namespace einloom::inspect::page {
 

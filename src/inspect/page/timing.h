@@ -5,7 +5,7 @@
 
 #include "capture/ranges.h"
 #include "inspect/check.h"
-#include "inspect/replay.h"
+#include "inspect/replay/replay.h"
 
 namespace einloom::inspect::page {
 

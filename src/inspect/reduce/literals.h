@@ -1,7 +1,7 @@
 // Text and data as C++ expressions.
 #pragma once
 
-#include "inspect/view.h"
+#include "inspect/referee/view.h"
 
 namespace einloom::inspect {
 

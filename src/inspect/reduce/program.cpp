@@ -9,9 +9,9 @@
 
 #include "base/ggml_types.h"
 #include "base/text.h"
-#include "inspect/rebuild.h"
 #include "inspect/reduce/literals.h"
 #include "inspect/reduce/program_parts.h"
+#include "inspect/replay/rebuild.h"
 
 namespace einloom::inspect {
 namespace {

@@ -11,11 +11,11 @@
 #include "base/error.h"
 #include "capture/printable.h"
 #include "capture/writer.h"
-#include "inspect/ending.h"
-#include "inspect/rebuild.h"
 #include "inspect/reduce/program.h"
 #include "inspect/reduce/shrink.h"
 #include "inspect/reduce/summary.h"
+#include "inspect/replay/ending.h"
+#include "inspect/replay/rebuild.h"
 #include "inspect/runs/diagnosis.h"
 #include "storage/output.h"
 

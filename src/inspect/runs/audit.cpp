@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "base/dtype.h"
-#include "inspect/parts.h"
+#include "inspect/referee/parts.h"
 
 namespace einloom::inspect {
 namespace {

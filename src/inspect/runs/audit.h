@@ -1,8 +1,8 @@
 // Judging a run of nodes of which the device shows only some results.
 #pragma once
 
-#include "inspect/excerpt.h"
-#include "inspect/referee.h"
+#include "inspect/referee/referee.h"
+#include "inspect/replay/excerpt.h"
 #include "inspect/report.h"
 #include "inspect/workers.h"
 

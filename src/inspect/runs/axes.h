@@ -1,7 +1,7 @@
 // Which dimensions of an excerpt's tensors can only change size together.
 #pragma once
 
-#include "inspect/excerpt.h"
+#include "inspect/replay/excerpt.h"
 
 namespace einloom::inspect {
 

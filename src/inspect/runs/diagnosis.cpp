@@ -7,8 +7,8 @@
 #include <ranges>
 
 #include "base/dtype.h"
-#include "inspect/layout.h"
-#include "inspect/precision.h"
+#include "inspect/referee/precision.h"
+#include "inspect/replay/layout.h"
 #include "inspect/runs/changes.h"
 #include "inspect/runs/threshold.h"
 

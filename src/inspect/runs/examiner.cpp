@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "inspect/layout.h"
+#include "inspect/replay/layout.h"
 
 namespace einloom::inspect {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/digest.h"
-#include "inspect/replay.h"
+#include "inspect/replay/replay.h"
 #include "inspect/runs/audit.h"
 
 namespace einloom::inspect {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "inspect/layout.h"
+#include "inspect/replay/layout.h"
 #include "inspect/runs/threshold.h"
 
 namespace einloom::inspect {

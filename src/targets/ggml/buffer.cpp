@@ -6,7 +6,7 @@
 #include "base/ggml_types.h"
 #include "runtime/host_memory.h"
 #include "targets/ggml/backend.h"
-#include "targets/ggml/scalars.h"
+#include "targets/ggml/lowering/scalars.h"
 
 namespace einloom::ggml_target {
 

@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 #include "targets/ggml/buffer.h"
-#include "targets/ggml/c_text.h"
+#include "targets/ggml/lowering/translate.h"
 #include "targets/ggml/recording.h"
-#include "targets/ggml/translate.h"
+#include "targets/ggml/splicing/c_text.h"
 
 namespace einloom::ggml_target {
 namespace {

@@ -6,7 +6,7 @@
 #include "runtime/residence.h"
 #include "targets/ggml/buffer.h"
 #include "targets/ggml/executable.h"
-#include "targets/ggml/layers.h"
+#include "targets/ggml/lowering/layers.h"
 
 namespace einloom::ggml_target {
 namespace {

@@ -7,8 +7,8 @@
 #include "capture/codec.h"
 #include "capture/validate.h"
 #include "fuzz/target.h"
-#include "inspect/parts.h"
-#include "inspect/referee.h"
+#include "inspect/referee/parts.h"
+#include "inspect/referee/referee.h"
 #include "inspect/scene.h"
 
 namespace einloom::fuzz {

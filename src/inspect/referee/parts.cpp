@@ -1,0 +1,214 @@
+#include "inspect/referee/parts.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+namespace einloom::inspect {
+namespace {
+
+using Parts = std::vector<Operation>;
+
+/// About how many elements the largest tensor of a part has.
+constexpr std::int64_t part_elements = 1 << 16;
+
+/// Each row of their result depends on the same row of their sources, whichever row it is.
+constexpr std::string_view row_ops[] = {
+    "ADD",  "SUB",  "MUL",      "DIV",      "SCALE",   "SQR",     "SQRT",          "CLAMP",
+    "RELU", "GELU", "GELU_ERF", "SILU",     "SIGMOID", "TANH",    "GELU_QUICK",    "EXP",
+    "CONT", "CPY",  "DUP",      "SWIGLU",   "GEGLU",   "REGLU",   "SILU_BACK",     "SOFT_MAX",
+    "NORM", "ROPE", "RMS_NORM", "SUM_ROWS", "MEAN",    "L2_NORM", "RMS_NORM_BACK", "SOFT_MAX_BACK",
+};
+
+/// How many places of `dimension` keep `view` near the size of a part.
+std::int64_t places_per_part(const View& view, int dimension, std::int64_t at_least = 1) {
+  const std::int64_t each = std::max<std::int64_t>(view.elements() / view.size(dimension), 1);
+  return std::max(part_elements / each, at_least);
+}
+
+View matrix(const View& view, std::int64_t inner, std::int64_t outer) {
+  return view.slice(2, inner).slice(3, outer);
+}
+
+std::vector<std::int64_t> integers(const View& view) {
+  const Values values = view.decode();
+  return {values.begin(), values.end()};
+}
+
+void add_rows(const Operation& whole, Parts& parts) {
+  const std::int64_t rows = whole.result.size(1);
+  const auto follows_rows = [&](const View& source) {
+    const bool is_copy = whole.op == "CONT" || whole.op == "CPY" || whole.op == "DUP";
+    if (is_copy) return !source.defined() || source.sizes() == whole.result.sizes();
+    return source.size(1) <= 1 || source.size(1) >= rows;
+  };
+  if (!std::ranges::all_of(whole.sources, follows_rows)) return parts.push_back(whole);
+  const std::int64_t step = places_per_part(whole.result, 1);
+  for (std::int64_t row = 0; row < rows; row += step) {
+    Operation& part = parts.emplace_back(whole);
+    part.result = whole.result.slice(1, row, step);
+    for (View& source : part.sources) {
+      if (source.size(1) > 1) source = source.slice(1, row, part.result.size(1));
+    }
+  }
+}
+
+void add_copy(const View& from, const View& to, Parts& parts) {
+  if (to.elements() > 0) add_rows({.op = "CONT", .sources = {from}, .result = to}, parts);
+}
+
+/// A product with one matrix of weights. A part has enough of both sides to repay decoding them.
+void add_tiles(const Operation& whole, const View& weights, const View& columns, const View& result,
+               Parts& parts) {
+  const std::int64_t height = places_per_part(weights, 1, 64);
+  const std::int64_t width = places_per_part(columns, 1, 64);
+  for (std::int64_t row = 0; row < weights.size(1); row += height) {
+    for (std::int64_t column = 0; column < columns.size(1); column += width) {
+      parts.push_back({"MUL_MAT",
+                       whole.parameters,
+                       {weights.slice(1, row, height), columns.slice(1, column, width)},
+                       result.slice(0, row, height).slice(1, column, width)});
+    }
+  }
+}
+
+void add_product(const Operation& whole, Parts& parts) {
+  const View& weights = whole.sources[0];
+  const View& columns = whole.sources[1];
+  if (weights.elements() + columns.elements() + whole.result.elements() <= part_elements) {
+    return parts.push_back(whole);
+  }
+  for (std::int64_t outer = 0; outer < columns.size(3); ++outer) {
+    for (std::int64_t inner = 0; inner < columns.size(2); ++inner) {
+      const View shared = matrix(weights, inner / (columns.size(2) / weights.size(2)),
+                                 outer / (columns.size(3) / weights.size(3)));
+      add_tiles(whole, shared, matrix(columns, inner, outer), matrix(whole.result, inner, outer),
+                parts);
+    }
+  }
+}
+
+void add_experts(const Operation& whole, Parts& parts) {
+  const View& columns = whole.sources[1];
+  for (std::int64_t slot = 0; slot < whole.result.size(1); ++slot) {
+    std::map<std::int64_t, std::vector<std::int64_t>> tokens_by_expert;
+    std::int64_t token = 0;
+    for (const std::int64_t expert : integers(whole.sources[2].slice(0, slot))) {
+      tokens_by_expert[expert].push_back(token++);
+    }
+    for (const auto& [expert, tokens] : tokens_by_expert) {
+      add_tiles(whole, whole.sources[0].slice(2, expert),
+                columns.slice(1, slot % columns.size(1)).pick(2, tokens),
+                whole.result.slice(1, slot).pick(2, tokens), parts);
+    }
+  }
+}
+
+void add_queries(const Operation& whole, Parts& parts) {
+  const std::int64_t scores_per_query =
+      std::max<std::int64_t>(whole.sources[1].size(1) * whole.sources[0].size(2), 1);
+  const std::int64_t step = std::max<std::int64_t>(part_elements / scores_per_query, 32);
+  for (std::int64_t query = 0; query < whole.sources[0].size(1); query += step) {
+    Operation& part = parts.emplace_back(whole);
+    part.sources[0] = whole.sources[0].slice(1, query, step);
+    if (whole.has(3)) part.sources[3] = whole.sources[3].slice(1, query, part.sources[0].size(1));
+    part.result = whole.result.slice(2, query, step);
+  }
+}
+
+void add_attention(const Operation& whole, Parts& parts) {
+  const std::int64_t groups = whole.sources[1].size(2);
+  const bool heads_alike = std::bit_cast<float>(whole.parameters[1]) == 0 && !whole.has(4) &&
+                           (!whole.has(3) || whole.sources[3].size(2) == 1);
+  if (!heads_alike || whole.sources[2].size(2) != groups) return add_queries(whole, parts);
+  const std::int64_t heads = whole.sources[0].size(2) / groups;
+  for (std::int64_t group = 0; group < groups; ++group) {
+    Operation shared = whole;
+    shared.sources[0] = whole.sources[0].slice(2, group * heads, heads);
+    shared.sources[1] = whole.sources[1].slice(2, group);
+    shared.sources[2] = whole.sources[2].slice(2, group);
+    shared.result = whole.result.slice(1, group * heads, heads);
+    add_queries(shared, parts);
+  }
+}
+
+void add_channels(const Operation& whole, Parts& parts) {
+  const int dimension = whole.parameters[6] == 1 ? 2 : 1;
+  const std::int64_t channels = whole.sources[1].size(dimension);
+  const std::int64_t taps = whole.result.size(0) / channels;
+  const std::int64_t step = std::max<std::int64_t>(places_per_part(whole.result, 0) / taps, 8);
+  for (std::int64_t channel = 0; channel < channels; channel += step) {
+    Operation& part = parts.emplace_back(whole);
+    part.sources[1] = whole.sources[1].slice(dimension, channel, step);
+    part.result = whole.result.slice(0, channel * taps, step * taps);
+  }
+}
+
+void add_read_rows(const Operation& whole, Parts& parts) {
+  for (std::int64_t outer = 0; outer < whole.result.size(3); ++outer) {
+    for (std::int64_t inner = 0; inner < whole.result.size(2); ++inner) {
+      const View indices = whole.sources[1].slice(1, inner).slice(2, outer);
+      add_copy(matrix(whole.sources[0], inner, outer).pick(1, integers(indices)),
+               matrix(whole.result, inner, outer), parts);
+    }
+  }
+}
+
+/// One matrix of SET_ROWS. Of the rows that must stay, only those whose bytes changed are decoded.
+void add_written_matrix(const View& rows, const View& indices, const View& before,
+                        const View& after, Parts& parts) {
+  std::vector<std::int64_t> writers(after.size(1), -1);
+  std::int64_t writer = 0;
+  for (const std::int64_t row : integers(indices)) writers[row] = writer++;
+  std::vector<std::int64_t> from;
+  std::vector<std::int64_t> to;
+  std::vector<std::int64_t> disturbed;
+  for (std::int64_t row = 0; row < after.size(1); ++row) {
+    if (writers[row] >= 0) {
+      from.push_back(writers[row]);
+      to.push_back(row);
+    } else if (!after.has_same_row(before, row)) {
+      disturbed.push_back(row);
+    }
+  }
+  add_copy(rows.pick(1, from), after.pick(1, to), parts);
+  add_copy(before.pick(1, disturbed), after.pick(1, disturbed), parts);
+}
+
+void add_written_rows(const Operation& whole, Parts& parts) {
+  const View& indices = whole.sources[1];
+  for (std::int64_t outer = 0; outer < whole.result.size(3); ++outer) {
+    for (std::int64_t inner = 0; inner < whole.result.size(2); ++inner) {
+      add_written_matrix(
+          matrix(whole.sources[0], inner, outer),
+          indices.slice(1, inner % indices.size(1)).slice(2, outer % indices.size(2)),
+          matrix(whole.sources[2], inner, outer), matrix(whole.result, inner, outer), parts);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Operation> split_into_parts(const Operation& whole) {
+  Parts parts;
+  if (whole.op == "GET_ROWS") {
+    add_read_rows(whole, parts);
+  } else if (whole.op == "SET_ROWS") {
+    add_written_rows(whole, parts);
+  } else if (whole.op == "IM2COL") {
+    add_channels(whole, parts);
+  } else if (whole.op == "MUL_MAT") {
+    add_product(whole, parts);
+  } else if (whole.op == "MUL_MAT_ID") {
+    add_experts(whole, parts);
+  } else if (whole.op == "FLASH_ATTN_EXT") {
+    add_attention(whole, parts);
+  } else if (std::ranges::count(row_ops, whole.op) > 0) {
+    add_rows(whole, parts);
+  } else {
+    parts.push_back(whole);
+  }
+  return parts;
+}
+
+}  // namespace einloom::inspect

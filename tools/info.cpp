@@ -2,9 +2,11 @@
 #include <fmt/ranges.h>
 
 #include <map>
+#include <utility>
 
 #include "capture/printable.h"
 #include "capture/reader.h"
+#include "ggml_ops/nodes.h"
 #include "print_json.h"
 #include "verbs.h"
 
@@ -40,11 +42,16 @@ Json describe_node(const GraphRecord& graph, std::size_t index) {
     for (const capture::Frame& frame : graph.stacks[tensor.stack])
       stack.push_back({{"file", frame.file}, {"line", frame.line}, {"function", frame.function}});
   }
+  Json parameters = Json::object();
+  for (const auto& [name, value] :
+       ggml_ops::named_parameters(tensor, ggml_ops::parse_version(graph.ggml_version)))
+    parameters[name] = value;
   return {{"node", index},
           {"op", op_description(tensor)},
           {"name", tensor.name},
           {"type", type_text(tensor)},
           {"sources", sources},
+          {"parameters", parameters},
           {"device", node.device},
           {"group", group_text(tensor)},
           {"site", site_text(graph, tensor)},
@@ -138,7 +145,11 @@ std::string node_line(const Json& node) {
                                  text(node["op"]), text(node["type"]), text(node["device"]),
                                  text(node["name"]), text(node["group"]), text(node["site"]));
   if (node["state"] != "finished") line += " (" + text(node["state"]) + ")";
-  return line.substr(0, line.find_last_not_of(' ') + 1);
+  line.erase(line.find_last_not_of(' ') + 1);
+  for (const char* gap = "  "; const auto& parameter : node["parameters"].items())
+    line +=
+        fmt::format("{}{}={}", std::exchange(gap, " "), parameter.key(), text(parameter.value()));
+  return line;
 }
 
 void print_graphs(const Json& graphs) {

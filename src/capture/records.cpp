@@ -59,7 +59,8 @@ void scatter(const TensorRecord& tensor, std::span<const std::byte> dense,
 
 bool computes_nothing(const TensorRecord& tensor) {
   const std::string& op = tensor.op;
-  return op == "NONE" || op == "VIEW" || op == "RESHAPE" || op == "PERMUTE" || op == "TRANSPOSE";
+  return op == "NONE" || op == "VIEW" || op == "RESHAPE" || op == "PERMUTE" || op == "TRANSPOSE" ||
+         op == "SLEEP";
 }
 
 bool is_custom(const TensorRecord& tensor) {

@@ -166,7 +166,7 @@ std::vector<std::byte> gather(const TensorRecord& tensor, std::span<const std::b
 void scatter(const TensorRecord& tensor, std::span<const std::byte> dense,
              std::span<std::byte> value);
 
-/// True for NONE, VIEW, RESHAPE, PERMUTE and TRANSPOSE, which write nothing.
+/// True for NONE, VIEW, RESHAPE, PERMUTE, TRANSPOSE and SLEEP, which write nothing.
 bool computes_nothing(const TensorRecord& tensor);
 
 /// True for MAP_CUSTOM1, CUSTOM and their like, which can never be replayed.

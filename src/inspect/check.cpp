@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cmath>
-#include <cstring>
 #include <set>
 
 #include "base/error.h"
@@ -37,14 +35,6 @@ struct Trial {
   /// Each may throw `Unfit` or `Fault`.
   std::vector<std::future<Comparison>> parts;
 };
-
-bool is_newer(const std::string& version, const std::string& than) {
-  return strverscmp(version.c_str(), than.c_str()) > 0;
-}
-
-bool holds_nan(const View& view) {
-  return std::ranges::any_of(view.decode(), [](double x) { return std::isnan(x); });
-}
 
 bool made_nan(const Finding& finding) {
   const std::optional<Comparison>& seen = finding.comparison;
@@ -141,11 +131,12 @@ class Checker {
   }
 
   void note_version(const GraphRecord& graph) {
-    if (!is_newer(graph.ggml_version, ggml_version())) return;
+    using ggml_ops::newest_known;
+    if (ggml_ops::parse_version(graph.ggml_version) <= newest_known) return;
     add_note(fmt::format(
-        "the capture is from ggml {}, and this einloom knows the ops of {}: an op that has gained "
-        "a parameter since may look wrong.",
-        graph.ggml_version, ggml_version()));
+        "the capture is from ggml {}, and this einloom knows the ops up to {}.{}: one whose "
+        "meaning has changed since may look wrong.",
+        graph.ggml_version, newest_known.major, newest_known.minor));
   }
 
   Trial open_trial(const GraphRecord& graph, int index) {
@@ -185,11 +176,7 @@ class Checker {
     }
     if (operation.op == "OPT_STEP_ADAMW")
       add_note("of OPT_STEP_ADAMW, the new weights were judged, but not the moments.");
-    if (lift::has_rule(operation.op)) {
-      submit(trial, operation);
-    } else {
-      ask_cpu(trial, graph, operation);
-    }
+    submit(trial, operation);
   }
 
   /// For the op that ran as the program ended. Throws a `Fault` only if something points at it.
@@ -275,22 +262,6 @@ class Checker {
     return replayer.read(excerpt.graph.nodes[0].tensor);
   }
 
-  Replayer& cpu() {
-    if (!cpu_) cpu_.emplace(options_.replay_server, "CPU", options_.time_limit);
-    return *cpu_;
-  }
-
-  Bytes second_opinion(const GraphRecord& graph, int node) {
-    const std::string excuse = "einloom has no reference for it, and on the CPU back end: ";
-    try {
-      return replay_alone(cpu(), graph, node);
-    } catch (const Unfit& unfit) {
-      throw Unfit(excuse + unfit.what());
-    } catch (const Fault& fault) {
-      throw Unfit(excuse + fault.what());
-    }
-  }
-
   void submit(Trial& trial, const Operation& operation) {
     trial.precision = precision_of(operation, trial.finding.device);
     for (Operation& part : split_into_parts(operation)) {
@@ -301,26 +272,6 @@ class Checker {
     }
   }
 
-  /// For an op without a rule.
-  void ask_cpu(Trial& trial, const GraphRecord& graph, const Operation& operation) {
-    if (trial.finding.device == "CPU") {
-      throw Unfit("einloom has no reference for it, and the CPU back end cannot judge itself");
-    }
-    const int node = trial.finding.node;
-    const View trusted(graph.tensors[graph.nodes[node].tensor],
-                       std::make_shared<const Bytes>(second_opinion(graph, node)));
-    trial.finding.notes.emplace_back("judged against ggml's CPU back end, not against float64");
-    trial.parts.push_back(workers_.submit(Workers::Task([operation, trusted] {
-      const Expectation expected = expect_like(trusted);
-      Comparison comparison =
-          compare(operation.result, operation.result.decode(), expected.values, expected.allowed);
-      for (std::size_t i = 0; comparison.holds_nan && i < operation.sources.size(); ++i) {
-        if (operation.has(i) && holds_nan(operation.sources[i])) comparison.reads_nan = true;
-      }
-      return comparison;
-    })));
-  }
-
   void close_oldest_trial() {
     Trial trial = std::move(pending_.front());
     pending_.pop_front();
@@ -329,7 +280,7 @@ class Checker {
   }
 
   void investigate(const GraphRecord& graph, Progress progress) {
-    Examiner examiner(*device_, cpu(), workers_);
+    Examiner examiner(*device_, workers_);
     investigation_.diagnose(graph, verdicts_, examiner);
     if (options_.alone) return;
     const auto show = [&](int node) {
@@ -361,7 +312,7 @@ class Checker {
 
   const capture::Reader& reader_;
   const CheckOptions& options_;
-  std::optional<Replayer> device_, cpu_;
+  std::optional<Replayer> device_;
   Report report_;
   std::set<std::string> judged_backends_;
   std::deque<Trial> pending_;

@@ -27,7 +27,9 @@ Tensor add_by_index(const Use& x) {
   x.require(x.indices(2).shape() == Shape{1, 1, shape[1], shape[2]}, "an index for each row");
   x.require(x[1].shape()[3] == shape[3], "rows of one length");
   Tensor table = reshape(x[1], {x[1].shape()[2], shape[3]});
-  return x[0] + take(table, reshape(x[2], {shape[1], shape[2]}));
+  return x[0] + rows_by_id(x, [&](Tensor ids) {
+           return take(table, reshape(ids, {1, shape[1], shape[2]}));
+         });
 }
 
 Tensor xielu(const Use& x) {
@@ -39,6 +41,11 @@ Tensor xielu(const Use& x) {
 Tensor silu_back(const Use& x) {
   Tensor gate = sigmoid(x.like_result(1));
   return x.like_result(0) * gate * (1 + x[1] * (1 - gate));
+}
+
+Tensor sigmoid_back(const Use& x) {
+  Tensor gate = sigmoid(x.like_result(1));
+  return x.like_result(0) * gate * (1 - gate);
 }
 
 /// What a gated op activates and what it multiplies that by: two sources, or the halves of one.
@@ -63,6 +70,12 @@ template <Tensor (*activation)(Tensor, Here)>
 Tensor gated(const Use& x) {
   const Halves halves(x);
   return activation(halves.activated, Here::current()) * halves.linear;
+}
+
+Tensor limited_swiglu(const Use& x) {
+  const Halves halves(x);
+  const double limit = x.real(3);
+  return silu(minimum(halves.activated, limit)) * clamp(halves.linear, -limit, limit);
 }
 
 Tensor clamped_swiglu(const Use& x) {
@@ -142,8 +155,10 @@ constexpr Rule elementwise_table[] = {
     {"GEGLU_QUICK", gated<gelu_quick>},
     {"SWIGLU", gated<silu>},
     {"SWIGLU_OAI", clamped_swiglu},
+    {"SWIGLU_CLAMP", limited_swiglu},
 
     {"SILU_BACK", silu_back},
+    {"SIGMOID_BACK", sigmoid_back},
     {"OPT_STEP_ADAMW", [](const Use& x) { return AdamWStep(x).weight; }},
     {"OPT_STEP_SGD", sgd_step},
 };

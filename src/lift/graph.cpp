@@ -6,41 +6,45 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/ggml_types.h"
+#include "ggml_ops/nodes.h"
 #include "lift/region.h"
 #include "lift/step.h"
 
 namespace einloom::lift {
 namespace {
 
-bool is_custom(ggml_op op) {
-  return op == GGML_OP_CUSTOM || op == GGML_OP_MAP_CUSTOM1 || op == GGML_OP_MAP_CUSTOM2 ||
-         op == GGML_OP_MAP_CUSTOM3;
+using capture::none;
+using capture::TensorRecord;
+
+Shape shape_of(const TensorRecord& record) { return {record.ne.rbegin(), record.ne.rend()}; }
+
+std::optional<DType> stored_values(const TensorRecord& record) {
+  return value_type(ggml_type_named(record.type));
 }
 
 /// What rules compute with: f32 or i32.
-Type lifted_type(const Record& record) {
-  return {compute_type(value_type(record.type).value_or(DType::f32)), record.shape()};
+Type lifted_type(const TensorRecord& record) {
+  return {compute_type(stored_values(record).value_or(DType::f32)), shape_of(record)};
 }
 
-std::int64_t elements_in(std::int64_t bytes, ggml_type type) {
-  const auto block_bytes = static_cast<std::int64_t>(ggml_type_size(type));
-  if (bytes % block_bytes != 0) fail("a view's strides and offset must be whole elements");
-  return bytes / block_bytes * ggml_blck_size(type);
+std::int64_t elements_in(std::int64_t bytes, const TensorRecord& record) {
+  if (bytes % record.block_bytes != 0) fail("a view's strides and offset must be whole elements");
+  return bytes / record.block_bytes * record.block_elements;
 }
 
-Region region_of(const Record& record, std::int64_t length) {
+Region region_of(const TensorRecord& record, std::int64_t length) {
   Shape strides(4);
-  bool has_blocks = ggml_blck_size(record.type) == 1;
+  bool has_blocks = record.block_elements == 1;
   for (int i = 0; i < 4; ++i) {
     // Along one dimension of a quantized tensor, the stride is that of whole blocks.
-    const bool along_blocks = !has_blocks && record.nb[i] == ggml_type_size(record.type) &&
-                              record.ne[i] % ggml_blck_size(record.type) == 0;
+    const bool along_blocks = !has_blocks && record.nb[i] == record.block_bytes &&
+                              record.ne[i] % record.block_elements == 0;
     has_blocks = has_blocks || along_blocks;
-    if (record.ne[i] > 1)
-      strides[3 - i] = along_blocks ? 1 : elements_in(record.nb[i], record.type);
+    if (record.ne[i] > 1) strides[3 - i] = along_blocks ? 1 : elements_in(record.nb[i], record);
   }
   if (!has_blocks) fail("a view of a quantized tensor must keep its blocks together");
-  return {record.shape(), strides, elements_in(record.offset, record.type), length};
+  return {shape_of(record), strides, elements_in(record.view_offset, record), length};
 }
 
 }  // namespace
@@ -65,12 +69,12 @@ class Lifting {
   Lifted run(const LeafSource& source) && {
     std::vector<int> leaves;
     for (int position = 0; position < std::ssize(states_); ++position) {
-      const Record& record = graph_.records_[position];
+      const TensorRecord& record = graph_.records_[position];
       const OriginScope scope(builder_, origin_of(position));
-      if (record.owner == position) allocate(position);
-      if (record.computes()) {
+      if (record.view_source == none) allocate(position);
+      if (!computes_nothing(record)) {
         compute(position);
-      } else if (record.owner == position) {
+      } else if (record.view_source == none) {
         load(position, static_cast<int>(leaves.size()), source);
         leaves.push_back(position);
       }
@@ -107,11 +111,11 @@ class Lifting {
     const ggml_tensor* named = nullptr;
   };
 
-  Memory& memory_of(int position) { return states_[graph_.records_[position].owner].memory; }
+  Memory& memory_of(int position) { return states_[graph_.owner(position)].memory; }
 
   Region region(int position) {
-    const Record& record = graph_.records_[position];
-    if (record.type != graph_.records_[record.owner].type) {
+    const TensorRecord& record = graph_.records_[position];
+    if (record.type != graph_.records_[graph_.owner(position)].type) {
       fail("a view must have the type of the tensor that it shows");
     }
     return region_of(record, memory_of(position).length);
@@ -129,7 +133,7 @@ class Lifting {
     const ggml_tensor*& named = states_[position].named;
     if (has_own_name(*tensor)) named = tensor;
     for (const int source : graph_.records_[position].sources) {
-      if (named == nullptr && source != Record::none) named = states_[source].named;
+      if (named == nullptr && source != none) named = states_[source].named;
     }
     Origin origin = *caller_;
     origin.groups.push_back(label(position));
@@ -195,8 +199,8 @@ class Lifting {
     const std::size_t index = step.sources.size();
     step.sources.emplace_back();
     step.producers.push_back(nullptr);
-    if (position == Record::none) return;
-    if (ignores_values(step.node.op, index)) {
+    if (position == none) return;
+    if (ggml_ops::ignores_values(step.node.op, index)) {
       step.sources[index] = literal(builder_, 0, lifted_type(graph_.records_[position]));
       return;
     }
@@ -208,19 +212,21 @@ class Lifting {
   }
 
   void compute(int position) {
-    const Record& record = graph_.records_[position];
+    const TensorRecord& record = graph_.records_[position];
     Step& step = steps_.emplace_back();
     positions_.push_back(position);
-    step.node = {ggml_op_desc(graph_.tensors_[position]), record.parameters, lifted_type(record)};
-    step.stored = value_type(record.type).value_or(DType::f32);
+    step.node = {op_description(record), record.op_params, lifted_type(record),
+                 ggml_ops::linked_version()};
+    step.stored = stored_values(record).value_or(DType::f32);
     for (const int source : record.sources) add_source(step, source);
+    while (step.sources.size() < capture::max_sources) add_source(step, none);
     try {
       step.result = rounded(result_of(record, step), step.stored);
       write(position, step.result, &step);
-      if (record.op != GGML_OP_OPT_STEP_ADAMW) return;
+      if (record.op != "OPT_STEP_ADAMW") return;
       const std::array<Tensor, 2> moments = adamw_moments(builder_, step.node, step.sources);
       for (int i = 0; i < 2; ++i)
-        write(record.sources[overwritten_sources(record.op)[i]], moments[i]);
+        write(record.sources[ggml_ops::overwritten_sources(record.op)[i]], moments[i]);
     } catch (const Error& error) {
       block(position, error.what());
       stand_in(position, step);
@@ -228,17 +234,17 @@ class Lifting {
   }
 
   /// Whether it is a CONT of a quantized tensor, whose values stay as they are.
-  bool moves_blocks(const Record& record) const {
-    return record.op == GGML_OP_CONT && graph_.records_[record.sources[0]].type == record.type;
+  bool moves_blocks(const TensorRecord& record) const {
+    return record.op == "CONT" && graph_.records_[record.sources[0]].type == record.type;
   }
 
-  Tensor result_of(const Record& record, const Step& step) {
-    if (is_custom(record.op)) fail("a custom op is the program's own code");
-    if (!has_rule(step.node.op)) fail("einloom has no rule for this op");
-    if (ggml_is_quantized(record.type) && !moves_blocks(record)) {
+  Tensor result_of(const TensorRecord& record, const Step& step) {
+    const std::string unknown = ggml_ops::why_unknown(record, step.node.version);
+    if (!unknown.empty()) fail("{}", unknown);
+    if (record.block_elements > 1 && !moves_blocks(record)) {
       fail("einloom reads quantized tensors, but does not quantize");
     }
-    if (!value_type(record.type)) fail("einloom lacks this type");
+    if (!stored_values(record)) fail("einloom lacks this type");
     if (step.node.type.elements() == 0) return literal(builder_, 0, step.node.type);
     Tensor result = lift_idiom(builder_, step);
     return result.defined() ? result : lift_for_speed(builder_, step.node, step.sources);
@@ -282,7 +288,7 @@ class Lifting {
       message += fmt::format("\n  {} {:?}, {}{}: {}",
                              tensor.op == GGML_OP_NONE ? "leaf" : ggml_op_desc(&tensor),
                              label(position), ggml_type_name(tensor.type),
-                             to_text(graph_.records_[position].shape()), reason);
+                             to_text(shape_of(graph_.records_[position])), reason);
     }
     throw Error(builder_.located(message));
   }

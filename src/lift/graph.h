@@ -1,10 +1,12 @@
 // A whole ggml graph as einloom ops.
 #pragma once
 
+#include <ggml.h>
+
 #include <functional>
 #include <optional>
 
-#include "lift/record.h"
+#include "capture/records.h"
 #include "ops/builder.h"
 
 namespace einloom::lift {
@@ -59,9 +61,12 @@ class Graph {
  private:
   friend class Lifting;
 
+  /// The tensor whose memory this one lies in, which is itself unless it is a view.
+  int owner(int position) const;
   void find_leaves();
 
-  std::vector<Record> records_;  // in the order of execution
+  /// In the order of execution. They have no names, and of the flags only PARAM.
+  std::vector<capture::TensorRecord> records_;
   std::vector<ggml_tensor*> tensors_;
   std::vector<int> results_;
   std::vector<Leaf> leaves_;
@@ -69,6 +74,9 @@ class Graph {
 
 /// Not for an empty name, nor for those that ggml makes up, such as "node_3" and " (view)".
 bool has_own_name(const ggml_tensor& tensor);
+
+/// The type of the values of a ggml type, if einloom can read it: f32 for quantized ones.
+std::optional<DType> value_type(ggml_type type);
 
 /// How `Weights` hold a leaf: without leading axes of size 1, and with i64 as i32. Throws for a
 /// type that einloom lacks, which `Graph::lift` reports with the rest and never asks for.

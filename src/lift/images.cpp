@@ -8,14 +8,25 @@
 namespace einloom::lift {
 namespace {
 
+/// The place of each tap of each window, on `axis` and `axis + 2` of four.
+Tensor taps_of(const Use& x, const Slide& slide, int axis) {
+  x.require(slide.kernel > 0 && slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0 &&
+                slide.kernel <= std::numeric_limits<std::int32_t>::max(),
+            "a positive kernel, stride and dilation");
+  const std::int64_t count = slide.room() / slide.stride + 1;
+  x.require(count > 0, "a kernel that fits the padded input");
+  return x.counting(count, axis) * slide.stride - slide.padding +
+         x.counting(slide.kernel, axis + 2) * slide.dilation;
+}
+
 /// The windows over images `[b c height width]`, as patches `[b c rows columns taps]`. Unlike
 /// einloom's own pooling, ggml's takes any padding.
 class Windows {
  public:
   Windows(const Use& x, const Sliding& sliding)
       : x_(x), height_(sliding.down.input), width_(sliding.across.input) {
-    Tensor row = taps(sliding.down, 0);
-    Tensor column = taps(sliding.across, 1);
+    Tensor row = taps_of(x, sliding.down, 0);
+    Tensor column = taps_of(x, sliding.across, 1);
     Tensor inside = row >= 0 && row < height_ && column >= 0 && column < width_;
     pixels_ =
         reshape(where(inside, row * width_ + column, -1),
@@ -47,17 +58,6 @@ class Windows {
   }
 
  private:
-  /// The place of each tap of each window, on `axis` and `axis + 2` of four.
-  Tensor taps(const Slide& slide, int axis) const {
-    x_.require(slide.kernel > 0 && slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0 &&
-                   slide.kernel <= std::numeric_limits<std::int32_t>::max(),
-               "a positive kernel, stride and dilation");
-    const std::int64_t count = slide.room() / slide.stride + 1;
-    x_.require(count > 0, "a kernel that fits the padded input");
-    return x_.counting(count, axis) * slide.stride - slide.padding +
-           x_.counting(slide.kernel, axis + 2) * slide.dilation;
-  }
-
   const Use& x_;
   std::int64_t height_, width_;
   Tensor pixels_;
@@ -108,6 +108,52 @@ Tensor convolved(const Use& x, std::int64_t groups) {
                       .padding = {x.integer(3), x.integer(2)},
                       .dilation = {x.integer(5), x.integer(4)},
                       .groups = groups});
+}
+
+/// The 3D ops keep channels and batch on one axis. This gives `[b c depth height width]`.
+Tensor volumes(const Use& x, std::size_t source) {
+  const Shape& shape = x[source].shape();
+  x.require(x.integer(9) > 0, "at least one channel");
+  return reshape(x[source],
+                 {x.quotient(shape[0], x.integer(9)), x.integer(9), shape[1], shape[2], shape[3]});
+}
+
+Tensor volume_to_columns(const Use& x) {
+  Tensor patches = volumes(x, 1);
+  // From the width outwards, each axis becomes two: the windows and their taps.
+  for (int word = 0; word < 3; ++word) {
+    const Slide slide = {x[1].shape()[3 - word], x[0].shape()[3 - word], x.integer(word),
+                         x.integer(3 + word), x.integer(6 + word)};
+    Tensor taps = taps_of(x, slide, 0);
+    patches = take(patches, reshape(taps, {taps.shape()[0], slide.kernel}), 4 - word, unchecked);
+  }
+  const Shape s = patches.shape();
+  return reshape(permute(patches, {0, 2, 4, 6, 1, 3, 5, 7}),
+                 {s[0] * s[2], s[4], s[6], s[1] * s[3] * s[5] * s[7]});
+}
+
+Tensor convolved_volumes(const Use& x) {
+  Tensor y = convolution(volumes(x, 1), volumes(x, 0), {},
+                         {.stride = {x.integer(2), x.integer(1), x.integer(0)},
+                          .padding = {x.integer(5), x.integer(4), x.integer(3)},
+                          .dilation = {x.integer(8), x.integer(7), x.integer(6)}});
+  const Shape& s = y.shape();
+  x.require(s[0] == x.integer(10) && s[1] == x.integer(11), "the batch and channels that it names");
+  return reshape(y, {s[0] * s[1], s[2], s[3], s[4]});
+}
+
+// columns[1 1 t c*k] give [1 1 c width]: the adjoint of cutting a signal into windows.
+Tensor columns_to_signal(const Use& x) {
+  const Shape& shape = x[0].shape();
+  const std::int64_t channels = x.integer(1);
+  x.require(channels > 0, "at least one channel");
+  const std::int64_t kernel = x.quotient(shape[3], channels);
+  const std::int64_t width = (shape[2] - 1) * x.integer(0) + kernel - 2 * x.integer(2);
+  x.require(x.shape() == Shape{1, 1, channels, width}, "a result as wide as its windows reach");
+  const Windows windows(x,
+                        {{1, channels, 1, width}, {}, {width, kernel, x.integer(0), x.integer(2)}});
+  Tensor patches = permute(reshape(x[0], {1, shape[2], channels, kernel}), {0, 2, 1, 3});
+  return reshape(windows.summed(patches), x.shape());
 }
 
 Tensor transposed_convolution_1d(const Use& x) {
@@ -226,6 +272,9 @@ Tensor resampled(const Use& x) {
 constexpr Rule image_table[] = {
     {"IM2COL", image_to_columns},
     {"IM2COL_BACK", image_to_columns_back},
+    {"IM2COL_3D", volume_to_columns},
+    {"COL2IM_1D", columns_to_signal},
+    {"CONV_3D", convolved_volumes},
     {"CONV_2D", [](const Use& x) { return convolved(x, 1); }},
     {"CONV_2D_DW", [](const Use& x) { return convolved(x, x[1].shape()[1]); }},
     {"CONV_TRANSPOSE_1D", transposed_convolution_1d},

@@ -2,14 +2,15 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "ggml_ops/table.h"
 #include "lift/rule.h"
 
 namespace einloom::lift {
 namespace {
 
-std::array<std::span<const Rule>, 6> general_rules() {
-  return {elementwise_rules(), movement_rules(), row_rules(),
-          product_rules(),     position_rules(), image_rules()};
+std::array<std::span<const Rule>, 8> general_rules() {
+  return {elementwise_rules(), movement_rules(), row_rules(),       product_rules(),
+          position_rules(),    image_rules(),    recurrent_rules(), stream_rules()};
 }
 
 const Rule* find_in(std::span<const Rule> rules, std::string_view op) {
@@ -47,6 +48,10 @@ const Tensor& Use::operator[](std::size_t source) const {
 const Tensor& Use::indices(std::size_t source) const {
   require((*this)[source].dtype() == DType::i32, "integer indices");
   return sources_[source];
+}
+
+bool Use::may_skip(std::size_t source) const {
+  return ggml_ops::find_op(node_.op)->sources[source].indexing->least_in(node_.version) < 0;
 }
 
 const Tensor& Use::like_result(std::size_t source) const {
@@ -112,11 +117,6 @@ std::vector<std::string_view> ops_with_rules() {
   return ops;
 }
 
-bool ignores_values(std::string_view op, std::size_t source) {
-  return source == 0 ? op == "IM2COL" || op == "FILL"
-                     : source == 1 && (op == "CPY" || op == "IM2COL_BACK" || op == "REPEAT");
-}
-
 Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources) {
   const Rule* rule = find_rule(node.op);
   if (rule == nullptr) fail("einloom has no rule for ggml's {}", node.op);
@@ -131,7 +131,9 @@ Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources)
 }
 
 Tensor lift_for_speed(Builder& builder, const Node& node, std::span<const Tensor> sources) {
-  if (const Rule* shortcut = find_in(shortcut_rules(), node.op)) {
+  for (const std::span<const Rule> rules : {shortcut_rules(), recurrent_shortcut_rules()}) {
+    const Rule* shortcut = find_in(rules, node.op);
+    if (shortcut == nullptr) continue;
     const Call call(builder, node.op, Here::current());
     Tensor result = applied(*shortcut, builder, node, sources);
     if (result.defined() && type_of(result) == node.type) return result;

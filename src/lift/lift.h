@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "ggml_ops/version.h"
 #include "ops/builder.h"
 
 namespace einloom::lift {
@@ -18,6 +19,8 @@ struct Node {
   std::array<std::int32_t, 16> parameters{};
   /// Of the result: four axes, outermost first, and f32 for every float or quantized type.
   Type type;
+  /// Of the ggml that made it.
+  ggml_ops::Version version;
 };
 
 /// Whether `lift` knows the op that `ggml_op_desc` calls `op`.
@@ -25,9 +28,6 @@ bool has_rule(std::string_view op);
 
 /// Every op that `lift` knows.
 std::vector<std::string_view> ops_with_rules();
-
-/// Whether `op` reads only the shape of a source, as CPY does of its destination.
-bool ignores_values(std::string_view op, std::size_t source);
 
 /// Why ggml's back ends may each give another result for `node`. Empty if they may not.
 std::string_view why_unspecified(const Node& node);
@@ -41,6 +41,14 @@ Tensor lift(Builder& builder, const Node& node, std::span<const Tensor> sources)
 
 /// The same result, from a composite or from slices wherever the parameters allow it.
 Tensor lift_for_speed(Builder& builder, const Node& node, std::span<const Tensor> sources);
+
+/// Elements of a result, in logical order.
+struct Stretch {
+  std::int64_t start = 0, end = 0;
+};
+
+/// The elements that a kernel may leave unwritten, for a node that `lift` takes.
+Stretch optional_elements(Builder& builder, const Node& node, std::span<const Tensor> sources);
 
 /// What OPT_STEP_ADAMW leaves in its sources 2 and 3.
 std::array<Tensor, 2> adamw_moments(Builder& builder, const Node& node,

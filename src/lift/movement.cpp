@@ -1,4 +1,5 @@
 // Copies, rearrangements, masks and rows picked by index.
+#include <algorithm>
 #include <cmath>
 
 #include "lift/rule.h"
@@ -144,6 +145,65 @@ Tensor rolled(const Use& x) {
   return result;
 }
 
+/// Square windows that cover `image[1 height width c]`, and may reach past it.
+struct Partition {
+  Partition(const Use& x, const Shape& image, std::int64_t side) : side(side), channels(image[3]) {
+    x.require(side > 0 && image[0] == 1, "one image, and windows that are not empty");
+    down = divide_up(image[1], side);
+    across = divide_up(image[2], side);
+  }
+
+  Shape windows() const { return {down * across, side, side, channels}; }
+
+  std::int64_t side, channels, down = 0, across = 0;
+};
+
+Tensor into_windows(const Use& x) {
+  const Shape& image = x[0].shape();
+  const Partition p(x, image, x.integer(2));
+  x.require(x.integer(0) == p.across && x.integer(1) == p.down && x.shape() == p.windows(),
+            "as many windows as cover the image");
+  Tensor whole =
+      pad(x[0], {{0, p.down * p.side - image[1]}, {0, p.across * p.side - image[2]}, {0, 0}});
+  return reshape(
+      permute(reshape(whole, {p.down, p.side, p.across, p.side, p.channels}), {0, 2, 1, 3, 4}),
+      x.shape());
+}
+
+Tensor from_windows(const Use& x) {
+  const Partition p(x, x.shape(), x.integer(0));
+  x.require(x[0].shape() == p.windows(), "as many windows as cover the image");
+  Tensor whole = reshape(
+      permute(reshape(x[0], {p.down, p.across, p.side, p.side, p.channels}), {0, 2, 1, 3, 4}),
+      {1, p.down * p.side, p.across * p.side, p.channels});
+  return slice(slice(whole, 1, {0, x.shape()[1]}), 2, {0, x.shape()[2]});
+}
+
+// A pick is a cell of its row, or a block of cells. One that is out of range or scores -infinity
+// counts for nothing.
+Tensor picked_mask(const Use& x) {
+  const Shape& shape = x.shape();
+  const auto has_rows = [&](std::size_t source) {
+    return !x.has(source) || std::equal(shape.begin(), shape.end() - 1, x[source].shape().begin());
+  };
+  x.require(x[0].shape()[3] == shape[3] && has_rows(1) && has_rows(2) && has_rows(4),
+            "picks for each row of the mask");
+  Tensor cells = x.indices(1);
+  if (x.has(2)) {
+    Tensor is_live = cells < x[2].shape()[3] && gather(x[2], cells, 3, unchecked) > -INFINITY;
+    cells = where(is_live, cells, -1);
+  }
+  if (x.has(3)) {
+    const Shape& blocks = x.indices(3).shape();
+    // A pick that is out of range takes zeros, which so become -1.
+    cells = take(reshape(x[3], {blocks[2], blocks[3]}) + 1, cells, 0, unchecked) - 1;
+    cells = reshape(cells, {shape[0], shape[1], shape[2], x[1].shape()[3] * blocks[3]});
+  }
+  if (x.has(4)) cells = cat({cells, x.indices(4)}, 3);
+  Tensor counts = scatter_reduce(x.filled(0, shape), cells, 1, 3, {.ignore_out_of_range = true});
+  return where(counts > 0, x.tiled(x[0], shape), -INFINITY);
+}
+
 constexpr Rule movement_table[] = {
     {"DUP", copy},
     {"CPY", copy},
@@ -167,6 +227,9 @@ constexpr Rule movement_table[] = {
     {"PAD", padded},
     {"PAD_REFLECT_1D", reflected},
     {"ROLL", rolled},
+    {"WIN_PART", into_windows},
+    {"WIN_UNPART", from_windows},
+    {"TOP_K_MASK", picked_mask},
 };
 
 }  // namespace

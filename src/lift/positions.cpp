@@ -1,4 +1,4 @@
-// Rotary embeddings in all of ggml's modes, timestep embeddings and ranges.
+// Rotary embeddings in all of ggml's modes, timestep embeddings, relative positions and ranges.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -16,36 +16,42 @@ enum Mode { normal = 0, neox = 2, multiple = 8, vision = 24, interleaved_multipl
 class Rotation {
  public:
   explicit Rotation(const Use& x)
-      : x_(x), mode_(x.integer(2)), dimensions_(x.integer(1)), base_(x.real(5)) {
+      : x_(x),
+        mode_(x.integer(2)),
+        dimensions_(x.integer(1)),
+        offset_(x.integer(15)),
+        base_(x.real(5)) {
     const std::int64_t channels = x[0].shape()[3];
     x.require(mode_ == normal || mode_ == neox || mode_ == multiple || mode_ == vision ||
                   mode_ == interleaved_multiple,
               "a known mode");
     pairs_ = mode_ == vision ? dimensions_ : dimensions_ / 2;
-    x.require(dimensions_ > 0 && dimensions_ % 2 == 0 && 2 * pairs_ <= channels,
-              "an even count of rotated channels, within a head");
-    x.require(x.integer(15) == 0, "no offset, which is newer than this version of einloom");
+    x.require(
+        dimensions_ > 0 && dimensions_ % 2 == 0 && offset_ >= 0 && offset_ + 2 * pairs_ <= channels,
+        "an even count of rotated channels, within a head");
   }
 
   /// `direction` is -1 for the backward op.
   Tensor apply(double direction) const {
     const Shape& shape = x_[0].shape();
-    const std::vector<Tensor> parts = split(x_[0], {2 * pairs_, shape[3] - 2 * pairs_}, 3);
+    const std::int64_t rest = shape[3] - offset_ - 2 * pairs_;
+    const std::vector<Tensor> parts = split(x_[0], {offset_, 2 * pairs_, rest}, 3);
     const bool neighbours = mode_ == normal;
     const int side = neighbours ? 4 : 3;
     const auto paired = [&](std::int64_t sides) {
       return neighbours ? Shape{pairs_, sides} : Shape{sides, pairs_};
     };
     const std::vector<Tensor> halves =
-        split(reshape(parts[0], {shape[0], shape[1], shape[2], paired(2)[0], paired(2)[1]}), {1, 1},
+        split(reshape(parts[1], {shape[0], shape[1], shape[2], paired(2)[0], paired(2)[1]}), {1, 1},
               side);
     Tensor angle = reshape(angles(), {shape[1], 1, paired(1)[0], paired(1)[1]});
     Tensor cosine = cos(angle) * magnitude();
     Tensor sine = sin(angle) * (magnitude() * direction);
     Tensor turned =
         cat({halves[0] * cosine - halves[1] * sine, halves[0] * sine + halves[1] * cosine}, side);
-    turned = reshape(turned, parts[0].shape());
-    return 2 * pairs_ == shape[3] ? turned : cat({turned, parts[1]}, 3);
+    turned = reshape(turned, parts[1].shape());
+    if (offset_ > 0) turned = cat({parts[0], turned}, 3);
+    return rest == 0 ? turned : cat({turned, parts[2]}, 3);
   }
 
  private:
@@ -82,9 +88,12 @@ class Rotation {
   Tensor stretch() const {
     const double scale = x_.real(6);
     if (x_.real(7) == 0) return x_.filled(scale, {pairs_});
-    const double low = std::max(0.0, std::floor(pair_turning(x_.real(9))));
+    const bool truncates = x_.integer(3) == 0;
+    const double fast = pair_turning(x_.real(9));
+    const double slow = pair_turning(x_.real(10));
+    const double low = std::max(0.0, truncates ? std::floor(fast) : fast);
     const double high =
-        std::min(static_cast<double>(dimensions_ - 1), std::ceil(pair_turning(x_.real(10))));
+        std::min(static_cast<double>(dimensions_ - 1), truncates ? std::ceil(slow) : slow);
     Tensor ramp = (x_.counting(pairs_, 0, 1) - low) / std::max(0.001, high - low);
     Tensor kept = (1 - clamp(ramp, 0, 1)) * x_.real(7);
     return scale * (1 - kept) + kept;
@@ -116,7 +125,7 @@ class Rotation {
   }
 
   const Use& x_;
-  std::int64_t mode_, dimensions_, pairs_ = 0;
+  std::int64_t mode_, dimensions_, offset_, pairs_ = 0;
   double base_;
 };
 
@@ -130,10 +139,32 @@ Tensor timestep_embedding(const Use& x) {
   return pad(cat({cos(angles), sin(angles)}, 3), {{0, spare}});
 }
 
+// Row (q, k) of the result is that of the distance from key k to query q.
+Tensor relative_positions(const Use& x) {
+  const std::int64_t count = x.shape()[2];
+  x.require(x[0].shape() == Shape{1, 1, 2 * count - 1, x.shape()[3]}, "a row for each distance");
+  Tensor distances = x.counting(count, 1, 3) - x.counting(count, 2, 3) + (count - 1);
+  return take(reshape(x[0], {2 * count - 1, x.shape()[3]}), distances, 0, unchecked);
+}
+
+// Each query's scores are a square of keys, with one term for its columns and one for its rows.
+Tensor with_relative_positions(const Use& x) {
+  const Shape& terms = x[1].shape();
+  const std::int64_t queries = terms[0] * terms[1] * terms[2];
+  x.require(x[2].shape() == terms && x.like_result(0).shape()[3] == terms[3] * terms[3],
+            "a term for each row and each column of keys");
+  Tensor scores = reshape(x[0], {queries, terms[3], terms[3]});
+  return reshape(
+      scores + reshape(x[1], {queries, 1, terms[3]}) + reshape(x[2], {queries, terms[3], 1}),
+      x.shape());
+}
+
 constexpr Rule position_table[] = {
     {"ROPE", [](const Use& x) { return Rotation(x).apply(1); }},
     {"ROPE_BACK", [](const Use& x) { return Rotation(x).apply(-1); }},
     {"TIMESTEP_EMBEDDING", timestep_embedding},
+    {"GET_REL_POS", relative_positions},
+    {"ADD_REL_POS", with_relative_positions},
     {"ARANGE", [](const Use& x) { return x.counting(x.shape()[3]) * x.real(2) + x.real(0); }},
 };
 

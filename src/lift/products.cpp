@@ -32,11 +32,13 @@ Tensor expert_product(const Use& x) {
   const std::int64_t tokens = x.indices(2).shape()[2];
   const std::int64_t used = x[2].shape()[3];
   x.require(x[1].shape()[1] == tokens && x[1].shape()[3] == experts[3], "rows for each token");
-  Tensor chosen =
-      take(reshape(x[0], {experts[1], experts[2], experts[3]}), reshape(x[2], {tokens, used}));
   Tensor rows =
       reshape(x.tiled(x[1], {1, tokens, used, experts[3]}), {tokens, used, 1, experts[3]});
-  return reshape(matmul(rows, chosen), {1, tokens, used, experts[2]});
+  return rows_by_id(x, [&](Tensor ids) {
+    Tensor chosen =
+        take(reshape(x[0], {experts[1], experts[2], experts[3]}), reshape(ids, {tokens, used}));
+    return reshape(matmul(rows, chosen), {1, tokens, used, experts[2]});
+  });
 }
 
 /// ALiBi's factor on the mask of each head, as `[1 h 1 1]`.
@@ -59,15 +61,40 @@ Tensor weights(const Use& x, Tensor scores, std::size_t source) {
   return slice(softmax(cat({scores, sinks}, 3)), 3, {0, shape[3]});
 }
 
+/// The keys or values in `source`. Each sequence may pick its own from one list `[1 g rows d]`.
+Tensor attended(const Use& x, std::size_t source) {
+  if (!x.has(5)) return x[source];
+  const Shape& all = x[source].shape();
+  Tensor rows = reshape(x.indices(5), {x[0].shape()[0], x[5].shape()[3]});
+  return permute(take(reshape(x[source], {all[1], all[2], all[3]}), rows, 1, unchecked),
+                 {1, 0, 2, 3});
+}
+
 // q[b h t d], k[b g s d] and v[b g s e] give [b t h e].
 Tensor flash_attention(const Use& x) {
-  Tensor scores = grouped_product(x, x[0], x[1]) * x.real(0);
+  Tensor scores = grouped_product(x, x[0], attended(x, 1)) * x.real(0);
   if (const double cap = x.real(2); cap != 0) scores = cap * tanh(scores / cap);
   scores = masked(x, scores, 3);
   // A query that sees no key gives zeros.
   Tensor blind = max(scores, 3, {.keepdims = true}) == -INFINITY;
   Tensor shares = weights(x, where(blind, 0, scores), 4);
-  return permute(where(blind, 0, grouped_product(x, shares, transposed(x[2]))), {0, 2, 1, 3});
+  return permute(where(blind, 0, grouped_product(x, shares, transposed(attended(x, 2)))),
+                 {0, 2, 1, 3});
+}
+
+// q[b t h d], k[b s 1 d], weights[b 1 t h] and a mask give [b 1 t s].
+Tensor index_scores(const Use& x) {
+  const Shape& queries = x[0].shape();
+  const std::int64_t keys = x[1].shape()[1];
+  const Shape scores = {queries[0], 1, queries[1], keys};
+  x.require(x[2].shape() == Shape{queries[0], 1, queries[1], queries[2]} &&
+                x[3].shape() == Shape{x[3].shape()[0], 1, queries[1], keys},
+            "a weight for each head, and a mask for each key");
+  Tensor products = matmul(reshape(x[0], {queries[0], queries[1] * queries[2], queries[3]}),
+                           reshape(x[1], {queries[0], keys, queries[3]}));
+  Tensor weighted = reshape(relu(products), {queries[0], queries[1], queries[2], keys}) *
+                    reshape(x[2], {queries[0], queries[1], queries[2], 1});
+  return reshape(sum(weighted, 2), scores) + x.tiled(x[3], scores);
 }
 
 constexpr Rule product_table[] = {
@@ -77,9 +104,17 @@ constexpr Rule product_table[] = {
      [](const Use& x) { return grouped_product(x, transposed(x[1]), transposed(x[0])); }},
     {"SOFT_MAX", [](const Use& x) { return weights(x, masked(x, x[0] * x.real(0), 1), 2); }},
     {"FLASH_ATTN_EXT", flash_attention},
+    {"LIGHTNING_INDEXER", index_scores},
 };
 
 }  // namespace
+
+Tensor rows_by_id(const Use& x, const std::function<Tensor(Tensor)>& rows) {
+  if (!x.may_skip(2)) return rows(x[2]);
+  const Shape& shape = x[2].shape();
+  Tensor skipped = x[2] == -1;
+  return where(reshape(skipped, {1, shape[2], shape[3], 1}), 0, rows(where(skipped, 0, x[2])));
+}
 
 // The mask may have spare rows.
 Tensor score_bias(const Use& x, std::size_t source, const Shape& scores) {

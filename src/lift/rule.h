@@ -5,6 +5,7 @@
 #include <einloom/layers.h>
 
 #include <bit>
+#include <functional>
 
 #include "lift/lift.h"
 #include "ops/primitives.h"
@@ -24,6 +25,8 @@ class Use {
   const Tensor& operator[](std::size_t source) const;
   /// A source that must hold integers.
   const Tensor& indices(std::size_t source) const;
+  /// Whether ggml lets some of the indices in `source` stand for no place.
+  bool may_skip(std::size_t source) const;
   /// A source that must have the result's shape.
   const Tensor& like_result(std::size_t source) const;
 
@@ -64,8 +67,11 @@ std::span<const Rule> row_rules();
 std::span<const Rule> product_rules();
 std::span<const Rule> position_rules();
 std::span<const Rule> image_rules();
+std::span<const Rule> recurrent_rules();
+std::span<const Rule> stream_rules();
 /// Each gives no tensor for a case that it leaves to the op's general rule.
 std::span<const Rule> shortcut_rules();
+std::span<const Rule> recurrent_shortcut_rules();
 
 // What the general rules share with the shortcuts and the idioms.
 
@@ -91,6 +97,10 @@ Sliding sliding_of_pool_1d(const Use& x);
 Sliding sliding_of_pool_2d(const Use& x, const Shape& input);
 /// Whether the first parameter is GGML_OP_POOL_MAX, not GGML_OP_POOL_AVG.
 bool pools_largest(const Use& x);
+
+/// `rows(ids)`, a row `[1 t u n]` for each of the ids `[1 1 t u]` in source 2, but zeros for an id
+/// that ggml skips.
+Tensor rows_by_id(const Use& x, const std::function<Tensor(Tensor)>& rows);
 
 /// What the mask in `source` adds to `scores[b h t s]`, in a shape that broadcasts to them.
 Tensor score_bias(const Use& x, std::size_t source, const Shape& scores);

@@ -17,7 +17,7 @@ Tensor plain_rope(const Use& x) {
 }
 
 Tensor plain_attention(const Use& x) {
-  if (x.real(2) != 0 || x.has(4)) return {};
+  if (x.real(2) != 0 || x.has(4) || x.has(5)) return {};
   const Shape& queries = x[0].shape();
   const Shape scores = {queries[0], queries[1], queries[2], x[1].shape()[2]};
   return attention_by_heads(
@@ -85,7 +85,9 @@ Tensor all_experts(const Use& x) {
   }
   Tensor products = reshape(linear(x[1], reshape(x[0], {-1, experts[3]})),
                             {rows[1] * rows[2], experts[1], experts[2]});
-  return reshape(gather_rows(products, reshape(x[2], {rows[1] * rows[2], -1})), x.shape());
+  return rows_by_id(x, [&](Tensor ids) {
+    return reshape(gather_rows(products, reshape(ids, {rows[1] * rows[2], -1})), x.shape());
+  });
 }
 
 constexpr Rule shortcut_table[] = {

@@ -13,6 +13,7 @@
 #include "support/command.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/ggml_versions.h"
 #include "support/table_tests.h"
 
 namespace einloom::testing {
@@ -46,6 +47,20 @@ std::vector<int> computing_nodes(const capture::GraphRecord& graph) {
     if (!computes_nothing(graph.tensors[graph.nodes[node].tensor])) nodes.push_back(node);
   }
   return nodes;
+}
+
+/// Of the elements of a node's result, which must be right.
+double largest_allowance(const std::string& path, int index) {
+  const capture::Reader reader(path);
+  const capture::GraphRecord graph = reader.graph(0);
+  const capture::NodeRecord& node = graph.nodes[index];
+  const capture::TensorRecord& tensor = graph.tensors[node.tensor];
+  inspect::Operation whole = inspect::load_operation(reader, graph, node);
+  whole.result = {tensor,
+                  std::make_shared<const inspect::Bytes>(reader.value(node.output, tensor))};
+  inspect::Expectation expected;
+  EXPECT_EQ(judge(whole, precision_of(whole, "CPU"), expected).wrong, 0);
+  return std::ranges::max(expected.allowed);
 }
 
 // Every op.
@@ -377,21 +392,34 @@ TEST_F(Check, NeverRunsACustomOp) {
   EXPECT_TRUE(says(checked(path, "ggml:CPU"), 3, "1 checked, 1 unchecked"));
 }
 
-TEST_F(Check, JudgesOtherOpsByTheCpuUnlessItRecordedThem) {
-  ggml_tensor* heads = s.reals({4, 2, 3});
-  ggml_tensor* state = s.reals({32});
-  s.add({ggml_ssm_conv(s, s.reals({7, 4}), s.reals({3, 4})),
-         ggml_win_unpart(s, ggml_win_part(s, s.reals({3, 5, 5}), 2), 5, 5, 2),
-         ggml_solve_tri(s, s.positives({3, 3}), s.reals({2, 3}), true, true, false),
-         ggml_conv_3d_direct(s, s.reals({2, 2, 2, 2}), s.reals({4, 4, 4}), 1, 1, 1, 0, 0, 0, 1, 1,
-                             1, 1, 1, 2),
-         ggml_gated_linear_attn(s, heads, heads, heads, heads, state, 0.5F)});
+// Recurrences.
+
+TEST_F(Check, KeepsTheToleranceOfALongDeltaNetTight) {
+  const Shape rows = {8, 1, 400};
+  ggml_tensor* keys = ggml_l2_norm(s, s.reals(rows), 1e-6F);
+  s.add(gated_delta_net(s, s.reals(rows), keys, s.reals(rows), s.listed({1, 1, 400}, f32, {0}),
+                        s.reals({1, 1, 400}, f32, 0.5, 1), s.reals(delta_net_state(8, 1, 1, 1)),
+                        1));
+  EXPECT_LT(largest_allowance(recorded(), 1), 1e-3);
+}
+
+// The worst case of substitution doubles an error in each row, but these errors cancel.
+TEST_F(Check, KeepsTheToleranceOfATriangularSolutionTight) {
+  s.add(ggml_solve_tri(s, s.listed({64, 64}, f32, {1}), s.reals({4, 64}), true, true, false));
+  EXPECT_LT(largest_allowance(recorded(), 0), 1e-3);
+}
+
+TEST_F(Check, PassesAnythingInTheSlotsThatADeltaNetDoesNotWrite) {
+  const Shape rows = {4, 1, 2};
+  s.add(gated_delta_net(s, s.reals(rows), s.reals(rows), s.reals(rows), s.reals({1, 1, 2}),
+                        s.reals({1, 1, 2}), s.reals(delta_net_state(4, 1, 1, 3)), 3));
   Forgery forgery = forged();
-  EXPECT_TRUE(says(checked(forgery.save()), 3, "0 checked, 6 unchecked"));
-  for (capture::NodeRecord& node : forgery.graph.nodes) node.device = "Vulkan0";
-  EXPECT_TRUE(is_clean(checked(forgery.save())));
-  forgery.plant_error(0, 0);
-  EXPECT_TRUE(says(checked(forgery.save()), 1, "judged against ggml's CPU back end"));
+  forgery.set_result(0, {0, state_has_slots ? 2 : 13}, NAN);
+  const Report report = checked(forgery.save());
+  EXPECT_TRUE(is_clean(report));
+  EXPECT_FALSE(report.first_nan);
+  forgery.set_result(0, {0, 6}, 1000);
+  EXPECT_EQ(checked(forgery.save()).wrong, 1);
 }
 
 // Captures from strangers and from other versions.
@@ -428,7 +456,7 @@ TEST_F(Check, KeepsMalformedNodesFromGgml) {
   EXPECT_EQ(report.unchecked, 8);
   for (const char* part :
        {"land inside the first", "multiple of 3", "rotated channels", "positive kernel",
-        "builds another node", "do not match", "i32 indices", "cannot take i32"}) {
+        "[1 1 5 4], not [1 1 4 5]", "do not match", "i32 indices", "cannot take i32"}) {
     EXPECT_TRUE(says(report, 3, part));
   }
 }
@@ -507,17 +535,28 @@ TEST_F(Check, ReplaysByNameWhateverTheNumbersAndFlagsOfItsVersion) {
 
 TEST_F(Check, SaysWhatItCannotKnowOfANewerGgml) {
   add_chain();
-  s.add(ggml_neg(s, s.reals({4})));
+  s.add({ggml_neg(s, s.reals({4})), ggml_mul_mat(s, s.reals({4}), s.reals({4}))});
   Forgery forgery = forged();
-  forgery.graph.ggml_version = "0.100.0";
-  forgery.result(0).op = "SSM_SCAN";
+  for (int node = 0; node < 5; ++node) forgery.set_result(node, {}, 1000);
+  forgery.graph.ggml_version = "1.7.0";
+  forgery.result(0).op_params[9] = 1;
   forgery.result(2).op = "NEWER_OP";
   forgery.source(3, 0).type = "q9_9";
-  const Report report = checked(forgery.save(), "ggml:CPU");
-  for (const char* part : {"from ggml 0.100.0", "differs between versions", "no op \"NEWER_OP\"",
-                           "cannot read the type \"q9_9\""}) {
+  forgery.result(4).op_params[1] = 2;
+  forgery.result(1).op_params[1] = 1;
+  const Report report = checked(forgery.save());
+  for (const char* part :
+       {"from ggml 1.7.0", "op_params[9]", "op_params[1]", "no rule",
+        "cannot read the type \"q9_9\"", "its hint 2", "0 checked, 5 unchecked"}) {
     EXPECT_TRUE(says(report, 3, part));
   }
+}
+
+TEST_F(Check, LeavesANodeWithAnUnknownSourceUnchecked) {
+  ggml_tensor* square = ggml_sqr(s, s.reals({4}));
+  square->src[2] = s.reals({4});
+  s.add(square);
+  EXPECT_TRUE(says(checked(recorded()), 3, "it has a source 2"));
 }
 
 TEST_F(Check, PrintsNamesAsText) {

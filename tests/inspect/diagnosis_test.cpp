@@ -47,7 +47,7 @@ class Diagnosis : public ::testing::Test {
     const capture::GraphRecord graph = reader.graph(0);
     inspect::Replayer replayer(server(), device, 600);
     inspect::Workers workers;
-    inspect::Examiner examiner(replayer, replayer, workers);
+    inspect::Examiner examiner(replayer, workers);
     std::vector<int> nodes(14);
     for (int first = 0; first < std::ssize(graph.nodes) / 2; ++first) {
       std::iota(nodes.begin(), nodes.end(), first);

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "scene.h"
+#include "support/ggml_versions.h"
 
 namespace einloom::testing {
 namespace {
@@ -197,6 +198,43 @@ void images(Scene& s) {
   }
 }
 
+void vision(Scene& s) {
+  ggml_tensor* kernel = s.reals({3, 2, 2, 6});
+  ggml_tensor* volume = s.reals({7, 5, 4, 4});
+  s.add({ggml_im2col_3d(s, kernel, volume, 2, 2, 1, 1, 1, 0, 2, 1, 2, 1, f32),
+         ggml_conv_3d_direct(s, kernel, volume, 2, 1, 1, 1, 0, 2, 1, 2, 1, 2, 2, 3),
+         ggml_win_part(s, s.reals({3, 5, 7}), 3),
+         ggml_win_unpart(s, s.reals({2, 3, 3, 6}), 5, 7, 3),
+         ggml_get_rel_pos(s, s.reals({4, 5}, f16), 3, 3),
+         ggml_add_rel_pos(s, s.reals({9, 8, 2}), s.reals({3, 4, 2, 2}), s.reals({3, 4, 2, 2}))});
+}
+
+void recurrent(Scene& s) {
+  const auto negatives = [&](Shape ne) { return s.reals(std::move(ne), f32, -1, -0.01); };
+  const auto shares = [&](Shape ne) { return s.reals(std::move(ne), f32, 0.05, 0.95); };
+  const auto small = [&](Shape ne) { return s.reals(std::move(ne), f32, -0.5, 0.5); };
+  for (const std::int64_t rates : {1, 8}) {  // Mamba 2 and 1; a gate for each head and each key
+    s.add(ssm_scan(s, s.reals({8, 3, 4, 3}), s.reals({3, 4, 5, 2}), s.reals({4, 5, 2}),
+                   negatives({rates, 4}), s.reals({8, 2, 5, 2}), s.reals({8, 2, 5, 2}),
+                   s.listed({2}, i32, {2, 0})));
+    const std::int64_t slots = rates == 1 ? 1 : 5;
+    s.add(gated_delta_net(s, small({8, 2, 5, 1}), small({8, 2, 5, 2}), s.reals({8, 4, 5, 2}),
+                          negatives({rates, 4, 5, 2}), shares({1, 4, 5, 2}),
+                          s.reals(delta_net_state(8, 4, 2, slots)), slots));
+  }
+  const Shape heads = {64, 2, 6};  // the CPU's vector kernels take only wide heads
+  const Shape state = {64 * 64 * 2, 2};
+  s.add({ggml_ssm_conv(s, s.reals({7, 5, 2}), s.reals({3, 5})),
+         ggml_rwkv_wkv6(s, small(heads), small(heads), small(heads), small({64, 2}), shares(heads),
+                        small(state)),
+         ggml_rwkv_wkv7(s, small(heads), shares(heads), small(heads), small(heads), small(heads),
+                        small(heads), small(state)),
+         ggml_gated_linear_attn(s, small(heads), small(heads), small(heads), shares(heads),
+                                small(state), 0.5F),
+         ggml_solve_tri(s, s.reals({5, 5, 2, 2}, f32, 1, 2), s.reals({3, 5, 2, 2}), true, true,
+                        false)});
+}
+
 void training(Scene& s) {
   const Shape shape = {10, 6, 2};
   ggml_tensor* x = s.reals(shape);
@@ -230,6 +268,7 @@ constexpr OpFamily families[] = {
     {"products", products},     {"quantized types", quantized_types},
     {"attention", attention},   {"positions", positions},
     {"images", images},         {"training", training},
+    {"vision", vision},         {"recurrent", recurrent},
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ggml_ops/table.h"
 #include "lift/lift.h"
 #include "lifted.h"
 #include "support/table_tests.h"
@@ -91,7 +92,7 @@ class Restaging {
       if (source != nullptr) result->src[i] = holds_floats(source) ? operand(source) : source;
     }
     // A view has no operand of its own to vary, so its copy stands for it.
-    if (!lift::Record{.op = node->op}.computes()) {
+    if (ggml_ops::has_kind(ggml_op_name(node->op), ggml_ops::Kind::view)) {
       result = ggml_cont(s_, view_like(node, ggml_cont(s_, result->src[0])));
     }
   }
@@ -178,7 +179,18 @@ TEST(EveryRule, HasACaseForItsValueAndItsGradient) {
     for (const ggml_tensor* node : nodes_of(scene)) valued.insert(ggml_op_desc(node));
     for (auto* node : differentiable_nodes(scene)) differentiated.insert(ggml_op_desc(node));
   }
+  std::set<std::string_view> listed;
+  for (int op = 0; op < GGML_OP_COUNT; ++op) listed.insert(ggml_op_name(static_cast<ggml_op>(op)));
+  for (int op = 0; op < GGML_UNARY_OP_COUNT; ++op)
+    listed.insert(ggml_unary_op_name(static_cast<ggml_unary_op>(op)));
+  for (int op = 0; op < GGML_GLU_OP_COUNT; ++op)
+    listed.insert(ggml_glu_op_name(static_cast<ggml_glu_op>(op)));
+  // These have their cases in a capture of ggml 1.0, which tests/inspect/versions_test.cpp judges.
+  for (const char* newer : {"COL2IM_1D", "DSV4_HC_COMB", "DSV4_HC_POST", "DSV4_HC_PRE",
+                            "LIGHTNING_INDEXER", "SIGMOID_BACK", "TOP_K_MASK"})
+    listed.erase(newer);
   for (const std::string_view op : lift::ops_with_rules()) {
+    if (!listed.contains(op)) continue;
     EXPECT_TRUE(valued.contains(op) && differentiated.contains(op))
         << op << " needs a case in tests/inspect/op_families.cpp";
   }

@@ -217,13 +217,14 @@ TEST(Blockers, AreAllInOneMessage) {
   ggml_tensor* x = ggml_set_name(ggml_floor(s, parameter(s, {32, 4, 4})), "steps");
   x = ggml_set_name(ggml_map_custom1(s, x, nothing, 1, nullptr), "mine");
   x = ggml_set_name(ggml_win_part(s, x, 2), "windows");
+  x->op_params[9] = 1;
   x = ggml_cast(s, ggml_set_name(ggml_cast(s, x, GGML_TYPE_Q8_0), "packed"), f32);
   x = ggml_add(s, x, ggml_set_name(ggml_new_tensor_1d(s, GGML_TYPE_F64, 1), "wide"));
   EXPECT_TRUE(fails_with(
       [&] { trace_of(x); },
       {"graph_test.cpp:", "5 of the ggml graph's tensors",
        "FLOOR \"steps\", f32[1 4 4 32]: it has no gradient", "MAP_CUSTOM1 \"mine\"",
-       "WIN_PART \"windows\"", "no rule", "CPY \"packed\", q8_0", "leaf \"wide\", f64"}));
+       "WIN_PART \"windows\"", "op_params[9]", "CPY \"packed\", q8_0", "leaf \"wide\", f64"}));
 }
 
 TEST(Blockers, IncludeAnOpWithoutGradientOnlyIfAParameterHasNoOtherPath) {

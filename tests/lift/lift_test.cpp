@@ -67,8 +67,8 @@ TEST_F(Lift, NamesTheOpAndWhatDoesNotFit) {
   const auto lifting = [&](const char* op, const std::vector<Tensor>& sources) {
     return [&, op, sources] { lifted({op, {}, type_of(x)}, sources); };
   };
-  EXPECT_FALSE(lift::has_rule("SSM_SCAN"));
-  EXPECT_TRUE(fails_with(lifting("SSM_SCAN", {x}), {"no rule", "SSM_SCAN"}));
+  EXPECT_FALSE(lift::has_rule("NEWER_OP"));
+  EXPECT_TRUE(fails_with(lifting("NEWER_OP", {x}), {"no rule", "NEWER_OP"}));
   EXPECT_TRUE(fails_with(lifting("ADD", {x}), {"ADD lacks its source 1"}));
   EXPECT_TRUE(fails_with(lifting("ADD", {x, other}), {"ADD", "3", "multiple of 4"}));
   EXPECT_TRUE(fails_with(lifting("MUL_MAT", {x, other}), {"MUL_MAT: "}));

@@ -19,9 +19,7 @@ constexpr std::size_t most_known_distances = 100'000;
 constexpr double any_finite_error = 2;
 
 /// The least noise can change these ops' results.
-bool chooses(const TensorRecord& tensor) {
-  return tensor.op == "ARGSORT" || tensor.op == "TOP_K" || tensor.op == "ARGMAX";
-}
+bool chooses(const TensorRecord& tensor) { return sorts(tensor.op); }
 
 bool ended_inside(const RunGraph& run, int node) {
   return run.graph.nodes[node].state == capture::NodeState::started &&

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+
 #include "base/text.h"
 
 namespace einloom::inspect::headroom {
@@ -13,12 +14,17 @@ using Hazards = std::vector<Hazard>;
 using Names = std::vector<std::string>;
 using Kind = Hazard::Kind;
 
-constexpr std::string_view copies[] = {"CPY", "DUP", "CONT", "SET_ROWS"};
-constexpr std::string_view patch_copies[] = {"IM2COL", "IM2COL_3D"};
-constexpr std::string_view products[] = {"MUL_MAT", "MUL_MAT_ID"};
-constexpr std::string_view convolutions[] = {"CONV_2D", "CONV_3D", "CONV_TRANSPOSE_1D",
-                                             "CONV_TRANSPOSE_2D"};
-constexpr std::string_view attention = "FLASH_ATTN_EXT";
+bool asks_f32_sums(const Operation& operation) {
+  return operation.parameter("precision") == GGML_PREC_F32;
+}
+
+/// What to call for sums in f32, in the ggml that made `operation`. Empty if it has no such call.
+std::string f32_sums_call(const Operation& operation) {
+  if (operation.version >= ggml_ops::Version{0, 26})
+    return "call ggml_prec_set_acc(result, GGML_PREC_F32)";
+  if (operation.op == "MUL_MAT_ID") return "";
+  return fmt::format("call ggml_{}_set_prec(result, GGML_PREC_F32)", lower_case(operation.op));
+}
 
 /// A block's largest magnitude over the f16 that the type stores for it. 0 for other types.
 double stored_ratio(ggml_type type) {
@@ -106,8 +112,7 @@ Hazards of_product(const Operation& operation) {
   if (weights == GGML_TYPE_BF16) return {};
   require_finite(operation, 1);
   const bool is_f16 = weights == GGML_TYPE_F16, is_f32 = weights == GGML_TYPE_F32;
-  const bool has_precision = operation.op == "MUL_MAT";
-  const bool asks_f32 = has_precision && operation.parameters[0] == GGML_PREC_F32;
+  const bool asks_f32 = asks_f32_sums(operation);
 
   Names casting = {"Metal", "Vulkan"};
   if (is_f16 || (!is_f32 && !asks_f32)) casting.insert(casting.begin(), "CUDA");
@@ -120,7 +125,7 @@ Hazards of_product(const Operation& operation) {
   Hazard sums{.kind = Kind::sums, .what = "f16 sums", .source = 1};
   if (!asks_f32) {
     sums.back_ends = is_f32 ? Names{"Vulkan"} : Names{"CUDA", "Vulkan"};
-    if (has_precision) sums.wider = "call ggml_mul_mat_set_prec(result, GGML_PREC_F32)";
+    sums.wider = f32_sums_call(operation);
   } else if (is_f16) {
     sums.back_ends = {"CPU on ARM"};
   } else {
@@ -132,6 +137,7 @@ Hazards of_product(const Operation& operation) {
 }
 
 Hazards of_attention(const Operation& operation) {
+  if (operation.has(5)) throw Unfit("attention over picked rows is not measured");
   require_finite(operation, 0);
   const ggml_type keys = operation.sources[1].type();
   Hazards hazards;
@@ -144,12 +150,12 @@ Hazards of_attention(const Operation& operation) {
   add_operand(hazards, operation, 2, {"CUDA", "Vulkan"});
 
   const AttentionPeaks peaks = attention_peaks(operation);
-  if (operation.parameters[3] != GGML_PREC_F32) {
+  if (!asks_f32_sums(operation)) {
     hazards.push_back({.kind = Kind::sums,
                        .what = "f16 sums of scores",
                        .peak = peaks.scores,
                        .back_ends = {"CUDA", "Vulkan"},
-                       .wider = "call ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32)"});
+                       .wider = f32_sums_call(operation)});
   }
   Names adding = {"CUDA", "Vulkan"};
   if (operation.sources[2].type() == GGML_TYPE_F16) adding.insert(adding.begin(), "CPU");
@@ -166,18 +172,21 @@ Hazards of_attention(const Operation& operation) {
 bool may_use_f16(const capture::TensorRecord& node) {
   if (computes_nothing(node) || element_count(node) == 0) return false;
   const std::optional<ggml_type> type = find_type(node.type);
-  return type == GGML_TYPE_F16 || (type && is_among(copies, node.op) && stored_ratio(*type) > 0) ||
-         is_among(products, node.op) || is_among(convolutions, node.op) || node.op == attention;
+  using enum ggml_ops::Kind;
+  const auto is = [&](ggml_ops::Kind kind) { return ggml_ops::has_kind(node.op, kind); };
+  return type == GGML_TYPE_F16 || (type && is(copy) && stored_ratio(*type) > 0) || is(product) ||
+         is(convolution) || is(attention);
 }
 
 std::vector<Hazard> hazards_of(const Operation& operation, bool is_mask) {
-  const std::string& op = operation.op;
+  using enum ggml_ops::Kind;
+  const ggml_ops::Kind kind = operation.facts().kind;
   const auto is_empty = [](const View& source) { return source.defined() && !source.elements(); };
   if (std::ranges::any_of(operation.sources, is_empty)) return {};
-  if (is_among(products, op)) return of_product(operation);
-  if (op == attention) return of_attention(operation);
-  if (is_among(copies, op)) return of_cast(operation, 0, is_mask);
-  if (is_among(patch_copies, op) && operation.has(1)) return of_cast(operation, 1, false);
+  if (kind == product) return of_product(operation);
+  if (kind == attention) return of_attention(operation);
+  if (kind == copy) return of_cast(operation, 0, is_mask);
+  if (kind == patches) return of_cast(operation, 1, false);
   if (operation.result.type() == GGML_TYPE_F16) return of_f16_result(operation, is_mask);
   Hazards hazards;
   if (operation.has(0) && operation.has(1) && operation.sources[0].type() == GGML_TYPE_F16)

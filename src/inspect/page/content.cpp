@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "capture/printable.h"
+#include "ggml_ops/nodes.h"
 
 namespace einloom::inspect::page {
 namespace {
@@ -85,6 +86,9 @@ class TensorList {
     const capture::TensorRecord& tensor = graph_.tensors[node.tensor];
     Json json = tensor_json(node.tensor);
     json["op"] = printable(op_description(tensor));
+    const std::string parameters =
+        ggml_ops::parameters_text(tensor, ggml_ops::parse_version(graph_.ggml_version));
+    if (!parameters.empty()) json["parameters"] = parameters;
     json["device"] = printable(node.device);
     json["reads"] = content_.dependencies[index];
     json["sources"] = Json::array();

@@ -109,8 +109,7 @@ class Reducer {
         graph_(graph),
         options_(options),
         reduction_(reduction),
-        finding_(*reduction.finding),
-        cpu_(options.replay_server, "CPU", options.time_limit) {}
+        finding_(*reduction.finding) {}
 
   Specimen run() {
     if (finding_.device == "unknown") finding_.device = "CPU";  // moshi.cpp does not say
@@ -135,7 +134,7 @@ class Reducer {
     if (std::ranges::count(replay_device_names(), finding_.device) == 0)
       throw Unfit(fmt::format("this machine has no ggml:{}", finding_.device));
     Replayer device(options_.replay_server, finding_.device, options_.time_limit);
-    Examiner examiner(device, cpu_, workers_);
+    Examiner examiner(device, workers_);
     if (known.failure.symptom != Symptom::hang) confirm(known, examiner);
     if (known.failure.symptom == Symptom::hang) return without_results(std::move(known));
 
@@ -185,12 +184,8 @@ class Reducer {
   Specimen with_results(Case known, const std::function<std::optional<Bytes>(int)>& result) {
     Specimen specimen{.known = std::move(known)};
     const Excerpt& excerpt = specimen.known.excerpt;
-    const auto ask_cpu = [&](int node) {
-      return is_host(finding_.device) ? std::nullopt : second_opinion(cpu_, excerpt, node);
-    };
     audit(excerpt,
           {.result = result,
-           .second_opinion = ask_cpu,
            .devices = std::vector(excerpt.origins.size(), finding_.device),
            .builds_on_results = false},
           workers_, [&](Step step) { specimen.steps.push_back(std::move(step)); });
@@ -202,7 +197,6 @@ class Reducer {
   const CheckOptions& options_;
   Reduction& reduction_;
   Finding& finding_;
-  Replayer cpu_;
   Workers workers_;
 };
 

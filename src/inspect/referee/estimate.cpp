@@ -45,6 +45,7 @@ class Propagation {
       case Op::reduce:
         return node_.get<ir::Reduction>().combine == ir::Combine::sum ? sum() : extreme();
       case Op::scatter: return node_.get<ir::Combine>() == ir::Combine::sum ? sum() : moved();
+      case Op::detach: return {};  // rules detach only what a later step makes up for
       default: return moved();
     }
   }

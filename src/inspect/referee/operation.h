@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "capture/reader.h"
+#include "ggml_ops/table.h"
 #include "inspect/referee/view.h"
 #include "ir/graph.h"
 #include "lift/lift.h"
@@ -32,16 +33,23 @@ struct Operation {
   std::vector<View> sources;
   /// Without bytes until someone has computed it.
   View result;
+  /// Of the ggml that made it.
+  ggml_ops::Version version;
+
+  const ggml_ops::Op& facts() const { return *ggml_ops::find_op(op); }
+  /// The word of the parameter with this name, or 0 if the op has none.
+  std::int32_t parameter(std::string_view name) const;
 
   bool has(std::size_t source) const {
     return source < sources.size() && sources[source].defined();
   }
 };
 
-using lift::ignores_values;
+using ggml_ops::ignores_values;
 
-/// A node that computes. Throws `Unfit` if it is custom, lacks an input, has a type that this ggml
-/// cannot read, or has shapes, strides or parameters that do not fit its op.
+/// A node that computes. Throws `Unfit` if something of it is not in the table of ops, or it lacks
+/// an input, has a type that this ggml cannot read, or has shapes, strides or parameters that do
+/// not fit its op.
 Operation load_operation(const capture::Reader& reader, const capture::GraphRecord& graph,
                          const capture::NodeRecord& node);
 
@@ -55,10 +63,10 @@ bool sorts(std::string_view op);
 /// Whether two tensors shared bytes of a buffer.
 bool overlap(const capture::TensorRecord& a, const capture::TensorRecord& b);
 
-/// A source whose elements must be less than `count`, and not negative.
+/// A source whose elements must be less than `count`, and at least `least`.
 struct IndexUse {
   int tensor = 0;
-  std::int64_t count = 0;
+  std::int64_t count = 0, least = 0;
 };
 
 /// For a node that has passed `make_operation`.
@@ -70,5 +78,8 @@ std::string find_stray_index(const Operation& operation);
 
 /// The op as a graph of primitives, whose inputs are the defined sources. Throws `Unfit`.
 ir::Graph lifted_graph(const Operation& operation);
+
+/// The elements of the result that a right kernel may leave unwritten.
+lift::Stretch optional_elements(const Operation& operation);
 
 }  // namespace einloom::inspect

@@ -12,14 +12,6 @@ using Parts = std::vector<Operation>;
 /// About how many elements the largest tensor of a part has.
 constexpr std::int64_t part_elements = 1 << 16;
 
-/// Each row of their result depends on the same row of their sources, whichever row it is.
-constexpr std::string_view row_ops[] = {
-    "ADD",  "SUB",  "MUL",      "DIV",      "SCALE",   "SQR",     "SQRT",          "CLAMP",
-    "RELU", "GELU", "GELU_ERF", "SILU",     "SIGMOID", "TANH",    "GELU_QUICK",    "EXP",
-    "CONT", "CPY",  "DUP",      "SWIGLU",   "GEGLU",   "REGLU",   "SILU_BACK",     "SOFT_MAX",
-    "NORM", "ROPE", "RMS_NORM", "SUM_ROWS", "MEAN",    "L2_NORM", "RMS_NORM_BACK", "SOFT_MAX_BACK",
-};
-
 /// How many places of `dimension` keep `view` near the size of a part.
 std::int64_t places_per_part(const View& view, int dimension, std::int64_t at_least = 1) {
   const std::int64_t each = std::max<std::int64_t>(view.elements() / view.size(dimension), 1);
@@ -38,7 +30,7 @@ std::vector<std::int64_t> integers(const View& view) {
 void add_rows(const Operation& whole, Parts& parts) {
   const std::int64_t rows = whole.result.size(1);
   const auto follows_rows = [&](const View& source) {
-    const bool is_copy = whole.op == "CONT" || whole.op == "CPY" || whole.op == "DUP";
+    const bool is_copy = whole.facts().cut == ggml_ops::Cut::copied_rows;
     if (is_copy) return !source.defined() || source.sizes() == whole.result.sizes();
     return source.size(1) <= 1 || source.size(1) >= rows;
   };
@@ -97,9 +89,13 @@ void add_experts(const Operation& whole, Parts& parts) {
       tokens_by_expert[expert].push_back(token++);
     }
     for (const auto& [expert, tokens] : tokens_by_expert) {
+      const View result = whole.result.slice(1, slot).pick(2, tokens);
+      if (expert < 0) {  // which is skipped, and gives zeros
+        parts.push_back({.op = "FILL", .sources = {result}, .result = result});
+        continue;
+      }
       add_tiles(whole, whole.sources[0].slice(2, expert),
-                columns.slice(1, slot % columns.size(1)).pick(2, tokens),
-                whole.result.slice(1, slot).pick(2, tokens), parts);
+                columns.slice(1, slot % columns.size(1)).pick(2, tokens), result, parts);
     }
   }
 }
@@ -129,6 +125,17 @@ void add_attention(const Operation& whole, Parts& parts) {
     shared.sources[2] = whole.sources[2].slice(2, group);
     shared.result = whole.result.slice(1, group * heads, heads);
     add_queries(shared, parts);
+  }
+}
+
+void add_tokens(const Operation& whole, Parts& parts) {
+  const std::int64_t step = places_per_part(whole.result, 1);
+  for (std::int64_t token = 0; token < whole.result.size(1); token += step) {
+    Operation& part = parts.emplace_back(whole);
+    part.sources[0] = whole.sources[0].slice(2, token, step);
+    for (const int source : {2, 3})
+      part.sources[source] = whole.sources[source].slice(1, token, step);
+    part.result = whole.result.slice(1, token, step);
   }
 }
 
@@ -191,22 +198,18 @@ void add_written_rows(const Operation& whole, Parts& parts) {
 
 std::vector<Operation> split_into_parts(const Operation& whole) {
   Parts parts;
-  if (whole.op == "GET_ROWS") {
-    add_read_rows(whole, parts);
-  } else if (whole.op == "SET_ROWS") {
-    add_written_rows(whole, parts);
-  } else if (whole.op == "IM2COL") {
-    add_channels(whole, parts);
-  } else if (whole.op == "MUL_MAT") {
-    add_product(whole, parts);
-  } else if (whole.op == "MUL_MAT_ID") {
-    add_experts(whole, parts);
-  } else if (whole.op == "FLASH_ATTN_EXT") {
-    add_attention(whole, parts);
-  } else if (std::ranges::count(row_ops, whole.op) > 0) {
-    add_rows(whole, parts);
-  } else {
-    parts.push_back(whole);
+  using ggml_ops::Cut;
+  switch (whole.facts().cut) {
+    case Cut::whole: parts.push_back(whole); break;
+    case Cut::rows:
+    case Cut::copied_rows: add_rows(whole, parts); break;
+    case Cut::read_rows: add_read_rows(whole, parts); break;
+    case Cut::written_rows: add_written_rows(whole, parts); break;
+    case Cut::channels: add_channels(whole, parts); break;
+    case Cut::tiles: add_product(whole, parts); break;
+    case Cut::experts: add_experts(whole, parts); break;
+    case Cut::heads: add_attention(whole, parts); break;
+    case Cut::tokens: add_tokens(whole, parts); break;
   }
   return parts;
 }

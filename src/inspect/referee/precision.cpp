@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include "base/text.h"
 
 namespace einloom::inspect {
 namespace {
@@ -15,19 +14,16 @@ constexpr Rounding bf16 = {0x1p-9, 0x1p-126};
 // ARM's dot products add in f16, but in many lanes at once.
 constexpr Rounding f16_lanes = {0x1p-14, 0x1p-25};
 
-constexpr std::string_view moving_ops[] = {
-    "DUP",   "CPY", "CONT", "REPEAT", "CONCAT",         "SET",  "GET_ROWS",      "SET_ROWS",
-    "DIAG",  "TRI", "FILL", "PAD",    "PAD_REFLECT_1D", "ROLL", "DIAG_MASK_INF", "DIAG_MASK_ZERO",
-    "IM2COL"};
-constexpr std::string_view product_ops[] = {"MUL_MAT",   "MUL_MAT_ID",        "OUT_PROD",
-                                            "CONV_2D",   "CONV_TRANSPOSE_1D", "CONV_TRANSPOSE_2D",
-                                            "CONV_2D_DW"};
-// The CPU looks these up in tables of f16.
-constexpr std::string_view tabulated_ops[] = {"GELU", "GELU_QUICK", "GEGLU", "GEGLU_QUICK"};
+using ggml_ops::Accuracy;
 
-bool only_moves(const Operation& operation) {
-  const bool picks_nearest = operation.op == "UPSCALE" && (operation.parameters[0] & 0xff) == 0;
-  return picks_nearest || is_among(moving_ops, operation.op);
+bool asks_for(const Operation& operation, std::string_view parameter, Accuracy accuracy) {
+  return operation.parameter(parameter) == static_cast<std::int32_t>(accuracy);
+}
+
+/// Of each addition in a product off the CPU.
+Rounding device_addition(const Operation& operation) {
+  if (asks_for(operation, "precision", Accuracy::f32)) return f32_addition;
+  return asks_for(operation, "precision", Accuracy::bf16) ? bf16 : f16;
 }
 
 bool reads(const Operation& operation, ggml_type type) {
@@ -47,13 +43,27 @@ void allow_narrow_factors(const Operation& operation, int weights, int other,
   }
 }
 
+/// A node may let a device narrow source 1 further than the weights would. One that asks for more
+/// is not held to it, since ggml's own CPU kernels do not read the request.
+void allow_narrow_source(const Operation& operation, Precision& precision) {
+  if (asks_for(operation, "source_precision", Accuracy::bf16)) precision.factors = bf16;
+  const bool has_4_bits = asks_for(operation, "source_precision", Accuracy::q4);
+  if (!has_4_bits && !asks_for(operation, "source_precision", Accuracy::q8)) return;
+  precision.quantized_source = 1;
+  precision.quantized_block = std::max<std::int64_t>(precision.quantized_block, 32);
+  if (!has_4_bits) return;
+  precision.quantized_steps = 3;  // the widest step of an FP4 is a third of its largest value
+  precision.capped = false;
+}
+
 void allow_for_product(const Operation& operation, Precision& precision) {
   if (precision.on_host && operation.sources[0].type() == GGML_TYPE_F32) return;
   allow_narrow_factors(operation, 0, 1, precision);
   if (precision.on_host) {
     if (reads(operation, GGML_TYPE_F16)) precision.products = f16_lanes;
-  } else if (operation.op != "MUL_MAT" || operation.parameters[0] != GGML_PREC_F32) {
-    precision.products = f16;
+  } else {
+    precision.products = device_addition(operation);
+    allow_narrow_source(operation, precision);
   }
 }
 
@@ -61,11 +71,7 @@ void allow_for_attention(const Operation& operation, Precision& precision) {
   allow_narrow_factors(operation, 1, 0, precision);
   precision.products = f16;
   precision.drifts = true;  // the weights have one sign, and neighbouring values are alike
-  if (precision.on_host) {
-    precision.inner_products = f16_lanes;
-  } else if (operation.parameters[3] != GGML_PREC_F32) {
-    precision.inner_products = f16;
-  }
+  precision.inner_products = precision.on_host ? f16_lanes : device_addition(operation);
 }
 
 }  // namespace
@@ -73,29 +79,56 @@ void allow_for_attention(const Operation& operation, Precision& precision) {
 bool is_host(std::string_view device) { return device == "CPU" || device == "BLAS"; }
 
 bool multiplies_matrices(std::string_view op) {
-  return op == "FLASH_ATTN_EXT" || is_among(product_ops, op);
+  const ggml_ops::Op* facts = ggml_ops::find_op(op);
+  return facts != nullptr && facts->multiplies_matrices();
 }
 
 Precision precision_of(const Operation& operation, std::string_view device) {
-  Precision precision{.exact = only_moves(operation),
+  Precision precision{.exact = operation.facts().is_exact() && !sorts(operation.op),
                       .on_host = is_host(device),
                       .step = f32_step,
                       .sums = f32_addition,
                       .products = f32_addition,
                       .inner_products = f32_addition};
-  const std::string& op = operation.op;
-  const ggml_type type = operation.result.type();
-  if (type == GGML_TYPE_BF16) {
-    precision.sources = precision.result = bf16;
-  } else if (type == GGML_TYPE_F16 || is_among(tabulated_ops, op) || op == "UPSCALE") {
-    precision.sources = precision.result = f16;
+  const auto narrow = [&](const Rounding& to) {
+    if (to.relative > precision.result.relative) precision.sources = precision.result = to;
+  };
+  if (operation.result.type() == GGML_TYPE_BF16) narrow(bf16);
+  if (operation.result.type() == GGML_TYPE_F16) narrow(f16);
+  using enum ggml_ops::Kind;
+  switch (operation.facts().kind) {
+    case view:
+    case custom:
+    case retired:
+    case copy:
+    case patches:
+    case movement:
+    case sort:
+    case arithmetic:
+    case stepped: break;
+    case tabulated: narrow(f16); break;
+    case resampling:
+      narrow(f16);
+      precision.exact = (operation.parameter("mode") & 0xff) == GGML_SCALE_MODE_NEAREST;
+      break;
+    case angles: precision.capped = true; break;
+    case running_sum: precision.step.relative *= std::sqrt(operation.result.size(0)); break;
+    case recurrence:  // GPUs may work in chunks, with products of f16
+      precision.capped = true;
+      if (!precision.on_host) narrow(f16);
+      break;
+    case product:
+    case convolution:
+    case plain_product:
+      if (device != "BLAS") allow_for_product(operation, precision);
+      break;
+    case scores:
+      if (precision.on_host) break;
+      allow_narrow_factors(operation, 1, 0, precision);
+      precision.products = f16;
+      break;
+    case attention: allow_for_attention(operation, precision); break;
   }
-  if (op == "FLASH_ATTN_EXT") allow_for_attention(operation, precision);
-  if (is_among(product_ops, op) && device != "BLAS") allow_for_product(operation, precision);
-  // The rounding of an angle grows with the position, without limit.
-  if (op == "ROPE" || op == "ROPE_BACK" || op == "TIMESTEP_EMBEDDING") precision.capped = true;
-  // The rule adds in a tree, and kernels may add in a row.
-  if (op == "CUMSUM") precision.step.relative *= std::sqrt(operation.result.size(0));
   precision.inherits = std::ranges::any_of(operation.sources, &View::is_uncertain);
   if (precision.inherits) precision.exact = precision.capped = false;
   return precision;

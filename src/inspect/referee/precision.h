@@ -24,9 +24,6 @@ inline constexpr double deviations_allowed = 8;
 inline constexpr double largest_excused_share = 1.0 / 6;
 /// A result with fewer elements can be small by chance, and has no such cap.
 inline constexpr std::int64_t fewest_capped_elements = 64;
-/// For an op without a rule: the share of the largest magnitude by which it may differ from the
-/// CPU back end.
-inline constexpr double second_opinion_share = 0.01;
 
 struct Precision {
   /// The op only moves elements, so none of the roundings below applies.
@@ -50,9 +47,11 @@ struct Precision {
   /// The last product's additions may all round the same way, as when they drop small terms.
   bool drifts = false;
 
-  /// The source that may be quantized to 8 bits, in blocks of `quantized_block`, or -1.
+  /// The source that may be quantized, in blocks of `quantized_block`, or -1.
   int quantized_source = -1;
   std::int64_t quantized_block = 0;
+  /// The steps from 0 to the largest magnitude of a block.
+  double quantized_steps = 127;
 };
 
 /// Whether the back end that ggml calls `device` computes on the CPU.

@@ -19,11 +19,14 @@ constexpr double anything = NAN;
 bool is_nan(double x) { return std::isnan(x); }
 bool is_finite(double x) { return std::isfinite(x); }
 
-/// A block is stored as whole multiples of its largest magnitude over 127, which is itself an f16.
-void add_8_bit_variances(Estimate& source, std::int64_t block) {
+/// A block is stored as whole multiples of its largest magnitude over its steps, which is itself an
+/// f16.
+void add_quantizing_variances(Estimate& source, const Precision& precision) {
+  const std::int64_t block = precision.quantized_block;
   for (std::size_t start = 0; start < source.values.size(); start += block) {
     const std::size_t count = std::min<std::size_t>(block, source.values.size() - start);
-    const double step = largest_finite(std::span(source.values).subspan(start, count)) / 127;
+    const double step =
+        largest_finite(std::span(source.values).subspan(start, count)) / precision.quantized_steps;
     const double variance = step * step / 12 + (step > 0 ? 0x1p-36 : 0);
     for (std::size_t i = start; i < start + count; ++i) source.variances[i] += variance;
   }
@@ -45,8 +48,20 @@ Estimate read_source(const Operation& part, int index, const Precision& precisio
         source.variances, view.deviations(), source.variances.begin(),
         [](double own, double inherited) { return own + inherited * inherited; });
   }
-  if (index == precision.quantized_source) add_8_bit_variances(source, precision.quantized_block);
+  if (index == precision.quantized_source) add_quantizing_variances(source, precision);
   return source;
+}
+
+/// With `n_kv_max`, attention promises that no query sees more keys, and kernels may rely on that.
+void require_sparse_mask(const Operation& part) {
+  const std::int64_t most = part.parameter("n_kv_max");
+  if (most == 0 || !part.has(3)) return;
+  const Values mask = part.sources[3].decode();
+  const std::int64_t keys = part.sources[3].size(0);
+  for (auto row = mask.begin(); row != mask.end(); row += keys) {
+    if (std::count_if(row, row + keys, is_finite) > most)
+      throw Unfit("its mask shows a query more keys than n_kv_max, so its result is unspecified");
+  }
 }
 
 /// One result, with what is expected of each element and how far from that it may be.
@@ -69,6 +84,11 @@ class Judgement {
     }
     for (std::size_t i = 0; precision_.may_skip && i < actual_.size(); ++i) {
       if (is_float ? is_poison(actual_[i]) : actual_[i] == -1) allowed_[i] = anything;
+    }
+    const lift::Stretch optional = optional_elements(part_);
+    for (std::int64_t i = optional.start; i < optional.end; ++i) {
+      actual_[i] = expected_[i];
+      allowed_[i] = anything;
     }
     Comparison comparison = compare(part_.result, actual_, expected_, allowed_);
     comparison.reads_nan = reads_nan_;
@@ -236,6 +256,7 @@ Comparison judge(const Operation& part, const Precision& precision, Expectation&
           fmt::format("the reference would need a step of more than {} elements", most_elements));
     }
   }
+  require_sparse_mask(part);
   return Judgement(part, precision).run(graph, expectation);
 }
 
@@ -252,12 +273,6 @@ double largest_finite(std::span<const double> values) {
   for (const double value : values)
     largest = std::max(largest, is_finite(value) ? std::abs(value) : 0);
   return largest;
-}
-
-Expectation expect_like(const View& trusted) {
-  Values values = trusted.decode();
-  Values allowed(values.size(), second_opinion_share * largest_finite(values));
-  return {.values = std::move(values), .allowed = std::move(allowed)};
 }
 
 }  // namespace einloom::inspect

@@ -6,7 +6,7 @@
 
 namespace einloom::inspect {
 
-/// Compares the result of `part`, which has a rule, with the reference's. Throws `Unfit` if the
+/// Compares the result of `part` with the reference's. Throws `Unfit` if the
 /// reference would need too much memory.
 Comparison judge(const Operation& part, const Precision& precision);
 
@@ -28,8 +28,5 @@ void apply_cap(Comparison& whole, const Precision& precision);
 
 /// The largest magnitude among the finite values, or 0.
 double largest_finite(std::span<const double> values);
-
-/// For an op without a rule, of which `trusted` is the CPU back end's result.
-Expectation expect_like(const View& trusted);
 
 }  // namespace einloom::inspect

@@ -269,7 +269,7 @@ int find_unsafe_node(const Excerpt& excerpt) {
     if (const std::optional<IndexUse> use = index_use(graph, excerpt.result(node))) {
       const int owner = excerpt.owner(use->tensor);
       const auto fits = [&](double index) {
-        return index >= 0 && index < static_cast<double>(use->count);
+        return index >= static_cast<double>(use->least) && index < static_cast<double>(use->count);
       };
       const bool is_safe =
           excerpt.inputs[owner]

@@ -163,9 +163,6 @@ void Rebuilt::describe_op(int index) {
   for (std::size_t i = 0; i < record.sources.size(); ++i) {
     if (record.sources[i] != none) tensor->src[i] = tensors_[record.sources[i]];
   }
-  if (!computes_nothing(record) && !lift::has_rule(op_description(record))) {
-    check_by_constructor(context_for(4 * capture::max_sources).get(), tensor);
-  }
 }
 
 void Rebuilt::choose_backends(std::span<const ggml_backend_ptr> backends) {

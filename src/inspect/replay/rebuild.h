@@ -54,8 +54,4 @@ class Rebuilt {
   std::vector<ggml_backend_t> backends_;  // by node
 };
 
-/// For an op that has no lifting rule to check its shapes: calls ggml's own constructor on the
-/// sources of `node`, whose assertions abort, and throws `Unfit` unless it gives the same node.
-void check_by_constructor(ggml_context* context, ggml_tensor* node);
-
 }  // namespace einloom::inspect

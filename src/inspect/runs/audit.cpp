@@ -16,9 +16,6 @@ using capture::TensorRecord;
 /// Of storing a value as f32.
 constexpr double f32_rounding = 0x1p-24;
 
-/// The smallest change of their source may move their result by a whole step.
-constexpr std::string_view stepping_ops[] = {"STEP", "SGN", "FLOOR", "CEIL", "ROUND", "TRUNC"};
-
 /// What the memory of one owner is taken to hold.
 struct Belief {
   std::shared_ptr<Bytes> bytes;
@@ -166,9 +163,8 @@ class Auditor {
     } else {
       belief.is_known = false;
     }
-    if (operation.op == "OPT_STEP_ADAMW") {  // which also writes its moments
-      for (const int moment : {2, 3}) belief_in(tensor.sources[moment]).is_known = false;
-    }
+    for (const int source : ggml_ops::overwritten_sources(operation.op))
+      belief_in(tensor.sources[source]).is_known = false;
     if (!on_step_) return;
     if (is_whole || belief.is_known) step.output = is_whole ? *result : copy_of(index);
     on_step_(std::move(step));
@@ -189,10 +185,9 @@ class Auditor {
 
   std::optional<Assessment> assess(int node, const Operation& operation, bool is_whole,
                                    bool keeps_expectations) {
-    if (!lift::has_rule(operation.op)) return ask_cpu(node, operation);
     Assessment assessment{.precision = precision_of(operation, evidence_.devices[node])};
     assessment.precision.may_skip = !is_whole;
-    const bool steps = std::ranges::count(stepping_ops, operation.op) > 0 ||
+    const bool steps = operation.facts().kind == ggml_ops::Kind::stepped ||
                        (operation.result.lifted_type().dtype == DType::i32 && !sorts(operation.op));
     if ((steps && assessment.precision.inherits) || !find_stray_index(operation).empty())
       return std::nullopt;
@@ -217,17 +212,6 @@ class Auditor {
     }
     apply_cap(assessment.comparison, assessment.precision);
     return assessment;
-  }
-
-  std::optional<Assessment> ask_cpu(int node, const Operation& operation) const {
-    std::optional<Bytes> opinion =
-        evidence_.second_opinion ? evidence_.second_opinion(node) : std::nullopt;
-    if (!opinion) return std::nullopt;
-    const View trusted(excerpt_.result(node), std::make_shared<const Bytes>(std::move(*opinion)));
-    Expectation expectation = expect_like(trusted);
-    const Comparison comparison = compare(operation.result, operation.result.decode(),
-                                          expectation.values, expectation.allowed);
-    return Assessment{{}, {operation}, {std::move(expectation)}, comparison};
   }
 
   /// A device may sort uncertain keys another way, and then reads other rows.

@@ -30,8 +30,6 @@ struct Step {
 struct Evidence {
   /// The result of a computing node, if it is still there. Poison stands for what is not.
   std::function<std::optional<Bytes>(int node)> result;
-  /// For an op without a rule: the same from the CPU back end, if that may be asked.
-  std::function<std::optional<Bytes>(int node)> second_opinion;
   /// The back end of each node.
   std::vector<std::string> devices;
   /// Whether results that the excerpt does not keep may be unwritten.

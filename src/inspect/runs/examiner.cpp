@@ -65,11 +65,6 @@ std::vector<Failure> Examiner::judge(const Excerpt& excerpt, Conditions conditio
   try {
     return audit(excerpt,
                  {.result = result,
-                  .second_opinion =
-                      [&](int node) {
-                        return is_host(device_.device()) ? std::nullopt
-                                                         : second_opinion(cpu_, excerpt, node);
-                      },
                   .devices = device_.run(excerpt, conditions).devices,
                   .has_gaps = conditions.fused || outputs_only,
                   .builds_on_results = !outputs_only},
@@ -93,18 +88,6 @@ std::optional<Bytes> Examiner::read_output(const Excerpt& excerpt, int node) {
             std::span(*shown).subspan(view.view_offset));
   }
   return shown;
-}
-
-std::optional<Bytes> second_opinion(Replayer& cpu, const Excerpt& excerpt, int node) {
-  if (excerpt.computing_nodes().size() != 1) return std::nullopt;
-  try {
-    cpu.run(excerpt, {});
-    return cpu.read(excerpt.graph.nodes[node].tensor);
-  } catch (const Unfit&) {
-    return std::nullopt;
-  } catch (const Fault&) {
-    return std::nullopt;
-  }
 }
 
 std::optional<capture::Digest> Examiner::fingerprint(const Excerpt& excerpt,

@@ -17,14 +17,9 @@ struct Case {
 /// What a changed excerpt does, compared with a failure of the original.
 enum class Reaction : std::uint8_t { fails_alike, passes, inconclusive };
 
-/// The result of `node` on the CPU back end, if it is the only one that computes, and can.
-std::optional<Bytes> second_opinion(Replayer& cpu, const Excerpt& excerpt, int node);
-
 class Examiner {
  public:
-  /// `cpu` gives the second opinion on an op without a rule.
-  Examiner(Replayer& device, Replayer& cpu, Workers& workers)
-      : device_(device), cpu_(cpu), workers_(workers) {}
+  Examiner(Replayer& device, Workers& workers) : device_(device), workers_(workers) {}
 
   /// Judges every result that the replay leaves in memory. A crash or a hang is the failure of the
   /// last node. Throws `Unfit`.
@@ -51,7 +46,6 @@ class Examiner {
   std::optional<Bytes> read_output(const Excerpt& excerpt, int node);
 
   Replayer& device_;
-  Replayer& cpu_;
   Workers& workers_;
 };
 

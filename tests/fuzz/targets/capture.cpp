@@ -40,7 +40,7 @@ void examine(const GraphRecord& graph, const NodeRecord& node) {
     has_values &= is_small(graph.tensors[tensor.sources[i]]);
     return made_up(graph.tensors[tensor.sources[i]], node.inputs[i]);
   });
-  if (!has_values || !find_stray_index(operation).empty() || !lift::has_rule(operation.op)) return;
+  if (!has_values || !find_stray_index(operation).empty()) return;
   operation.result = made_up(tensor, node.output);
   const inspect::Precision precision = precision_of(operation, node.device);
   for (const inspect::Operation& part : split_into_parts(operation)) judge(part, precision);

@@ -90,6 +90,7 @@ function tensorPane(tensor) {
     fields({
       type: typeText(tensor),
       strides: tensor.nb?.join(" "),
+      parameters: tensor.parameters,
       site: siteOf(tensor),
       group: tensor.group,
       [content.judgedDevice ? "recorded" : "device"]: tensor.device,

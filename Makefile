@@ -11,6 +11,8 @@
 #   make bench     times a training step against PyTorch, which it installs in .deps-bench/
 #   make cuda      like `make`, with the cuda device; it needs the CUDA 13 toolkit, cuDNN and NCCL
 #   make gpu-check runs the tests, compute-sanitizer and the benchmark on an NVIDIA GPU
+#
+# LLAMA_CPP=DIR builds on your own llama.cpp or ggml, a checkout or an install, from ggml 0.12 on.
 
 TEXT ?= examples/sample.txt
 DEVICE ?= cpu
@@ -21,8 +23,10 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 SOURCES = $(shell find bench examples include src tests tools -name '*.cpp' -o -name '*.h')
 # Where there is a CUDA toolkit, the tests and the linters cover the cuda device.
 FOR_CUDA := $(if $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2> /dev/null),.deps/.cudnn-frontend)
+LLAMA_CHECKOUT := $(if $(LLAMA_CPP),$(wildcard $(LLAMA_CPP)/CMakeLists.txt))
+LLAMA_PREFIX := $(abspath $(if $(LLAMA_CHECKOUT),build/llama.cpp,$(LLAMA_CPP)))
 
-.PHONY: cuda gpu-check all demo test lint sanitize sanitize-threads fuzz format bench clean configure
+.PHONY: llama-cpp cuda gpu-check all demo test lint sanitize sanitize-threads fuzz format bench clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -95,8 +99,17 @@ gpu-check: cuda
 clean:
 	rm -rf build
 
-configure: .deps/.environment
-	@$(BIN)/cmake --preset release --log-level=WARNING \
+# LLAMA_CPP_OPTIONS are for its CMake, as -DGGML_CUDA=ON.
+llama-cpp: .deps/.environment
+	@$(BIN)/cmake -S "$(LLAMA_CPP)" -B build/llama.cpp/build -G Ninja --log-level=WARNING \
+	  -DCMAKE_MAKE_PROGRAM="$(abspath $(BIN))/ninja" -DCMAKE_BUILD_TYPE=Release \
+	  -DBUILD_SHARED_LIBS=ON -DLLAMA_BUILD_TESTS=OFF -DGGML_BUILD_TESTS=OFF -DGGML_BUILD_EXAMPLES=OFF \
+	  -DCMAKE_INSTALL_PREFIX="$(LLAMA_PREFIX)" -DCMAKE_INSTALL_LIBDIR=lib \
+	  -DCMAKE_INSTALL_RPATH='$$ORIGIN/../lib' --no-warn-unused-cli $(LLAMA_CPP_OPTIONS) > /dev/null
+	@$(BIN)/cmake --build build/llama.cpp/build --target install
+
+configure: .deps/.environment $(if $(LLAMA_CHECKOUT),llama-cpp)
+	@$(BIN)/cmake --preset release --log-level=WARNING -DEINLOOM_LLAMA_CPP="$(LLAMA_PREFIX)" \
 	  -DEINLOOM_TESTS=$$(test -e .deps/.environment-dev && echo ON || echo OFF) > /dev/null
 
 # Installs the packages of the .yml files among the prerequisites. Naming them on the command line

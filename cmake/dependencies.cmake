@@ -1,3 +1,5 @@
+include(${CMAKE_CURRENT_LIST_DIR}/llama_cpp.cmake)
+
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -59,8 +61,8 @@ if(EINLOOM_MPI)
 endif()
 
 # Only `finetune` and `merge` use these, when they run. Python renders templates and reads tables.
-find_library(EINLOOM_LLAMA llama)
-find_path(EINLOOM_LLAMA_HEADERS llama.h)
+find_library(EINLOOM_LLAMA llama ${EINLOOM_LLAMA_SEARCH})
+find_path(EINLOOM_LLAMA_HEADERS llama.h ${EINLOOM_LLAMA_SEARCH})
 find_program(EINLOOM_PYTHON python3)
 set(EINLOOM_HAS_FINETUNE OFF)
 if(EINLOOM_LLAMA AND EINLOOM_LLAMA_HEADERS)

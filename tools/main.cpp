@@ -2,6 +2,7 @@
 #include <ggml.h>
 
 #include "command.h"
+#include "ggml_ops/linked.h"
 
 namespace {
 
@@ -19,6 +20,8 @@ int main(int argc, char** argv) {
                        "Print the versions, and the parts of this build");
   app.footer("`einloom VERB --help` has the options of a verb, and its exit status.");
   app.require_subcommand(1);
+  // After --version and --help, and before any verb.
+  app.parse_complete_callback(einloom::ggml_ops::require_matching_ggml);
   add_devices(app);
   add_explain(app);
   add_finetune(app);

@@ -1,7 +1,5 @@
 #include "ggml_ops/version.h"
 
-#include <ggml.h>
-
 #include <charconv>
 
 namespace einloom::ggml_ops {
@@ -12,11 +10,6 @@ Version parse_version(std::string_view text) {
   const char* dot = std::from_chars(text.data(), end, version.major).ptr;
   if (dot == end || *dot != '.') return {};
   std::from_chars(dot + 1, end, version.minor);
-  return version;
-}
-
-Version linked_version() {
-  static const Version version = parse_version(ggml_version());
   return version;
 }
 

@@ -19,7 +19,4 @@ inline constexpr Version newest_known = {1, 0};
 /// Of a text such as "0.12.0". A ggml that does not say is older than any that does.
 Version parse_version(std::string_view text);
 
-/// Of the ggml in this process.
-Version linked_version();
-
 }  // namespace einloom::ggml_ops

@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/ggml_types.h"
+#include "ggml_ops/linked.h"
 #include "ggml_ops/nodes.h"
 #include "lift/region.h"
 #include "lift/step.h"

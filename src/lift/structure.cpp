@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ggml_ops/linked.h"
 #include "ggml_ops/table.h"
 #include "lift/graph.h"
 
@@ -85,6 +86,7 @@ class Walk {
 }  // namespace
 
 Graph::Graph(std::span<ggml_tensor* const> results, const GraphOptions& options) {
+  ggml_ops::require_matching_ggml();
   Walk walk(records_, tensors_);
   const int ordered = options.order == nullptr ? 0 : ggml_graph_n_nodes(options.order);
   for (int i = 0; i < ordered; ++i) {

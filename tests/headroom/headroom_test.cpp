@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/random.h"
+#include "ggml_ops/linked.h"
 #include "support/captures.h"
 #include "support/command.h"
 #include "support/files.h"
@@ -98,12 +99,12 @@ Hazard expect_overflow_and_cure(const Model& model, const char* device, double e
 }
 
 Model product(const Floats& weights, ggml_type type, const Floats& inputs,
-              ggml_prec precision = GGML_PREC_DEFAULT) {
+              ggml_prec precision = ggml_prec()) {
   return [=](Bench& b, float scale) {
     ggml_tensor* w = b.input({256, 32}, weights, type);
     ggml_tensor* x = b.input({256, 32}, inputs);
     ggml_tensor* y = ggml_mul_mat(b, w, ggml_scale(b, x, scale));
-    ggml_mul_mat_set_prec(y, precision);
+    y->op_params[ggml_ops::precision_word(*y)] = precision;
     return ggml_scale(b, y, 1 / scale);
   };
 }
@@ -187,7 +188,7 @@ TEST(Headroom, WeightedValuesOverflowAlthoughTheirMeanFits) {
     ggml_tensor* k = b.input({64, 64}, {1}, GGML_TYPE_F16);
     ggml_tensor* v = b.input({64, 64}, {2048 * scale}, GGML_TYPE_F16);
     ggml_tensor* y = ggml_flash_attn_ext(b, q, k, v, nullptr, 1, 0, 0);
-    ggml_flash_attn_ext_set_prec(y, GGML_PREC_F32);
+    y->op_params[ggml_ops::precision_word(*y)] = GGML_PREC_F32;
     return ggml_scale(b, y, 1 / scale);
   };
   const Hazard hazard = expect_overflow_and_cure(model, "CPU", 2048);
@@ -225,16 +226,18 @@ TEST_F(OnVulkan, ScoresNeedF32Precision) {
     ggml_tensor* k = b.input({64, 64}, {1000}, GGML_TYPE_F16);
     ggml_tensor* v = b.input({64, 64}, {3}, GGML_TYPE_F16);
     ggml_tensor* y = ggml_flash_attn_ext(b, q, k, v, nullptr, 0.125, 0, 0);
-    ggml_flash_attn_ext_set_prec(y, precision);
+    y->op_params[ggml_ops::precision_word(*y)] = precision;
     return y;
   };
   Bench recorded, again, plain("Vulkan0"), cured("Vulkan0");
-  const HeadroomReport report = recorded.measure(model(recorded, GGML_PREC_DEFAULT));
+  const HeadroomReport report = recorded.measure(model(recorded, ggml_prec()));
   const Hazard& hazard = hazard_called(report, "f16 sums of scores");
   EXPECT_EQ(hazard.peak.in_order, 8e6);
   EXPECT_EQ(report.remedy(report.ops[0], hazard),
-            "call ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32)");
-  EXPECT_FALSE(is_near(plain.compute(model(plain, GGML_PREC_DEFAULT)), 3));
+            (ggml_ops::linked_version() < ggml_ops::Version{0, 26})
+                ? "call ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32)"
+                : "call ggml_prec_set_acc(result, GGML_PREC_F32)");
+  EXPECT_FALSE(is_near(plain.compute(model(plain, ggml_prec())), 3));
   EXPECT_TRUE(is_near(cured.compute(model(cured, GGML_PREC_F32)), 3));
   EXPECT_EQ(again.measure(model(again, GGML_PREC_F32)).at_risk, 0);
 }

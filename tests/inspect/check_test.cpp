@@ -222,6 +222,7 @@ TEST_F(Check, ExcusesCancellationOverflowAndLargeAngles) {
          ggml_norm(s, s.reals({512, 2}, f32, 999.99, 1000.01), 1e-5F),
          ggml_exp(s, s.listed({3}, f32, {100, -200, 1})),
          ggml_silu(s, s.listed({3}, f32, {-INFINITY, INFINITY, 1})),
+         ggml_swiglu_split(s, s.listed({3}, f32, {-88.73, -88.8, -89}), s.listed({3}, f32, {100})),
          ggml_expm1(s, s.reals({8}, f32, -1e-6, 1e-6)),
          ggml_cast(s, s.listed({2}, f32, {1e6, 1e-9}), GGML_TYPE_F16),
          ggml_mul_mat(s, s.reals({256, 16}, GGML_TYPE_Q4_K), outliers),

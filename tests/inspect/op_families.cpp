@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ggml_ops/linked.h"
 #include "scene.h"
 #include "support/ggml_versions.h"
 
@@ -42,7 +43,7 @@ void arithmetic(Scene& s) {
          ggml_acc(s, s.reals({8, 5}), s.reals({3, 2}), 64, 160, 160, 36),
          ggml_acc_inplace(s, s.reals({8, 5}), s.reals({3, 2}), 32, 160, 160, 8)});
   ggml_tensor* one_added = ggml_add(s, x, s.reals({1}));
-  one_added->op = GGML_OP_ADD1;  // whose constructor is deprecated
+  make_old_op(one_added, "ADD1");
   s.add(one_added);
 }
 
@@ -83,8 +84,7 @@ void movement(Scene& s) {
          ggml_set(s, s.reals({8, 5}), s.reals({3, 2}), 64, 160, 160, 36),
          ggml_set_1d_inplace(s, s.reals({8, 5}), s.reals({7}), 12),
          ggml_diag(s, s.reals({4, 1, 2})),
-         ggml_diag_mask_inf(s, square, 1),
-         ggml_diag_mask_zero(s, square, 0),
+         diag_mask_inf(s, square, 1),
          ggml_fill(s, x, 0.3F),
          ggml_pad_ext(s, x, 1, 2, 0, 1, 2, 0, 1, 0),
          ggml_pad_ext_circular(s, x, 1, 2, 3, 0, 0, 1, 0, 0),
@@ -92,6 +92,7 @@ void movement(Scene& s) {
          ggml_roll(s, x, 2, -1, 1, 0),
          ggml_get_rows(s, s.reals({8, 5, 2}, f16), s.listed({3, 2}, i32, {4, 0, 4, 1})),
          ggml_get_rows(s, s.listed({2, 3}, i32, {5, 6, 7}), s.listed({2}, i32, {2, 0}))});
+  make_old_op(s.add(ggml_dup(s, square)), "DIAG_MASK_ZERO");
   for (int kind = 0; kind < 4; ++kind) s.add(ggml_tri(s, square, static_cast<ggml_tri_type>(kind)));
   for (const ggml_type type : {f32, f16, q8_0, GGML_TYPE_Q4_0}) {
     s.add(ggml_set_rows(s, s.reals({32, 7, 2}, type), s.reals({32, 3, 2}),
@@ -115,7 +116,7 @@ void rows(Scene& s) {
 
 void products(Scene& s) {
   ggml_tensor* precise = ggml_mul_mat(s, s.reals({64, 9}, f16), s.reals({64, 12}));
-  ggml_mul_mat_set_prec(precise, GGML_PREC_F32);
+  ggml_ops::add_in_f32(*precise);
   ggml_tensor* choices = s.listed({2, 5}, i32, {3, 0, 1, 2, 0, 1});
   s.add({ggml_mul_mat(s, s.reals({33, 5, 2, 2}), s.reals({33, 3, 4, 4})), precise,
          ggml_mul_mat(s, s.reals({64, 9}, bf16), s.reals({64, 2})),

@@ -75,5 +75,14 @@ TEST(NewerGgml, HasItsParametersListedByName) {
   }
 }
 
+TEST(LoadedGgml, IsRefusedByNameIfItsOpsHaveOtherNumbers) {
+  const Finished info = run_command({"/usr/bin/env", "LD_PRELOAD=" EINLOOM_RENUMBERED_GGML,
+                                     built_program("einloom"), "info", newest_capture});
+  EXPECT_EQ(info.status, 2);
+  EXPECT_EQ(info.out, "");
+  for (const char* part : {"libggml-base", ggml_version(), "make LLAMA_CPP=DIR"})
+    EXPECT_NE(info.err.find(part), std::string::npos) << info.err;
+}
+
 }  // namespace
 }  // namespace einloom::testing

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "lifted.h"
+#include "support/ggml_versions.h"
 #include "support/samples.h"
 
 namespace einloom::testing {
@@ -126,7 +127,7 @@ TEST_F(Kernels, OfATransformer) {
     return ggml_permute(s, ggml_rope(s, split(), positions, head, GGML_ROPE_TYPE_NEOX), 0, 2, 1, 3);
   };
   T mixed = ggml_mul_mat(s, turned(), turned());
-  mixed = ggml_soft_max(s, ggml_diag_mask_inf(s, ggml_scale(s, mixed, 0.25F), 0));
+  mixed = ggml_soft_max(s, diag_mask_inf(s, ggml_scale(s, mixed, 0.25F), 0));
   mixed = ggml_mul_mat(s, ggml_cont(s, ggml_permute(s, split(), 1, 2, 0, 3)), mixed);
   mixed = ggml_cont_2d(s, ggml_permute(s, mixed, 0, 2, 1, 3), width, length * examples);
   x = ggml_add(s, x, product(mixed, width));

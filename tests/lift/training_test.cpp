@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "lifted.h"
+#include "support/ggml_versions.h"
 #include "support/table_tests.h"
 
 namespace einloom::testing {
@@ -55,7 +56,7 @@ T patches(Scene& s, T kernel, T images) {
 
 T add1(Scene& s) {
   T sum = ggml_add(s, p(s, {4, 3}), p(s, {1}));
-  sum->op = GGML_OP_ADD1;  // whose constructor is deprecated
+  make_old_op(sum, "ADD1");
   return sum;
 }
 
@@ -176,7 +177,7 @@ const Case cases[] = {
     {"causal attention in place",
      [](Scene& s) {
        return attend(s, [&](T x) {
-         x = ggml_diag_mask_inf_inplace(s, ggml_scale_inplace(s, x, 0.5F), 1);
+         x = diag_mask_inf(s, ggml_scale_inplace(s, x, 0.5F), 1, true);
          return ggml_soft_max_inplace(s, x);
        });
      },
@@ -245,7 +246,7 @@ const bool cases_added = [] {
 TEST(DiagonalMask, MakesAttentionCausalWithNoBias) {
   Scene s;
   const Reference lifted(
-      {attend(s, [&](T x) { return ggml_soft_max(s, ggml_diag_mask_inf(s, x, 2)); })});
+      {attend(s, [&](T x) { return ggml_soft_max(s, diag_mask_inf(s, x, 2)); })});
   EXPECT_EQ(lifted.count(Op::attention), 1);
   EXPECT_EQ(lifted.count(Op::scalar), 0);
 }

@@ -1,6 +1,7 @@
 // A small diffusion U-Net, with each layer spelled as stable-diffusion.cpp spells it.
 #include <cmath>
 
+#include "ggml_ops/linked.h"
 #include "inspect/check.h"
 #include "lifted.h"
 #include "support/files.h"
@@ -83,7 +84,7 @@ class UNet {
     if (flash) {
       y = ggml_flash_attn_ext(s_, q, ggml_cast(s_, k, f16), ggml_cast(s_, v, f16), nullptr, factor,
                               0, 0);
-      ggml_flash_attn_ext_set_prec(y, GGML_PREC_F32);
+      ggml_ops::add_in_f32(*y);
       y = ggml_view_4d(s_, y, head_width, heads, x->ne[1], latents, y->nb[1], y->nb[2],
                        heads * y->nb[1], 0);
     } else {

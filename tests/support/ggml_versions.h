@@ -3,11 +3,35 @@
 
 #include <ggml.h>
 
+#include <cmath>
+#include <string_view>
 #include <type_traits>
 
 #include "base/shape.h"
 
 namespace einloom::testing {
+
+/// Turns `node` into an op that ggml 1.0 has dropped. False if this ggml lacks it.
+inline bool make_old_op(ggml_tensor* node, std::string_view name) {
+  for (int op = 0; op < GGML_OP_COUNT; ++op) {
+    if (name != ggml_op_name(static_cast<ggml_op>(op))) continue;
+    node->op = static_cast<ggml_op>(op);
+    return true;
+  }
+  return false;
+}
+
+/// DIAG_MASK_INF, or in a ggml without it the sum with such a mask. `context` must hold data.
+inline ggml_tensor* diag_mask_inf(ggml_context* context, ggml_tensor* x, int past,
+                                  bool in_place = false) {
+  ggml_tensor* masked = (in_place ? ggml_dup_inplace : ggml_dup)(context, x);
+  masked->op_params[0] = past;
+  if (make_old_op(masked, "DIAG_MASK_INF")) return masked;
+  ggml_tensor* mask = ggml_new_tensor_2d(context, GGML_TYPE_F32, x->ne[0], x->ne[1]);
+  for (std::int64_t i = 0; i < ggml_nelements(mask); ++i)
+    static_cast<float*>(mask->data)[i] = i % x->ne[0] > past + i / x->ne[0] ? -INFINITY : 0;
+  return (in_place ? ggml_add_inplace : ggml_add)(context, x, mask);
+}
 
 /// With one slot for states.
 template <class... Sources>

@@ -95,6 +95,8 @@ class Propagation {
     const Scalar scalar = node_.get<Scalar>();
     Rounding own = rounds(scalar) ? precision_.step : Rounding();
     if (passes_through_one(scalar)) own.absolute = own.relative;
+    // x / (1 + exp(-x)) is 0 once the power overflows, where the true value is still 2^-121.5.
+    if (scalar == Scalar::silu) own.absolute = 0x1p-124;
     Values variances(result_.size());
     std::array<double, 3> storage{};
     const std::span x(storage.data(), operands_.size());

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ggml_ops/linked.h"
 
 namespace einloom::ggml_target {
 namespace {
@@ -91,6 +92,7 @@ Extents extents_of(const Shape& shape) {
 }
 
 ggml_context_ptr make_context(std::size_t bytes) {
+  ggml_ops::require_matching_ggml();
   return ggml_context_ptr(ggml_init({.mem_size = bytes, .no_alloc = true}));
 }
 

@@ -1,6 +1,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ggml_ops/linked.h"
 #include "targets/ggml/lowering/arithmetic.h"
 #include "targets/ggml/lowering/contraction.h"
 #include "targets/ggml/lowering/indexing.h"
@@ -22,7 +23,7 @@ ggml_tensor* masked_softmax(ggml_context* context, ggml_tensor* scores, ggml_ten
 ggml_tensor* flash_attention(ggml_context* context, ggml_tensor* queries, ggml_tensor* keys,
                              ggml_tensor* values, ggml_tensor* mask, float scale) {
   ggml_tensor* result = ggml_flash_attn_ext(context, queries, keys, values, mask, scale, 0, 0);
-  ggml_flash_attn_ext_set_prec(result, GGML_PREC_F32);
+  ggml_ops::add_in_f32(*result);
   return result;
 }
 

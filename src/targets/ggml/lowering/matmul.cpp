@@ -2,6 +2,7 @@
 // operands have two dimensions for the batch.
 #include <ranges>
 
+#include "ggml_ops/linked.h"
 #include "targets/ggml/lowering/contraction.h"
 
 namespace einloom::ggml_target {
@@ -54,7 +55,7 @@ ggml_tensor* operand(const Value& x, const Shape& shape, bool tiled) {
 
 ggml_tensor* multiply(ggml_context* context, ggml_tensor* weights, ggml_tensor* rows) {
   ggml_tensor* product = ggml_mul_mat(context, weights, rows);
-  ggml_mul_mat_set_prec(product, GGML_PREC_F32);
+  ggml_ops::add_in_f32(*product);
   return product;
 }
 

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/ggml_types.h"
 #include "base/text.h"
+#include "ggml_ops/linked.h"
 #include "targets/ggml/host.h"
 
 namespace einloom::ggml_target {
@@ -107,8 +108,8 @@ class Statements {
   /// What the constructor cannot set.
   std::string adjustments() const {
     if (tensor_->op == GGML_OP_MUL_MAT || tensor_->op == GGML_OP_FLASH_ATTN_EXT) {
-      return fmt::format("  ggml_{}_set_prec({}, GGML_PREC_F32);\n",
-                         lower_case(ggml_op_desc(tensor_)), name_);
+      return fmt::format("  {}->op_params[{}] = GGML_PREC_F32;  // in any version of ggml\n", name_,
+                         ggml_ops::precision_word(*tensor_));
     }
     if (tensor_->op == GGML_OP_SOFT_MAX && tensor_->src[2] != nullptr) {
       return fmt::format("  ggml_soft_max_add_sinks({}, {});\n", name_, source(2));

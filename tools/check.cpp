@@ -3,9 +3,8 @@
 #include <unistd.h>
 
 #include "checking.h"
-#include "inspect/replay/replay.h"
+#include "ggml_option.h"
 #include "print_json.h"
-#include "replay_server.h"
 
 namespace einloom::tools {
 namespace {
@@ -56,7 +55,9 @@ Json report_json(const inspect::Report& report) {
           {"findings", findings},
           {"unchecked_kinds", kinds},
           {"notes", report.notes},
-          {"fusion_commands", report.fusion_commands}};
+          {"fusion_commands", report.fusion_commands},
+          {"recorded_with", report.recorded_with},
+          {"replayed_with", report.replayed_with.empty() ? Json() : Json(report.replayed_with)}};
 }
 
 inspect::Report checked(const CheckArguments& arguments) {
@@ -117,10 +118,10 @@ Json finding_json(const inspect::Finding& finding) {
 }
 
 void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
-  options.replay_server = replay_server();
   CLI::Option* device =
       verb.add_option("--device", options.device,
                       "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
+  add_ggml_option(verb, options);
   verb.add_option("--graphs", options.graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
   verb.add_flag("--alone", options.alone, "Replay each op only alone, and no whole graphs")
       ->needs(device);
@@ -147,10 +148,6 @@ void add_check(CLI::App& app) {
                                       "is wrong but some could not be judged",
                        .page = "debugging.md"});
   verb->callback([arguments] { run(*arguments); });
-
-  CLI::App* server = app.add_subcommand(replay_verb)->group("");
-  server->add_option("DEVICE", arguments->options.device)->required();
-  server->callback([arguments] { inspect::serve_replays(arguments->options.device); });
 }
 
 }  // namespace einloom::tools

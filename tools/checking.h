@@ -9,7 +9,7 @@
 
 namespace einloom::tools {
 
-/// Adds --device, --graphs and the options of replay, and makes the command its own replay server.
+/// Adds --device, --ggml, --graphs and the options of replay.
 void add_check_options(CLI::App& verb, inspect::CheckOptions& options);
 
 /// A line on standard error: redrawn on a terminal, and added now and then to a log.

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "ggml_option.h"
 #include "print_json.h"
 #include "verbs.h"
 
@@ -99,6 +100,7 @@ void add_diff(CLI::App& app) {
                    "The largest error that agrees, in place of what noise explains");
   verb->add_option("--map", options.map, "A file of lines ACTIVATION = NODE");
   verb->add_flag("--bisect", request->bisect, "Exit with 125 in place of 2 or 3, for git bisect");
+  add_ggml_option(*verb);
   verb->add_flag("--json", request->json, "Print one JSON object");
   add_epilogue(*verb, {.example = "good.einloom bad.einloom",
                        .exit_status = "0 they agree, 1 they differ, 2 bad usage or input, 3 no "

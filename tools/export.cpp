@@ -12,10 +12,11 @@
 #include "capture/printable.h"
 #include "capture/ranges.h"
 #include "capture/reader.h"
+#include "ggml_option.h"
 #include "inspect/page/dot_file.h"
 #include "inspect/page/trace_file.h"
+#include "inspect/referee/types.h"
 #include "print_json.h"
-#include "replay_server.h"
 #include "storage/interchange.h"
 #include "storage/safetensors.h"
 #include "verbs.h"
@@ -31,7 +32,7 @@ struct ExportOptions {
   std::string graphs;
   std::string nodes;
   std::vector<std::string> names;
-  std::string device;
+  inspect::CheckOptions replay;
   bool json = false;
 
   bool is_npy() const { return output.ends_with(".npy"); }
@@ -43,9 +44,19 @@ struct ExportOptions {
   }
 };
 
+bool is_borrowed(const TensorRecord& tensor) {
+  const std::optional<ggml_type> type = inspect::find_type(tensor);
+  return type && inspect::is_borrowed(*type);
+}
+
 std::vector<std::byte> as_f32(const TensorRecord& tensor, const std::vector<std::byte>& dense) {
   const std::int64_t count = element_count(tensor);
   std::vector<std::byte> floats(count * sizeof(float));
+  if (is_borrowed(tensor)) {
+    inspect::traits_of(*inspect::find_type(tensor))
+        .to_float(dense.data(), reinterpret_cast<float*>(floats.data()), count);
+    return floats;
+  }
   if (tensor.type != "bf16") {
     quantized_format(tensor.type)
         .decode(dense.data(), reinterpret_cast<float*>(floats.data()), count);
@@ -101,7 +112,8 @@ class Selection {
 
   void add(const std::string& place, const TensorRecord& tensor, capture::ValueId value) {
     if (!is_named(tensor.name)) return;
-    const bool widens = tensor.block_elements > 1 || (tensor.type == "bf16" && options_.is_npy());
+    const bool widens = tensor.block_elements > 1 || is_borrowed(tensor) ||
+                        (tensor.type == "bf16" && options_.is_npy());
     Shape shape(tensor.ne.rbegin(), tensor.ne.rend());
     while (shape.size() > 1 && shape.front() == 1) shape.erase(shape.begin());
     tensors.push_back({tensor.name.empty() ? place : place + "." + capture::printable(tensor.name),
@@ -157,8 +169,8 @@ GraphsFile dot_file(const capture::Reader& reader, const std::vector<std::int64_
 }
 
 GraphsFile trace_file(const capture::Reader& reader, const std::vector<std::int64_t>& numbers,
-                      capture::Range nodes, const std::string& device) {
-  inspect::page::Stopwatch stopwatch(reader, {.device = device, .replay_server = replay_server()});
+                      capture::Range nodes, const inspect::CheckOptions& replay) {
+  inspect::page::Stopwatch stopwatch(reader, replay);
   inspect::page::TraceFile trace(stopwatch.device());
   std::int64_t timed = 0;
   for (const std::int64_t number : numbers) {
@@ -175,7 +187,7 @@ void export_graphs(const capture::Reader& reader, const ExportOptions& options,
   const std::vector<std::int64_t> numbers = choose_graphs(reader, "--graphs", options.graphs);
   const auto [text, nodes] =
       options.is_dot() ? dot_file(reader, numbers, options.node_range())
-                       : trace_file(reader, numbers, options.node_range(), options.device);
+                       : trace_file(reader, numbers, options.node_range(), options.replay);
   if (nodes == 0)
     fail("{}: no node {}", options.path,
          options.is_dot() ? "is chosen" : "that is chosen can be replayed");
@@ -211,7 +223,7 @@ void run(const ExportOptions& options) {
   }
   if (!options.names.empty() && !options.holds_tensors())
     fail("--name chooses tensors. For {}, choose with --graphs and --nodes", options.output);
-  if (!options.device.empty() && !options.is_trace())
+  if (!options.replay.device.empty() && !options.is_trace())
     fail("--device times the nodes for a .json trace, and {} has no times", options.output);
   const Output output(options.output, kind_of(options));
   const capture::Reader reader(options.path);
@@ -233,7 +245,9 @@ void add_export(CLI::App& app) {
   verb->add_option("--nodes", options->nodes, "Only these nodes: 3, 3-5 or 3-");
   verb->add_option("--name", options->names, "Only nodes and leaves so named; * and ? are wild")
       ->allow_extra_args(false);
-  verb->add_option("--device", options->device, "Where a trace is timed; ggml:CPU if not given");
+  verb->add_option("--device", options->replay.device,
+                   "Where a trace is timed; ggml:CPU if not given");
+  add_ggml_option(*verb, options->replay);
   verb->add_flag("--json", options->json, "Print one JSON object");
   add_epilogue(
       *verb, {.example = "run.einloom -o tensors.safetensors --graphs 0", .page = "recording.md"});

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "checking.h"
+#include "ggml_option.h"
 #include "print_json.h"
 
 namespace einloom::tools {
@@ -85,6 +86,7 @@ void add_headroom(CLI::App& app) {
   verb->add_option("--top", arguments->top, "How many ops to list")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
+  add_ggml_option(*verb);
   verb->add_flag("--json", arguments->json, "Print one JSON object, with every op");
   add_epilogue(*verb, {.example = "run.einloom --top 20",
                        .exit_status = "0 no op overflows, 1 one does, 2 bad usage or input, 3 none "

@@ -36,5 +36,7 @@ int main(int argc, char** argv) {
   add_headroom(app);
   add_view(app);
   add_diff(app);
+  add_profile(app);
+  add_replay_server(app);
   return run_verb(app, arguments);
 }

@@ -10,6 +10,9 @@ inline constexpr int bad_input = 2;
 /// With `--bisect`, tells `git bisect run` that a commit cannot be judged.
 inline constexpr int skip_commit = 125;
 
+/// `einloom serve-replays-on FOLDER DEVICE` is the child process for --ggml FOLDER.
+inline constexpr const char* other_replay_verb = "serve-replays-on";
+
 /// What the help of a verb says after its options.
 struct Epilogue {
   std::string example;  // the words after the verb
@@ -34,9 +37,12 @@ void add_finetune(CLI::App& app);
 void add_headroom(CLI::App& app);
 void add_info(CLI::App& app);
 void add_merge(CLI::App& app);
+void add_profile(CLI::App& app);
 /// Takes the recorded program's words, those from "--" on, out of `arguments`.
 void add_record(CLI::App& app, std::vector<const char*>& arguments);
 void add_reduce(CLI::App& app);
+/// Left out of the help: the child process that replays on einloom's own ggml.
+void add_replay_server(CLI::App& app);
 void add_view(CLI::App& app);
 
 }  // namespace einloom::tools

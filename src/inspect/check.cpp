@@ -7,10 +7,10 @@
 #include <set>
 
 #include "base/error.h"
+#include "capture/printable.h"
 #include "inspect/referee/parts.h"
 #include "inspect/referee/referee.h"
 #include "inspect/replay/ending.h"
-#include "inspect/replay/rebuild.h"
 #include "inspect/replay/replay.h"
 #include "inspect/runs/investigation.h"
 
@@ -90,6 +90,11 @@ class Checker {
 
   void check(const GraphRecord& graph, Progress progress) {
     ++report_.graphs;
+    if (device_) require_chosen_ggml(reader_, graph, options_);
+    needs_ggml_ = needs_ggml_ || !has_chosen_ggml(reader_, graph, options_);
+    const std::string maker = Build{graph.ggml_version, graph.ggml_commit}.text();
+    if (std::ranges::count(report_.recorded_with, maker) == 0)
+      report_.recorded_with.push_back(maker);
     note_version(graph);
     progress.nodes = graph.nodes.size();
     for (; progress.node < progress.nodes; ++progress.node) {
@@ -108,6 +113,7 @@ class Checker {
   }
 
   Report finish() && {
+    if (device_) report_.replayed_with = device_->build().text();
     report_.checked = report_.nodes - report_.unchecked;
     const std::vector<std::string>& notes = reader_.run().notes;
     report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
@@ -121,11 +127,14 @@ class Checker {
     if (backends.erase("unknown") > 0 || backends.empty()) backends.insert("CPU");
     if (backends.contains("BLAS")) backends.erase("CPU");  // its replay has the CPU beside it
     const std::string graphs = options_.graphs.empty() ? "" : " --graphs " + options_.graphs;
+    const std::string ggml = !options_.ggml.empty() ? " --ggml " + shell_word(options_.ggml)
+                             : needs_ggml_          ? " --ggml DIR"
+                                                    : "";
     std::vector<std::string> commands;
     commands.reserve(backends.size());
     for (const std::string& backend : backends) {
-      commands.push_back(fmt::format("einloom check {} --device {}{}", shell_word(reader_.path()),
-                                     shell_word("ggml:" + backend), graphs));
+      commands.push_back(fmt::format("einloom check {} --device {}{}{}", shell_word(reader_.path()),
+                                     shell_word("ggml:" + backend), ggml, graphs));
     }
     return commands;
   }
@@ -203,8 +212,7 @@ class Checker {
   /// On the back end that recorded the node, if this machine has it.
   std::optional<Fault> fault_in_replay(const GraphRecord& graph, int index) const {
     const NodeRecord& node = graph.nodes[index];
-    if (options_.replay_server.empty() ||
-        std::ranges::count(replay_device_names(), node.device) == 0)
+    if (options_.replay_server.empty() || !has_chosen_ggml(reader_, graph, options_))
       return std::nullopt;
     try {
       load_operation(reader_, graph, node);  // which keeps malformed nodes from ggml
@@ -224,7 +232,7 @@ class Checker {
     if (node.output == capture::no_value || node.inputs.empty()) return;
     if (node.inputs[0] == capture::no_value) return;
     const TensorRecord& view = graph.tensors[node.tensor];
-    if (view.sources[0] == capture::none || !find_type(view.type)) return;
+    if (view.sources[0] == capture::none || !find_type(view)) return;
     const TensorRecord& source = graph.tensors[view.sources[0]];
     const std::int64_t offset = view.view_offset - source.view_offset;
     if (offset < 0 || offset > span_bytes(source) - span_bytes(view)) return;
@@ -314,6 +322,7 @@ class Checker {
   const CheckOptions& options_;
   std::optional<Replayer> device_;
   Report report_;
+  bool needs_ggml_ = false;
   std::set<std::string> judged_backends_;
   std::deque<Trial> pending_;
   std::int64_t pending_bytes_ = 0;
@@ -329,6 +338,23 @@ std::string backend_name(const std::string& device) {
   if (!device.starts_with(prefix))
     fail("a capture replays on ggml's devices, such as ggml:CPU, and not on {:?}", device);
   return device.substr(prefix.size());
+}
+
+// moshi.cpp does not say which ggml it has, and its ops are translated to einloom's.
+bool has_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph,
+                     const CheckOptions& options) {
+  return !options.ggml.empty() || reader.run().writer == "moshi.cpp" ||
+         Build{graph.ggml_version, graph.ggml_commit} == Build{ggml_version(), ggml_commit()};
+}
+
+void require_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph,
+                         const CheckOptions& options) {
+  if (has_chosen_ggml(reader, graph, options)) return;
+  fail(
+      "{} was recorded with {}, but einloom has {}, so a replay would test other kernels. Add "
+      "--ggml DIR with the folder of that program's ggml libraries, or --ggml own for einloom's",
+      reader.path(), capture::printable(Build{graph.ggml_version, graph.ggml_commit}.text()),
+      Build{ggml_version(), ggml_commit()}.text());
 }
 
 Report check(const std::string& path, const CheckOptions& options) {

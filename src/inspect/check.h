@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "capture/reader.h"
 #include "inspect/report.h"
 
 namespace einloom::inspect {
@@ -33,6 +34,8 @@ struct CheckOptions {
   std::string graphs;
   /// The command for a `Replayer`.
   std::vector<std::string> replay_server;
+  /// The argument of --ggml, which `replay_server` follows. Empty if the user chose none.
+  std::string ggml;
   /// With a device: replay each node only alone, and no whole graphs.
   bool alone = false;
   /// The seconds after which a replay hangs.
@@ -49,6 +52,14 @@ struct CheckOptions {
 
 /// As "Vulkan0" for "ggml:Vulkan0". Throws for a device that is not ggml's.
 std::string backend_name(const std::string& device);
+
+/// Whether a replay of `graph` says something about the user's ggml: they have chosen one, or
+/// einloom's own made the graph.
+bool has_chosen_ggml(const capture::Reader& reader, const capture::GraphRecord& graph,
+                     const CheckOptions& options);
+/// Throws unless it does, with the argument to add.
+void require_chosen_ggml(const capture::Reader& reader, const capture::GraphRecord& graph,
+                         const CheckOptions& options);
 
 /// Holds a few nodes in memory at a time, and a device up to a graph. Throws for a damaged capture,
 /// an unknown device or a graph that was not recorded.

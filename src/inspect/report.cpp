@@ -173,6 +173,10 @@ std::string to_text(const Report& report) {
   if (report.first_nan) text += fmt::format("First NaN: {}\n", to_text(*report.first_nan));
   text += unchecked_text(report);
   for (const std::string& note : report.notes) text += fmt::format("Note: {}\n", printable(note));
+  text += printable(fmt::format("Recorded with {}{}{}.", fmt::join(report.recorded_with, " and "),
+                                report.replayed_with.empty() ? "" : ", and replayed with ",
+                                report.replayed_with)) +
+          "\n";
   if (report.comparable > 0) {
     text += fmt::format("{} of {} ops recorded on the same back end gave the same bits again.\n",
                         report.identical, report.comparable);

@@ -96,6 +96,9 @@ struct Report {
   /// The first node whose result holds a NaN although no input does. It need not be wrong.
   std::optional<Finding> first_nan;
   std::vector<std::string> notes;
+  /// The builds of ggml that made the graphs, and the one that replayed them, if one did.
+  std::vector<std::string> recorded_with;
+  std::string replayed_with;
   /// If each op was judged only alone: the commands that test them fused and in shared memory.
   std::vector<std::string> fusion_commands;
 

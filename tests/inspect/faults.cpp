@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "inspect/replay/rebuild.h"
+#include "targets/ggml/backend.h"
 
 namespace einloom::testing {
 namespace {
@@ -88,7 +88,8 @@ std::vector<std::string> with_fault(const std::string& fault, std::vector<std::s
 }
 
 bool has_device(const std::string& name) {
-  return std::ranges::count(inspect::replay_device_names(), name) > 0;
+  ggml_target::usable_devices();  // which loads the back ends
+  return ggml_backend_dev_by_name(name.c_str()) != nullptr;
 }
 
 }  // namespace einloom::testing

@@ -198,7 +198,7 @@ TEST_F(Reduce, NamesStayText) {
   forgery.graph.ggml_version = forgery.graph.nodes[0].note = name;
   forgery.result(0).groups = {name};
   forgery.save();
-  reduced();
+  reduced({.ggml = "own"});
   EXPECT_EQ(run_command({compiled(), "CPU"}).status, 0);
   std::istringstream summary(read_file(out + "/summary.md"));
   bool is_code = false;

@@ -1,10 +1,15 @@
 // Captures of other versions of ggml.
 #include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "faults.h"
+#include "ggml_ops/linked.h"
 #include "inspect/check.h"
+#include "inspect/replay/libraries.h"
 #include "support/files.h"
 
 namespace einloom::testing {
@@ -73,6 +78,125 @@ TEST(NewerGgml, HasItsParametersListedByName) {
                            "precision=f32 source_precision=q8", "eps=0.001 n_iter=20"}) {
     EXPECT_NE(info.out.find(part), std::string::npos) << info.out;
   }
+}
+
+class OtherGgml : public ::testing::Test {
+ protected:
+  /// Layers that another build of ggml is said to have recorded.
+  OtherGgml() {
+    Scene s;
+    add_layers(s, 5);
+    Forgery forgery(s.capture(folder / "own.einloom"), path);
+    forgery.graph.ggml_commit = "f00ba4";
+    forgery.save();
+  }
+
+  /// A folder of ggml's libraries, with subjects/faulty_ggml.cpp before its CPU back end.
+  std::string faulty_build() const {
+    namespace fs = std::filesystem;
+    const fs::path libraries = folder / "their build/lib";
+    fs::create_directories(libraries);
+    for (const fs::path library : inspect::ggml_libraries(EINLOOM_GGML_LIBRARIES))
+      fs::create_symlink(library, libraries / (library.filename().string() + ".0"));
+    fs::create_symlink(EINLOOM_FAULTY_GGML, libraries / "libggml-added.so.0");
+    return libraries.parent_path();
+  }
+
+  static Finished einloom(std::vector<std::string> words, const std::string& fault = "") {
+    words.insert(words.begin(),
+                 {"/usr/bin/env", "PLANTED_FAULT=" + fault, built_program("einloom")});
+    return run_command(words);
+  }
+
+  static ::testing::AssertionResult ends(const Finished& run, int status, std::string_view part) {
+    if (run.status == status && (run.out + run.err).find(part) != std::string::npos)
+      return ::testing::AssertionSuccess();
+    return ::testing::AssertionFailure() << "status " << run.status << "\n" << run.out << run.err;
+  }
+
+  const TemporaryFolder folder;
+  const std::string path = folder / "run.einloom";
+};
+
+TEST_F(OtherGgml, IsNotReplayedUntilOneIsChosen) {
+  EXPECT_TRUE(ends(einloom({"check", path}), 0, "--device ggml:CPU --ggml DIR"));
+  EXPECT_TRUE(ends(einloom({"check", path, "--device", "ggml:CPU"}), 2, "(commit f00ba4)"));
+  EXPECT_TRUE(ends(einloom({"profile", path}), 2, "Add --ggml DIR"));
+  EXPECT_TRUE(ends(einloom({"export", path, "-o", folder / "trace.json"}), 2, "Add --ggml DIR"));
+  EXPECT_TRUE(ends(einloom({"check", path, "--device", "ggml:CPU", "--ggml", "own"}), 0,
+                   std::string("replayed with ggml ") + ggml_version()));
+  EXPECT_TRUE(ends(einloom({"check", path, "--ggml", folder / "nowhere"}), 2, "no libggml-base"));
+
+  Forgery wrong(path, folder / "wrong.einloom");
+  wrong.plant_error(0, 0);
+  EXPECT_TRUE(ends(einloom({"reduce", wrong.save(), "-o", folder / "bug"}), 2, "Add --ggml DIR"));
+  EXPECT_FALSE(std::filesystem::exists(folder / "bug"));
+}
+
+TEST_F(OtherGgml, HasAPageWithoutTimes) {
+  ASSERT_TRUE(ends(einloom({"view", path, "-o", folder / "run.html"}), 0, "0 unchecked, 0 wrong"));
+  const std::string page = read_file(folder / "run.html");
+  EXPECT_EQ(page.find("\"seconds\":"), std::string::npos);
+  EXPECT_NE(page.find("there are no times"), std::string::npos);
+  EXPECT_NE(page.find(R"("parameters":"eps=1e-05")"), std::string::npos);
+}
+
+TEST_F(OtherGgml, HasItsFusionFaultFoundAndReduced) {
+  const std::string theirs = faulty_build();
+  const auto check = [&](const std::string& capture, const std::string& ggml) {
+    return einloom({"check", capture, "--device", "ggml:CPU", "--ggml", ggml}, "fused");
+  };
+  EXPECT_TRUE(ends(check(path, theirs), 1, "are fused"));
+  EXPECT_TRUE(ends(check(path, EINLOOM_GGML_LIBRARIES), 0, "0 unchecked, 0 wrong"));
+  EXPECT_TRUE(
+      ends(einloom({"reduce", path, "--device", "ggml:CPU", "--ggml", theirs, "-o", folder / "bug"},
+                   "fused"),
+           1, "to 2 nodes"));
+  EXPECT_TRUE(ends(check(folder / "bug/repro.einloom", theirs), 1, "are fused"));
+  EXPECT_TRUE(ends(einloom({"check", path, "--device", "ggml:Abacus", "--ggml", theirs}), 2,
+                   "no device \"Abacus\""));
+}
+
+TEST_F(OtherGgml, IsNeverBlamedForWhatAnOlderOneLacks) {
+  const Finished run =
+      einloom({"check", newest_capture, "--device", "ggml:CPU", "--ggml", "own", "--json"});
+  const auto report = nlohmann::json::parse(run.out);
+  EXPECT_EQ(report["wrong"], 0) << run.out;
+  EXPECT_EQ(report["unchecked"] == 0, ggml_ops::linked_version() >= ggml_ops::newest_known);
+}
+
+TEST_F(OtherGgml, IsProfiledAgainstAnother) {
+  const Finished run = einloom(
+      {"profile", path, "--ggml", "own", "--ggml", faulty_build(), "--repeats", "1", "--json"},
+      "SOFT_MAX");
+  ASSERT_EQ(run.status, 0) << run.err;
+  const auto profile = nlohmann::json::parse(run.out);
+  const capture::GraphRecord graph = capture::Reader(path).graph(0);
+  std::int64_t nodes = 0;
+  for (const auto& kernel : profile["kernels"]) {
+    nodes += kernel["count"].get<int>();
+    EXPECT_EQ(kernel["bits_differ"], kernel["op"] == "SOFT_MAX") << kernel;
+    EXPECT_EQ(kernel["seconds"].size(), 2);
+  }
+  EXPECT_EQ(nodes, std::ranges::count_if(graph.nodes, [&](const capture::NodeRecord& node) {
+              return !computes_nothing(graph.tensors[node.tensor]);
+            }));
+  EXPECT_EQ(profile["groups"][0]["nodes"], nodes);
+}
+
+TEST_F(OtherGgml, HasTheWorkOfItsKernelsCounted) {
+  Scene s;
+  ggml_tensor* rows = ggml_get_rows(s, s.reals({32, 100}), s.listed({3}, i32, {7, 9, 7}));
+  s.add(ggml_mul_mat(s, s.reals({32, 5}, GGML_TYPE_Q8_0), rows));
+  const std::string small = s.capture(folder / "small.einloom");
+  const auto profile = nlohmann::json::parse(einloom({"profile", small, "--json"}).out);
+  ASSERT_EQ(profile["kernels"].size(), 2);
+  for (const auto& kernel : profile["kernels"]) {
+    const bool is_product = kernel["op"] == "MUL_MAT";
+    EXPECT_EQ(kernel["operations"], is_product ? 2 * 32 * 5 * 3 : 0);
+    EXPECT_EQ(kernel["bytes"], is_product ? 34 * 5 + 128 * 3 + 4 * 15 : 128 * 2 + 4 * 3 + 128 * 3);
+  }
+  EXPECT_TRUE(ends(einloom({"profile", small}), 0, "MUL_MAT f32[5 3] of q8_0[32 5], f32[32 3]"));
 }
 
 TEST(LoadedGgml, IsRefusedByNameIfItsOpsHaveOtherNumbers) {

@@ -121,7 +121,7 @@ class Contents(unittest.TestCase):
         """So neither MKL nor CUDA."""
         expected = {
             *("bin/einloom", "libexec/einloom-verbs"),
-            *("lib/libeinloom-record.so", "lib/libeinloom-capture.a"),
+            *("lib/libeinloom-record.so", "lib/libeinloom-replay.so", "lib/libeinloom-capture.a"),
             *(
                 f"lib/lib{name}.so.{CACHE['CMAKE_PROJECT_VERSION']}"
                 for name in ("einloom", "einloom-ggml-opt")

@@ -1,6 +1,8 @@
 // Captures made by hand, so that a test chooses every name, group and value.
 #pragma once
 
+#include <ggml.h>
+
 #include "capture/writer.h"
 #include "support/command.h"
 #include "support/files.h"
@@ -19,7 +21,7 @@ class Sketch {
  public:
   /// The groups of the nodes that are added next.
   std::vector<std::string> groups;
-  capture::GraphRecord graph;
+  capture::GraphRecord graph{.ggml_version = ggml_version(), .ggml_commit = ggml_commit()};
   capture::RunRecord run;
 
   /// Holds 0, 1, 2 and so on. These return the new tensor.

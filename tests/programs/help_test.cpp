@@ -15,7 +15,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 const Words verbs = {"devices", "explain", "finetune", "merge",    "convert", "record", "info",
-                     "export",  "check",   "reduce",   "headroom", "view",    "diff"};
+                     "export",  "check",   "reduce",   "headroom", "view",    "diff",   "profile"};
 
 Words lines_of(const std::string& text) {
   Words lines;

@@ -55,7 +55,7 @@ Shape essential_shape(const capture::TensorRecord& tensor) {
 bool RecordedValue::is_readable() const {
   // A tensor whose elements overlap could claim any number of them.
   const bool fits = element_count(tensor) / tensor.block_elements <= span_bytes(tensor);
-  return id != capture::no_value && fits && find_type(tensor.type).has_value();
+  return id != capture::no_value && fits && find_type(tensor).has_value();
 }
 
 ElementStream::ElementStream(const RecordedValue& value)

@@ -33,7 +33,7 @@ double storage_error(const TensorRecord& tensor) {
 }
 
 View shape_of(const TensorRecord& tensor) {
-  return find_type(tensor.type) ? View(tensor, nullptr) : View();
+  return find_type(tensor) ? View(tensor, nullptr) : View();
 }
 
 double op_error(const capture::GraphRecord& graph, const capture::NodeRecord& node) {

@@ -171,7 +171,7 @@ Hazards of_attention(const Operation& operation) {
 
 bool may_use_f16(const capture::TensorRecord& node) {
   if (computes_nothing(node) || element_count(node) == 0) return false;
-  const std::optional<ggml_type> type = find_type(node.type);
+  const std::optional<ggml_type> type = find_type(node);
   using enum ggml_ops::Kind;
   const auto is = [&](ggml_ops::Kind kind) { return ggml_ops::has_kind(node.op, kind); };
   return type == GGML_TYPE_F16 || (type && is(copy) && stored_ratio(*type) > 0) || is(product) ||

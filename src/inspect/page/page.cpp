@@ -52,6 +52,16 @@ void judge(Content& content, const capture::Reader& reader, CheckOptions options
   };
   content.report = check(reader.path(), options);
   content.judged_device = options.device;
+  for (GraphContent& graph : content.graphs) graph.times.resize(graph.graph.nodes.size());
+  const auto may_replay = [&](const GraphContent& of) {
+    return has_chosen_ggml(reader, of.graph, options);
+  };
+  if (!std::ranges::all_of(content.graphs, may_replay)) {
+    content.report.notes.emplace_back(
+        "there are no times, since another ggml than einloom's made the capture. Name its "
+        "libraries with --ggml DIR.");
+    return;
+  }
   Stopwatch stopwatch(reader, options);
   content.timed_device = stopwatch.device();
   for (GraphContent& graph : content.graphs) graph.times = stopwatch.time(graph.graph);

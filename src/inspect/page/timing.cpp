@@ -15,6 +15,7 @@ std::string kind_of(const capture::GraphRecord& graph, const capture::TensorReco
 
 Stopwatch::Stopwatch(const capture::Reader& reader, const CheckOptions& options)
     : reader_(reader),
+      options_(options),
       device_(options.device.empty() ? "ggml:CPU" : options.device),
       replayer_(options.replay_server, backend_name(device_), options.time_limit) {}
 
@@ -34,6 +35,7 @@ std::optional<double> Stopwatch::time_node(const capture::GraphRecord& graph, in
 }
 
 Times Stopwatch::time(const capture::GraphRecord& graph, capture::Range nodes) {
+  require_chosen_ggml(reader_, graph, options_);
   Times times(graph.nodes.size());
   for (int node = 0; node < std::ssize(times); ++node) {
     if (nodes.contains(node) && graph.nodes[node].state == capture::NodeState::finished)

@@ -19,12 +19,14 @@ class Stopwatch {
 
   /// As "ggml:CPU".
   const std::string& device() const { return device_; }
+  /// Throws if the graph is of another ggml, and the options choose none.
   Times time(const capture::GraphRecord& graph, capture::Range nodes = {});
 
  private:
   std::optional<double> time_node(const capture::GraphRecord& graph, int node);
 
   const capture::Reader& reader_;
+  CheckOptions options_;
   std::string device_;
   Replayer replayer_;
   /// The kinds of node that have run. The first runs twice, since it may compile a kernel.

@@ -54,7 +54,7 @@ int Summaries::place_of(Located located) {
   const bool is_held =
       located.offset >= 0 && located.offset <= span_bytes(located.holder) - span_bytes(tensor);
   if (located.value == no_value || !is_held || element_count(tensor) == 0) return none;
-  if (!find_type(tensor.type)) return none;
+  if (!find_type(tensor)) return none;
   const auto [place, is_new] =
       places_.try_emplace(fmt::format("{} {} {} {} {}", located.value, located.offset, tensor.type,
                                       tensor.ne, tensor.nb),

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <set>
 
-#include "base/ggml_types.h"
+#include "base/error.h"
 #include "base/text.h"
+#include "ggml_ops/nodes.h"
 #include "inspect/reduce/literals.h"
 #include "inspect/reduce/program_parts.h"
-#include "inspect/replay/rebuild.h"
 
 namespace einloom::inspect {
 namespace {
@@ -135,8 +135,8 @@ class ProgramWriter {
     if (const std::string call = constructor_call(excerpt_.graph, tensor); !call.empty()) {
       line("ggml_tensor* {} = {};  // {}", name, call, type_text(tensor));
     } else {
-      line("ggml_tensor* {} = ggml_new_tensor_4d(ctx, {}, {});", name,
-           type_constant(ggml_type_named(tensor.type)), fmt::join(tensor.ne, ", "));
+      line("ggml_tensor* {} = ggml_new_tensor_4d(ctx, GGML_TYPE_{}, {});", name,
+           upper_case(tensor.type), fmt::join(tensor.ne, ", "));
       if (tensor.view_source != none || tensor.nb != dense_strides(tensor)) {
         parts_.insert(program_parts::views);
         line("view({}, {}, {}, {{{}}});", name, variable(tensor.view_source),
@@ -145,7 +145,8 @@ class ProgramWriter {
       if (tensor.op != "NONE") make_op(index);
     }
     if (!tensor.name.empty()) line("ggml_set_name({}, {});", name, string_literal(tensor.name));
-    if ((tensor.flags & GGML_TENSOR_FLAG_OUTPUT) != 0) line("ggml_set_output({});", name);
+    if ((tensor.flags & GGML_TENSOR_FLAG_OUTPUT) != 0)
+      line("{}->flags |= GGML_TENSOR_FLAG_OUTPUT;", name);
   }
 
   void make_op(int index) {
@@ -153,10 +154,13 @@ class ProgramWriter {
     std::vector<std::string> words(tensor.op_params.size());
     std::ranges::transform(tensor.op_params, words.begin(),
                            [](std::int32_t word) { return fmt::to_string(word); });
-    if (function_number(tensor))
+    if (tensor.op == "UNARY" || tensor.op == "GLU")
       words[0] = fmt::format("GGML_{}_OP_{}", tensor.op, tensor.function);
     while (!words.empty() && words.back() == "0") words.pop_back();
     parts_.insert(program_parts::ops);
+    const std::string named =
+        ggml_ops::parameters_text(tensor, ggml_ops::parse_version(excerpt_.graph.ggml_version));
+    if (!named.empty()) line("// {}", named);
     line("make_op({}, GGML_OP_{}, {{{}}}, {{{}}});", variable(index), tensor.op,
          variables(tensor.sources), fmt::join(words, ", "));
   }
@@ -237,10 +241,11 @@ class ProgramWriter {
 
 std::string to_program(const Case& known, const Expectation& expected, const std::string& device,
                        double time_limit) {
-  // Ops and functions become code, so each must be one of ggml's. These throw if it is not.
+  // Ops, functions and types become code, so each must be one of ggml's.
   for (const TensorRecord& tensor : known.excerpt.graph.tensors) {
-    op_number(tensor);
-    function_number(tensor);
+    const ggml_ops::Op* op = ggml_ops::find_op(op_description(tensor));
+    if (op == nullptr || op->family() != tensor.op || !find_type(tensor))
+      fail("ggml has no op {:?} of the type {:?}", op_description(tensor), tensor.type);
   }
   return ProgramWriter(known, device).text(expected, time_limit);
 }

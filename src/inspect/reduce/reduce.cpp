@@ -15,7 +15,6 @@
 #include "inspect/reduce/shrink.h"
 #include "inspect/reduce/summary.h"
 #include "inspect/replay/ending.h"
-#include "inspect/replay/rebuild.h"
 #include "inspect/runs/diagnosis.h"
 #include "storage/output.h"
 
@@ -86,7 +85,6 @@ void require_kernel_at_fault(const capture::Reader& reader, const GraphRecord& g
       throw Unfit("it is a view, which computes nothing");
     const std::string stray = find_stray_index(load_operation(reader, graph, node));
     if (!stray.empty()) throw Unfit(stray + ", which is the fault of whatever made that index");
-    op_number(graph.tensors[node.tensor]);
   } catch (const Unfit& unfit) {
     fail("{}: graph {}, node {} is wrong, but cannot be reduced: {}. Choose another with --node",
          reader.path(), finding.graph, finding.node, capture::printable(unfit.what()));
@@ -121,19 +119,21 @@ class Reducer {
     reduction_.before = extent_of(recorded.excerpt);
     try {
       return shrunk(recorded);
+    } catch (const MissingDevice&) {
+      reduction_.obstacle = fmt::format("this machine has no ggml:{}", finding_.device);
     } catch (const Unfit& unfit) {
       reduction_.obstacle = unfit.what();
-      return as_recorded(recorded);
     }
+    return as_recorded(recorded);
   }
 
  private:
   /// Throws `Unfit` if the case does not fail on this machine. A hang is not shrunk, since each try
   /// would take the whole time limit.
   Specimen shrunk(Case known) {
-    if (std::ranges::count(replay_device_names(), finding_.device) == 0)
-      throw Unfit(fmt::format("this machine has no ggml:{}", finding_.device));
     Replayer device(options_.replay_server, finding_.device, options_.time_limit);
+    reduction_.build = device.build().text();
+    reduction_.device_description = device.description();
     Examiner examiner(device, workers_);
     if (known.failure.symptom != Symptom::hang) confirm(known, examiner);
     if (known.failure.symptom == Symptom::hang) return without_results(std::move(known));
@@ -219,10 +219,14 @@ Expectation expectation_of(const Specimen& specimen, const std::string& device) 
 
 /// Returns the graph that it wrote.
 GraphRecord write_capture(const std::string& path, const Specimen& specimen,
-                          const std::string& device) {
+                          const std::string& device, bool is_translated) {
   const auto& [excerpt, conditions, failure] = specimen.known;
   GraphRecord graph = excerpt.graph;
   graph.number = 0;
+  if (is_translated) {  // from moshi.cpp's calls to the ops of einloom's ggml
+    graph.ggml_version = ggml_version();
+    graph.ggml_commit = ggml_commit();
+  }
   capture::Writer writer(path);
   for (std::size_t i = 0; i < graph.tensors.size(); ++i) {
     capture::TensorRecord& tensor = graph.tensors[i];
@@ -263,6 +267,8 @@ Reduction reduce(const std::string& path, const ReduceOptions& options) {
   if (!reduction.finding) return reduction;
   const capture::Reader reader(path);
   const GraphRecord graph = reader.graph(reduction.finding->graph);
+  require_chosen_ggml(reader, graph, options.check);
+  reduction.needs_ggml = !options.check.ggml.empty();
   require_kernel_at_fault(reader, graph, *reduction.finding);
   const Specimen specimen = Reducer(reader, graph, options.check, reduction).run();
   reduction.after = extent_of(specimen.known.excerpt);
@@ -279,7 +285,8 @@ Reduction reduce(const std::string& path, const ReduceOptions& options) {
   // Held to the end, so that the three files are of one run.
   const Output program_file(add_file("repro.cpp"), program_output);
   program_file.write(program);
-  const GraphRecord small = write_capture(add_file("repro.einloom"), specimen, device);
+  const GraphRecord small = write_capture(add_file("repro.einloom"), specimen, device,
+                                          reader.run().writer == "moshi.cpp");
   reduction.reduced = describe(small, specimen.known.failure.node);
   describe_failure(specimen.known, reduction.reduced);
   std::iota(reduction.reduced.run.begin(), reduction.reduced.run.end(), 0);

@@ -28,6 +28,10 @@ struct Reduction {
   Finding reduced;
   /// Why the case could not be made to fail here, and so was not shrunk. Empty if it could.
   std::string obstacle;
+  /// The ggml that replayed the case, and what it says of the device. Empty if none could.
+  std::string build, device_description;
+  /// Whether a replay of the small capture needs --ggml.
+  bool needs_ggml = false;
   Extent before, after;
   std::vector<std::string> files;
   /// As in `Report`.

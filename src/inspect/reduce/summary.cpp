@@ -1,7 +1,6 @@
 #include "inspect/reduce/summary.h"
 
 #include <fmt/ranges.h>
-#include <ggml-backend.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include "capture/printable.h"
 #include "capture/privacy.h"
 #include "capture/writer.h"
+#include "inspect/replay/replay.h"
 
 namespace einloom::inspect {
 namespace {
@@ -32,7 +32,7 @@ c++ -std=c++17 repro.cpp -lggml -lggml-base -o repro && ./repro
 `repro.einloom` is the same case as a capture:
 
 ```sh
-einloom check repro.einloom --device ggml:{device}
+einloom check repro.einloom --device ggml:{device}{ggml}
 ```
 
 Both hold parts of the recorded tensors, which may be weights.
@@ -53,11 +53,6 @@ std::string outcome_text(const Reduction& reduction) {
                      extent_text(reduction.after), to_text(reduction.reduced));
 }
 
-std::string version_text(std::string_view version, std::string_view commit) {
-  if (version.empty()) return "of unknown version";
-  return commit.empty() ? std::string(version) : fmt::format("{} (commit {})", version, commit);
-}
-
 /// The variables with which ggml's back ends are switched.
 std::string ggml_variables() {
   std::vector<std::string> variables;
@@ -69,17 +64,16 @@ std::string ggml_variables() {
   return variables.empty() ? "none" : fmt::to_string(fmt::join(variables, " "));
 }
 
-std::string setting_text(const std::string& device, const capture::GraphRecord& graph) {
-  ggml_backend_dev_t found = ggml_backend_dev_by_name(device.c_str());
+std::string setting_text(const Reduction& reduction, const capture::GraphRecord& graph) {
+  const bool was_replayed = !reduction.build.empty();
   utsname system{};
   uname(&system);
   const std::pair<std::string_view, std::string> fields[] = {
-      {"device",
-       fmt::format("{} ({})", device,
-                   found != nullptr ? ggml_backend_dev_description(found) : "not on this machine")},
+      {"device", fmt::format("{} ({})", reduction.finding->device,
+                             was_replayed ? reduction.device_description : "not on this machine")},
       {"threads", fmt::to_string(std::max(graph.threads, 1))},
-      {"recorded on", "ggml " + version_text(graph.ggml_version, graph.ggml_commit)},
-      {"reduced on", "ggml " + version_text(ggml_version(), ggml_commit())},
+      {"recorded on", Build{graph.ggml_version, graph.ggml_commit}.text()},
+      {"reduced on", was_replayed ? reduction.build : "nothing"},
       {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
       {"variables", ggml_variables()},
       {"tool", capture::writer_name()}};
@@ -116,9 +110,10 @@ std::string to_summary(const Reduction& reduction, const capture::GraphRecord& g
   return fmt::format(
       summary_format, fmt::arg("op", finding.function.empty() ? finding.op : finding.function),
       fmt::arg("fails", fails), fmt::arg("device", is_plain ? finding.device : "DEVICE"),
+      fmt::arg("ggml", reduction.needs_ggml ? " --ggml DIR" : ""),
       fmt::arg("finding", code_block(to_text(finding))),
       fmt::arg("outcome", code_block(outcome_text(reduction))),
-      fmt::arg("setting", code_block(setting_text(finding.device, graph))));
+      fmt::arg("setting", code_block(setting_text(reduction, graph))));
 }
 
 }  // namespace einloom::inspect

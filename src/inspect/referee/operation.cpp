@@ -12,8 +12,9 @@ namespace einloom::inspect {
 namespace {
 
 void check_readable(const capture::TensorRecord& tensor) {
-  if (!find_type(tensor.type)) {
-    throw Unfit(fmt::format("ggml {} cannot read the type {:?}", ggml_version(), tensor.type));
+  if (!find_type(tensor)) {
+    throw Unfit(fmt::format("ggml {} cannot read the type {:?}; --ggml DIR names one that can",
+                            ggml_version(), tensor.type));
   }
   const auto is_ragged = [&](std::int64_t stride) { return stride % tensor.block_bytes != 0; };
   if (std::ranges::any_of(tensor.nb, is_ragged)) {

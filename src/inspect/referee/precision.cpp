@@ -37,9 +37,9 @@ void allow_narrow_factors(const Operation& operation, int weights, int other,
   const ggml_type type = operation.sources[weights].type();
   precision.factors = reads(operation, GGML_TYPE_BF16) ? bf16 : f16;
   precision.capped = true;
-  if (ggml_is_quantized(type) && operation.op != "OUT_PROD") {
+  if (traits_of(type).is_quantized && operation.op != "OUT_PROD") {
     precision.quantized_source = other;
-    precision.quantized_block = ggml_blck_size(type) == 256 ? 256 : 32;
+    precision.quantized_block = traits_of(type).blck_size == 256 ? 256 : 32;
   }
 }
 

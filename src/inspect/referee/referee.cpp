@@ -77,7 +77,7 @@ class Judgement {
     const bool is_float = part_.result.lifted_type().dtype == DType::f32;
     if (sorts(part_.op)) {
       allow_ties();
-    } else if (ggml_is_quantized(part_.result.type())) {
+    } else if (is_coded(part_.result.type())) {
       allow_quantizing(result.variances);
     } else if (is_float) {
       precision_.exact ? allow_conversion() : allow_rounding(result.variances);
@@ -159,15 +159,15 @@ class Judgement {
   /// What ggml's own quantizer makes of the expected values.
   Values requantized() const {
     const ggml_type type = part_.result.type();
-    const ggml_type_traits& traits = *ggml_get_type_traits(type);
+    const ggml_type_traits& traits = traits_of(type);
     if (traits.from_float_ref == nullptr) {
       throw Unfit(fmt::format("ggml cannot quantize to {} in a graph", traits.type_name));
     }
     std::vector<float> values(expected_.size());
     std::ranges::transform(expected_, values.begin(),
                            [](double x) { return std::abs(x) < 1e30 ? x : 0; });
-    Bytes blocks(ggml_row_size(type, std::ssize(values)));
-    ggml_quantize_init(type);
+    Bytes blocks(values.size() / traits.blck_size * traits.type_size);
+    if (!is_borrowed(type)) ggml_quantize_init(type);
     traits.from_float_ref(values.data(), blocks.data(), std::ssize(values));
     traits.to_float(blocks.data(), values.data(), std::ssize(values));
     return {values.begin(), values.end()};
@@ -177,7 +177,7 @@ class Judgement {
   // own scales, and have to be about as good in each block.
   void allow_quantizing(const Values& variances) {
     if (precision_.exact && part_.sources[0].type() == part_.result.type()) return;
-    const std::size_t block = ggml_blck_size(part_.result.type());
+    const std::size_t block = traits_of(part_.result.type()).blck_size;
     Values losses = requantized();
     std::ranges::transform(losses, expected_, losses.begin(), std::minus());
     for (std::size_t start = 0; start < losses.size(); start += block) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include "base/ggml_types.h"
 
 namespace einloom::inspect {
 namespace {
@@ -26,11 +25,6 @@ void load(const std::byte* row, std::int64_t stride, std::span<double> values,
 
 }  // namespace
 
-std::optional<ggml_type> find_type(std::string_view name) {
-  const std::optional<ggml_type> type = find_ggml_type(name);
-  return type && (!ggml_is_quantized(*type) || is_decodable(*type)) ? type : std::nullopt;
-}
-
 std::optional<DType> storable_type(ggml_type type) {
   switch (type) {
     case GGML_TYPE_F32: return DType::f32;
@@ -44,7 +38,7 @@ std::optional<DType> storable_type(ggml_type type) {
 
 View::View(const capture::TensorRecord& tensor, std::shared_ptr<const Bytes> bytes,
            std::int64_t offset)
-    : type_(find_type(tensor.type).value()),
+    : type_(find_type(tensor).value()),
       sizes_(tensor.ne),
       strides_(tensor.nb),
       bytes_(std::move(bytes)),
@@ -105,8 +99,8 @@ const std::byte* View::row_start(std::int64_t row) const {
 
 bool View::has_same_row(const View& other, std::int64_t row) const {
   if (type_ != other.type_ || strides_[0] != other.strides_[0]) return false;
-  const std::int64_t blocks = sizes_[0] / ggml_blck_size(type_);
-  const std::size_t length = (blocks - 1) * strides_[0] + ggml_type_size(type_);
+  const std::int64_t blocks = sizes_[0] / traits_of(type_).blck_size;
+  const std::size_t length = (blocks - 1) * strides_[0] + traits_of(type_).type_size;
   return std::memcmp(row_start(row), other.row_start(row), length) == 0;
 }
 
@@ -122,7 +116,7 @@ void View::decode_row(const std::byte* row, std::span<float> scratch, double* va
     case GGML_TYPE_I64: return load<std::int64_t>(row, stride, all);
     default: break;
   }
-  const ggml_type_traits& traits = *ggml_get_type_traits(type_);
+  const ggml_type_traits& traits = traits_of(type_);
   const std::int64_t run = stride == traits.type_size ? sizes_[0] : traits.blck_size;
   for (std::int64_t done = 0; done < sizes_[0]; done += run, row += stride) {
     traits.to_float(row, scratch.data() + done, run);

@@ -8,6 +8,7 @@
 
 #include "base/shape.h"
 #include "capture/records.h"
+#include "inspect/referee/types.h"
 
 namespace einloom::inspect {
 
@@ -19,9 +20,6 @@ using Values = std::vector<double>;
 /// For values that are known only up to rounding: the standard deviation of the element at each
 /// second byte.
 using Deviations = std::vector<float>;
-
-/// The type that this ggml calls `name`, if it has one whose elements it can decode.
-std::optional<ggml_type> find_type(std::string_view name);
 
 /// Some of the elements of a value. Cheap to copy.
 class View {

@@ -236,10 +236,6 @@ View Excerpt::input(int tensor) const {
   return {record, std::make_shared<const Bytes>(inputs[owner(tensor)]()), offset_in_owner(record)};
 }
 
-bool was_computed(const TensorRecord& tensor) {
-  return tensor.op == "NONE" && (tensor.flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
-}
-
 std::int64_t offset_in_owner(const TensorRecord& tensor) {
   return tensor.view_source == none ? 0 : tensor.view_offset;
 }

@@ -7,6 +7,9 @@
 
 namespace einloom::inspect {
 
+/// A capture may ask for more.
+inline constexpr int most_threads = 256;
+
 /// Views keep their offset modulo this, since kernels choose their path by alignment.
 inline constexpr std::int64_t view_alignment = 256;
 
@@ -37,7 +40,9 @@ struct Excerpt {
 };
 
 /// Whether a tensor is an input that a node outside the excerpt made.
-bool was_computed(const capture::TensorRecord& tensor);
+inline bool was_computed(const capture::TensorRecord& tensor) {
+  return tensor.op == "NONE" && (tensor.flags & GGML_TENSOR_FLAG_COMPUTE) != 0;
+}
 
 /// Where the first element of `tensor` lies in the memory of its owner.
 std::int64_t offset_in_owner(const capture::TensorRecord& tensor);

@@ -4,11 +4,11 @@
 #include <ggml-alloc.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 
-#include "base/error.h"
 #include "inspect/referee/comparison.h"
-#include "targets/ggml/backend.h"
+#include "inspect/replay/libraries.h"
 
 namespace einloom::inspect {
 namespace {
@@ -16,13 +16,18 @@ namespace {
 using capture::none;
 using capture::TensorRecord;
 
-/// Numbers differ between versions of ggml; names do not.
+// The numbers of another ggml may lie outside the range of this one's enumerations.
 template <class Enum>
-Enum named(const char* (*name_of)(Enum), int count, const std::string& name) {
-  for (int number = 0; number < count; ++number) {
-    if (name == name_of(static_cast<Enum>(number))) return static_cast<Enum>(number);
-  }
-  throw Unfit(fmt::format("ggml {} has no op {:?}", ggml_version(), name));
+std::vector<std::string> names_from(const char* (*name_of)(Enum)) {
+  return listed_names([&](int number) { return name_of(std::bit_cast<Enum>(number)); });
+}
+
+int number_of(const std::vector<std::string>& names, const std::string& name,
+              std::string_view kind) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end())
+    throw Unfit(fmt::format("ggml {} has no {} {:?}", ggml_version(), kind, name));
+  return static_cast<int>(found - names.begin());
 }
 
 template <class Function>
@@ -51,41 +56,33 @@ ggml_context_ptr context_for(std::size_t tensors, std::size_t more_bytes = 0) {
 
 }  // namespace
 
-std::vector<std::string> replay_device_names() {
-  ggml_target::usable_devices();  // which loads the back ends
-  std::vector<std::string> names(ggml_backend_dev_count());
-  for (std::size_t i = 0; i < names.size(); ++i)
-    names[i] = ggml_backend_dev_name(ggml_backend_dev_get(i));
-  return names;
+Numbering::Numbering()
+    : ops_(names_from(ggml_op_name)),
+      unary_ops_(names_from(ggml_unary_op_name)),
+      gated_ops_(names_from(ggml_glu_op_name)),
+      types_(names_from(ggml_type_name)) {}
+
+ggml_op Numbering::op(const std::string& name) const {
+  return std::bit_cast<ggml_op>(number_of(ops_, name, "op"));
 }
 
-std::vector<ggml_backend_ptr> open_backends(const std::string& device) {
-  const ggml_target::QuietLog quiet;
-  replay_device_names();
-  std::vector<ggml_backend_ptr> backends;
-  if (!backends.emplace_back(ggml_backend_init_by_name(device.c_str(), nullptr))) {
-    fail("ggml could not start its device {}", device);
-  }
-  ggml_backend_dev_t opened = ggml_backend_get_device(backends[0].get());
-  if (ggml_backend_dev_type(opened) == GGML_BACKEND_DEVICE_TYPE_ACCEL) {
-    backends.emplace_back(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
-  }
-  return backends;
+ggml_type Numbering::type(const TensorRecord& tensor) const {
+  const auto type = std::bit_cast<ggml_type>(number_of(types_, tensor.type, "type"));
+  if (ggml_blck_size(type) != tensor.block_elements || ggml_type_size(type) != tensor.block_bytes)
+    throw Unfit(fmt::format("ggml {} has other blocks of {}", ggml_version(), tensor.type));
+  return type;
 }
 
-ggml_op op_number(const TensorRecord& tensor) {
-  return named(ggml_op_name, GGML_OP_COUNT, tensor.op);
+int Numbering::first_parameter(const TensorRecord& node) const {
+  if (node.op != "UNARY" && node.op != "GLU") return node.op_params[0];
+  return number_of(node.op == "UNARY" ? unary_ops_ : gated_ops_, node.function, "op");
 }
 
-std::optional<int> function_number(const TensorRecord& tensor) {
-  if (tensor.op == "UNARY") return named(ggml_unary_op_name, GGML_UNARY_OP_COUNT, tensor.function);
-  if (tensor.op == "GLU") return named(ggml_glu_op_name, GGML_GLU_OP_COUNT, tensor.function);
-  return std::nullopt;
-}
-
-Rebuilt::Rebuilt(std::span<const ggml_backend_ptr> backends, capture::GraphRecord graph,
-                 const Layout& layout)
-    : graph_(std::move(graph)), context_(context_for(2 * graph_.tensors.size() + 1)) {
+Rebuilt::Rebuilt(const Numbering& numbering, std::span<const ggml_backend_ptr> backends,
+                 capture::GraphRecord graph, const Layout& layout)
+    : numbering_(numbering),
+      graph_(std::move(graph)),
+      context_(context_for(2 * graph_.tensors.size() + 1)) {
   create_tensors();
   for (const capture::NodeRecord& node : graph_.nodes) describe_op(node.tensor);
   choose_backends(backends);
@@ -132,7 +129,7 @@ void Rebuilt::create_tensors() {
   }
   const auto create = [&](std::size_t index) {
     const TensorRecord& record = graph_.tensors[index];
-    tensors_[index] = ggml_new_tensor(context_.get(), *find_type(record.type), 4, record.ne.data());
+    tensors_[index] = ggml_new_tensor(context_.get(), numbering_.type(record), 4, record.ne.data());
     std::ranges::copy(record.nb, tensors_[index]->nb);
     ggml_set_name(tensors_[index], record.name.c_str());
   };
@@ -156,10 +153,10 @@ void Rebuilt::create_tensors() {
 void Rebuilt::describe_op(int index) {
   const TensorRecord& record = graph_.tensors[index];
   ggml_tensor* tensor = tensors_[index];
-  tensor->op = op_number(record);
+  tensor->op = numbering_.op(record.op);
   tensor->flags = record.flags & GGML_TENSOR_FLAG_OUTPUT;
   std::ranges::copy(record.op_params, tensor->op_params);
-  tensor->op_params[0] = function_number(record).value_or(record.op_params[0]);
+  tensor->op_params[0] = numbering_.first_parameter(record);
   for (std::size_t i = 0; i < record.sources.size(); ++i) {
     if (record.sources[i] != none) tensor->src[i] = tensors_[record.sources[i]];
   }
@@ -242,7 +239,8 @@ double Rebuilt::compute_together(std::size_t first, std::size_t end) {
   // Vulkan checks that a fused result does not overlap a source only if that source has an op.
   std::vector<ggml_tensor*> disguised;
   for (std::size_t i = 0; nodes.size() > 1 && i < tensors_.size(); ++i) {
-    if (was_computed(graph_.tensors[i])) disguised.emplace_back(tensors_[i])->op = GGML_OP_RESHAPE;
+    if (was_computed(graph_.tensors[i]))
+      disguised.emplace_back(tensors_[i])->op = numbering_.op("RESHAPE");
   }
 
   ggml_backend_t backend = backends_[first];

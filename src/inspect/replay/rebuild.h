@@ -7,27 +7,28 @@
 
 namespace einloom::inspect {
 
-/// A capture may ask for more.
-inline constexpr int most_threads = 256;
+/// The numbers that the loaded ggml gives to names. They need not be those of the headers.
+class Numbering {
+ public:
+  Numbering();
 
-/// The devices that can replay, by ggml's names. Unlike einloom's own, they include BLAS.
-std::vector<std::string> replay_device_names();
+  // Each throws `Unfit` if this ggml lacks it.
+  ggml_op op(const std::string& name) const;
+  ggml_type type(const capture::TensorRecord& tensor) const;
+  /// What the first word of a node's parameters must be.
+  int first_parameter(const capture::TensorRecord& node) const;
 
-/// One of `replay_device_names`, and after an accelerator such as BLAS the CPU, which takes the ops
-/// that it lacks, as under ggml's scheduler.
-std::vector<ggml_backend_ptr> open_backends(const std::string& device);
-
-/// This ggml's number for the op of a node, and for its function if it has one. Throws `Unfit`.
-ggml_op op_number(const capture::TensorRecord& tensor);
-std::optional<int> function_number(const capture::TensorRecord& tensor);
+ private:
+  std::vector<std::string> ops_, unary_ops_, gated_ops_, types_;
+};
 
 /// The records as ggml tensors, in their recorded strides, views and packing.
 class Rebuilt {
  public:
   /// Allocates the tensors, and fills the results with poison. Throws `Unsupported` if no back end
   /// takes one of the nodes, and `Unfit` for other obstacles.
-  Rebuilt(std::span<const ggml_backend_ptr> backends, capture::GraphRecord graph,
-          const Layout& layout);
+  Rebuilt(const Numbering& numbering, std::span<const ggml_backend_ptr> backends,
+          capture::GraphRecord graph, const Layout& layout);
 
   /// The name of each node's back end.
   std::vector<std::string> devices() const;
@@ -47,6 +48,7 @@ class Rebuilt {
   void allocate(const Layout& layout);
   double compute_together(std::size_t first, std::size_t end);
 
+  const Numbering& numbering_;
   capture::GraphRecord graph_;
   ggml_context_ptr context_;
   std::vector<ggml_backend_buffer_ptr> buffers_;

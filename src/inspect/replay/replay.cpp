@@ -3,8 +3,6 @@
 #include <fmt/ranges.h>
 #include <spawn.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,78 +16,21 @@
 #include "base/error.h"
 #include "capture/codec.h"
 #include "capture/privacy.h"
+#include "ggml_ops/nodes.h"
 #include "inspect/replay/ending.h"
-#include "inspect/replay/rebuild.h"
-#include "targets/ggml/backend.h"
 
 namespace einloom::inspect {
 
-/// In the order of their use, each with its argument, its bytes and those of its answer.
-enum class Replayer::Verb : std::uint8_t {
-  build,    // whether memory is reused; the graph; a line with each node's back end
-  write,    // a tensor; its value; none
-  compute,  // whether to fuse; none; the seconds
-  read,     // a tensor; none; its value
-};
-
 namespace {
+
+using protocol::Answer;
+using protocol::Message;
+using protocol::receive_message;
+using protocol::to_string;
+using protocol::Verb;
 
 /// Opening a GPU may take long, whatever the limit for a replay.
 constexpr double least_starting_seconds = 120;
-
-enum class Answer : std::uint8_t { done, unfit, unsupported };
-
-/// A request or its answer. The child's first says that it has started.
-struct Message {
-  /// A `Verb` or an `Answer`.
-  std::int64_t kind = 0;
-  std::int64_t argument = 0;
-  Bytes bytes;
-};
-
-/// Calls `transfer(start, count)` until all bytes have gone. After a failure, `errno` is EAGAIN
-/// only if time ran out.
-template <class Byte, class Transfer>
-bool transfer_all(std::span<Byte> bytes, Transfer transfer) {
-  while (!bytes.empty()) {
-    errno = 0;
-    const ssize_t count = transfer(bytes.data(), bytes.size());
-    if (count <= 0 && errno != EINTR) return false;
-    bytes = bytes.subspan(std::max<ssize_t>(count, 0));
-  }
-  return true;
-}
-
-template <class Kind>
-bool send_message(int socket, Kind kind, std::int64_t argument, std::span<const std::byte> bytes) {
-  const auto put = [&](const void* data, std::size_t size) {
-    return send(socket, data, size, MSG_NOSIGNAL);
-  };
-  const std::int64_t header[] = {static_cast<std::int64_t>(kind), argument, std::ssize(bytes)};
-  return transfer_all(std::as_bytes(std::span<const std::int64_t>(header)), put) &&
-         transfer_all(bytes, put);
-}
-
-std::optional<Message> receive_message(int socket) {
-  const auto get = [&](void* data, std::size_t size) {
-    return recv(socket, data, size, MSG_WAITALL);
-  };
-  std::int64_t header[3];
-  if (!transfer_all(std::as_writable_bytes(std::span<std::int64_t>(header)), get))
-    return std::nullopt;
-  Message message{header[0], header[1], Bytes(header[2])};
-  if (!transfer_all(std::span(message.bytes), get)) return std::nullopt;
-  return message;
-}
-
-Bytes to_bytes(std::string_view text) {
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(text));
-  return {bytes.begin(), bytes.end()};
-}
-
-std::string to_string(const Bytes& bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 /// The last line in a file, which for an assertion of ggml's is its text.
 std::string last_line(int file) {
@@ -110,16 +51,46 @@ bool was_interrupted(pid_t child) {
   return how.si_code == CLD_KILLED && ending_by_signal(how.si_status) == Ending::interruption;
 }
 
+std::vector<std::string> lines_of(const Bytes& bytes) {
+  const std::string text = to_string(bytes);
+  std::vector<std::string> lines;
+  for (const auto line : std::views::split(text, '\n'))
+    lines.emplace_back(line.begin(), line.end());
+  return lines;
+}
+
+/// Throws `Unfit` if another version of ggml would compute something else of these records.
+void require_same_meaning(const Excerpt& excerpt, const Build& other) {
+  const ggml_ops::Version version = ggml_ops::parse_version(other.version);
+  const ggml_ops::Version recorded = ggml_ops::parse_version(excerpt.graph.ggml_version);
+  if (version == recorded) return;
+  for (const int node : excerpt.computing_nodes()) {
+    const capture::TensorRecord& tensor = excerpt.result(node);
+    const ggml_ops::Op* op = ggml_ops::find_op(op_description(tensor));
+    if (!ggml_ops::why_unknown(tensor, version).empty())
+      throw Unfit(fmt::format("{} lacks a parameter or a source of it", other.text()));
+    if (op->word_of("K"))  // which came with another shape of the state
+      throw Unfit(fmt::format("{} differs between versions of ggml", op->name));
+  }
+  Excerpt there = excerpt;
+  there.graph.ggml_version = other.version;
+  if (find_unsafe_node(there) != capture::none)
+    throw Unfit(fmt::format("an index may lie outside its tensor in {}", other.text()));
+}
+
 }  // namespace
+
+std::string Build::text() const {
+  if (version.empty()) return "a ggml of unknown version";
+  const bool has_commit = !commit.empty() && commit != "unknown";
+  return has_commit ? fmt::format("ggml {} (commit {})", version, commit) : "ggml " + version;
+}
 
 Replayer::Replayer(std::vector<std::string> server, const std::string& device, double time_limit)
     : command_(std::move(server)), time_limit_(time_limit) {
-  const std::vector<std::string> names = replay_device_names();
-  if (std::ranges::count(names, device) == 0) {
-    fail("ggml has no device {:?}; this machine has ggml:{}", device, fmt::join(names, ", ggml:"));
-  }
   if (!(time_limit > 0)) fail("the time limit must be more than 0 seconds, not {}", time_limit);
   command_.push_back(device);
+  start();
 }
 
 Replayer::~Replayer() {
@@ -151,7 +122,18 @@ void Replayer::start() {
     fail("could not run {}: {}", command_[0], std::strerror(error));
   }
   limit_waiting(std::max(time_limit_, least_starting_seconds));
-  if (!receive_message(socket_)) fail("could not start ggml:{}: {}", device(), stop());
+  const std::optional<Message> greeting = receive_message(socket_);
+  if (!greeting) fail("could not start ggml:{}: {}", device(), stop());
+  if (static_cast<Answer>(greeting->kind) != Answer::done) {
+    stop();
+    const std::string others = to_string(greeting->bytes);
+    throw MissingDevice(fmt::format("ggml has no device {:?}; this machine has {}", device(),
+                                    others.empty() ? "none" : "ggml:" + others));
+  }
+  std::vector<std::string> lines = lines_of(greeting->bytes);
+  lines.resize(3);
+  build_ = {lines[0], lines[1]};
+  description_ = lines[2];
   limit_waiting(time_limit_);
 }
 
@@ -180,7 +162,8 @@ void Replayer::limit_waiting(double seconds) const {
 
 Bytes Replayer::ask(Verb verb, std::int64_t argument, std::span<const std::byte> bytes) {
   std::optional<Message> reply;
-  if (send_message(socket_, verb, argument, bytes)) reply = receive_message(socket_);
+  if (protocol::send_message(socket_, static_cast<std::int64_t>(verb), argument, bytes))
+    reply = receive_message(socket_);
   if (!reply && errno == EAGAIN) {
     stop();
     throw Fault(Symptom::hang, fmt::format("it hung: it had not ended after {} s", time_limit_));
@@ -190,6 +173,10 @@ Bytes Replayer::ask(Verb verb, std::int64_t argument, std::span<const std::byte>
     const std::string ending = stop();
     if (was_killed)
       throw Unfit("its replay was stopped from outside, as for lack of memory: " + ending);
+    if (is_older_) {
+      throw Unfit(fmt::format("{} is older than the capture's, and may lack this case: {}",
+                              build_.text(), ending));
+    }
     throw Fault(Symptom::crash, "it crashed: " + ending);
   }
   const auto answer = static_cast<Answer>(reply->kind);
@@ -202,11 +189,12 @@ Replayed Replayer::run(const Excerpt& excerpt, Conditions conditions) {
   if (find_unsafe_node(excerpt) != capture::none)
     throw Unfit("an index may lie outside its tensor");
   if (child_ == 0) start();
-  Replayed replayed;
-  const std::string lines =
-      to_string(ask(Verb::build, conditions.reuses_memory ? 1 : 0, encode(excerpt.graph)));
-  for (const auto line : std::views::split(lines, '\n'))
-    replayed.devices.emplace_back(line.begin(), line.end());
+  require_same_meaning(excerpt, build_);
+  is_older_ =
+      ggml_ops::parse_version(build_.version) < ggml_ops::parse_version(excerpt.graph.ggml_version);
+  if (conditions.reuses_memory)
+    ask(Verb::place, 0, protocol::to_bytes(recorded_layout(excerpt, device())));
+  Replayed replayed{.devices = lines_of(ask(Verb::build, 0, encode(excerpt.graph)))};
   for (int tensor = 0; tensor < std::ssize(excerpt.inputs); ++tensor) {
     if (excerpt.inputs[tensor]) ask(Verb::write, tensor, excerpt.inputs[tensor]());
   }
@@ -215,42 +203,5 @@ Replayed Replayer::run(const Excerpt& excerpt, Conditions conditions) {
 }
 
 Bytes Replayer::read(int tensor) { return ask(Verb::read, tensor); }
-
-void serve_replays(const std::string& device) {
-  setenv("GGML_NO_BACKTRACE", "1", 1);  // or an assertion attaches a debugger
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);  // a kernel that hangs never sees the socket close
-  const std::vector<ggml_backend_ptr> backends = open_backends(device);
-  const ggml_target::QuietLog quiet;
-  std::optional<Rebuilt> rebuilt;
-  const auto serve = [&](const Message& request) -> Bytes {
-    const auto tensor = static_cast<int>(request.argument);
-    switch (static_cast<Replayer::Verb>(request.kind)) {
-      case Replayer::Verb::build: {
-        Excerpt excerpt;
-        decode(request.bytes, excerpt.graph);
-        const Layout layout = request.argument != 0 ? recorded_layout(excerpt, device) : Layout();
-        rebuilt.emplace(backends, std::move(excerpt.graph), layout);
-        return to_bytes(fmt::to_string(fmt::join(rebuilt->devices(), "\n")));
-      }
-      case Replayer::Verb::write: rebuilt->write(tensor, request.bytes); return {};
-      case Replayer::Verb::compute:
-        return to_bytes(fmt::to_string(rebuilt->compute(request.argument != 0)));
-      case Replayer::Verb::read: return rebuilt->read(tensor);
-    }
-    return {};
-  };
-  send_message(STDIN_FILENO, Answer::done, 0, {});
-  while (const std::optional<Message> request = receive_message(STDIN_FILENO)) {
-    try {
-      send_message(STDIN_FILENO, Answer::done, 0, serve(*request));
-    } catch (const Unsupported& obstacle) {
-      send_message(STDIN_FILENO, Answer::unsupported, 0, to_bytes(obstacle.what()));
-    } catch (const Unfit& obstacle) {
-      send_message(STDIN_FILENO, Answer::unfit, 0, to_bytes(obstacle.what()));
-    }
-  }
-}
 
 }  // namespace einloom::inspect

@@ -235,7 +235,7 @@ class Auditor {
   /// Takes the reference's values, except where `shown` has the device's.
   void predict(int index, const Assessment& assessment, const Bytes* shown) {
     const TensorRecord& tensor = tensors_[index];
-    const DType type = *storable_type(*find_type(tensor.type));
+    const DType type = *storable_type(*find_type(tensor));
     Belief& belief = belief_in(index);
     if (is_float(type) && !belief.deviations)
       belief.deviations = std::make_shared<Deviations>(belief.bytes->size() / 2 + 1);

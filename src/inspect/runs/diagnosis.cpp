@@ -109,7 +109,7 @@ std::optional<Cause> find_overflow(const Case& known, Examiner& examiner) {
   const double bound = broke_down ? std::max(reach, largest_sum(excerpt, inputs)) : reach;
   if (bound <= largest_f16) return std::nullopt;
   for (const auto& [magnitude, tensor] : inputs) {
-    if (!storable_type(*find_type(excerpt.graph.tensors[tensor].type))) continue;
+    if (!storable_type(*find_type(excerpt.graph.tensors[tensor]))) continue;
     const auto cures = [&, tensor = tensor](std::int64_t power) {
       return examiner.passes(scaled(excerpt, tensor, std::exp2(-power)), known.conditions);
     };

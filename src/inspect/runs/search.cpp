@@ -81,9 +81,7 @@ class Search {
     std::vector<int> tensors = result_of(node).sources;
     std::erase(tensors, none);
     tensors.push_back(graph_.nodes[node].tensor);
-    const auto is_known = [&](int tensor) {
-      return find_type(graph_.tensors[tensor].type).has_value();
-    };
+    const auto is_known = [&](int tensor) { return find_type(graph_.tensors[tensor]).has_value(); };
     return std::ranges::all_of(tensors, is_known) ? tensors : std::vector<int>();
   }
 

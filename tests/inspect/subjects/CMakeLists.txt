@@ -3,6 +3,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_library(faulty-ggml MODULE faulty_ggml.cpp)
 target_link_directories(faulty-ggml PRIVATE ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(faulty-ggml PRIVATE ${EINLOOM_GGML} ${CMAKE_DL_LIBS})
+target_link_options(faulty-ggml PRIVATE LINKER:--no-as-needed)  # it calls on the CPU back end
 
 # Preloaded, it stands for a ggml with one more op.
 add_library(renumbered-ggml MODULE renumbered_ggml.cpp)

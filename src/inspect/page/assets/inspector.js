@@ -115,7 +115,7 @@ function graphPane(graph) {
       wrong: count("wrong"),
       unchecked: count("unchecked"),
       judged: content.judgedDevice ? `on ${content.judgedDevice}` : "the recorded values",
-      replay: `${timeText(graph.root.seconds)} on ${content.timedDevice}`,
+      replay: content.timedDevice && `${timeText(graph.root.seconds)} on ${content.timedDevice}`,
       devices: [...new Set(graph.nodes.map((node) => node.device))].join(", "),
       ggml: graph.ggml,
       program: content.command,

@@ -26,7 +26,9 @@ const METRICS = [
   },
   {
     name: "Time",
-    hint: `Each op replayed alone on ${content.timedDevice}`,
+    hint: content.timedDevice
+      ? `Each op replayed alone on ${content.timedDevice}`
+      : "No op was replayed",
     of: (node) => node.seconds,
     text: timeText,
   },

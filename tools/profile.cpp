@@ -1,0 +1,98 @@
+// einloom profile FILE [--device D] [--ggml DIR]... [--graphs RANGE] [--json]
+#include "inspect/profile/profile.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "ggml_option.h"
+#include "print_json.h"
+
+namespace einloom::tools {
+namespace {
+
+struct ProfileArguments {
+  std::string path;
+  inspect::CheckOptions common;
+  std::vector<std::string> builds;
+  int repeats = inspect::ProfileOptions().repeats;
+  int top = 25;
+  bool json = false;
+};
+
+Json kernel_json(const inspect::Kernel& kernel) {
+  Json seconds = Json::array();
+  for (const auto& [median, fastest, slowest] : kernel.timings)
+    seconds.push_back({{"median", median}, {"fastest", fastest}, {"slowest", slowest}});
+  const inspect::Finding& first = kernel.first;
+  return {{"op", first.op},
+          {"function", first.function},
+          {"result", first.result},
+          {"sources", first.sources},
+          {"parameters", kernel.parameters},
+          {"graph", first.graph},
+          {"node", first.node},
+          {"count", kernel.count},
+          {"operations", kernel.operations},
+          {"bytes", kernel.bytes},
+          {"seconds", seconds},
+          {"speed_differs", !kernel.timings.empty() && kernel.speed_differs()},
+          {"bits_differ", kernel.bits_differ},
+          {"reason", first.reason}};
+}
+
+Json profile_json(const inspect::Profile& profile) {
+  Json kernels = Json::array(), untimed = Json::array(), groups = Json::array();
+  for (const inspect::Kernel& kernel : profile.kernels) kernels.push_back(kernel_json(kernel));
+  for (const inspect::Kernel& kernel : profile.untimed) untimed.push_back(kernel_json(kernel));
+  for (const auto& [name, nodes, seconds] : profile.groups)
+    groups.push_back({{"group", name}, {"nodes", nodes}, {"seconds", seconds}});
+  return {{"device", profile.device},
+          {"builds", profile.builds},
+          {"kernels", kernels},
+          {"untimed", untimed},
+          {"groups", groups}};
+}
+
+void run(ProfileArguments arguments) {
+  if (arguments.builds.size() > 2) fail("--ggml: a profile compares at most two builds");
+  if (arguments.builds.empty()) arguments.builds.emplace_back();
+  inspect::ProfileOptions options{.repeats = arguments.repeats};
+  for (const std::string& build : arguments.builds)
+    choose_ggml(options.builds.emplace_back(arguments.common), build);
+  const inspect::Profile profile = inspect::profile(arguments.path, options);
+  if (arguments.json) {
+    print_json(profile_json(profile));
+  } else {
+    fmt::print("{}", to_text(profile, arguments.top));
+  }
+  if (!profile.untimed.empty()) throw CLI::RuntimeError(3);
+}
+
+}  // namespace
+
+void add_profile(CLI::App& app) {
+  const auto arguments = std::make_shared<ProfileArguments>();
+  CLI::App* verb = app.add_subcommand("profile", "Time a capture's ops, on one ggml or on two");
+  verb->add_option("FILE", arguments->path, "The capture")->required();
+  verb->add_option("--device", arguments->common.device,
+                   "Where to time them; ggml:CPU if not given");
+  verb->add_option("--ggml", arguments->builds,
+                   "The folder of ggml's libraries, or `own`; twice, to compare two builds")
+      ->allow_extra_args(false)
+      ->type_name("DIR");
+  verb->add_option("--graphs", arguments->common.graphs,
+                   "Only these graphs, counted from 0: 3, 3-5 or 3-");
+  verb->add_option("--repeats", arguments->repeats, "How often each kernel is timed")
+      ->check(CLI::Range(1, 1'000'000).description(""))
+      ->capture_default_str();
+  verb->add_option("--top", arguments->top, "How many kernels to list")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  verb->add_flag("--json", arguments->json, "Print one JSON object, with every kernel");
+  add_epilogue(*verb, {.example = "run.einloom --ggml old/build/bin --ggml new/build/bin",
+                       .exit_status = "0 done, 2 bad usage or input, 3 some ops could not be timed",
+                       .page = "profiling.md"});
+  verb->callback([arguments] { run(*arguments); });
+}
+
+}  // namespace einloom::tools

@@ -56,8 +56,8 @@ struct Halves {
       linear = x.like_result(1);
       return;
     }
-    const std::int64_t half = x.quotient(x[0].shape()[3], 2);
-    const std::vector<Tensor> halves = split(x[0], {half, half}, 3);
+    const std::int64_t half = x[0].shape()[3] / 2;  // an odd last element is left out
+    const std::vector<Tensor> halves = split(slice(x[0], 3, {0, 2 * half}), {half, half}, 3);
     const bool swapped = x.integer(1) != 0;
     activated = halves[swapped ? 1 : 0];
     linear = halves[swapped ? 0 : 1];

@@ -58,7 +58,8 @@ void activations(Scene& s) {
     s.add({ggml_glu(s, x, op, number % 2 == 0), ggml_glu_split(s, x, s.reals({40, 3}), op)});
   }
   s.add({ggml_swiglu_oai(s, x, s.reals({40, 3}, f32, -6, 6), 1.702F, 4),
-         ggml_gelu(s, s.reals({40}, f16)), ggml_silu(s, s.reals({40}, f16))});
+         ggml_swiglu_swapped(s, s.reals({5, 3})), ggml_gelu(s, s.reals({40}, f16)),
+         ggml_silu(s, s.reals({40}, f16))});
 }
 
 void movement(Scene& s) {

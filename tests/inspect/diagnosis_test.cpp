@@ -249,7 +249,7 @@ TEST_F(Diagnosis, TheLayoutKeepsOverlapsAndLeavesOutUnusedMemory) {
   forgery.graph.buffers[0].size = std::int64_t{1} << 50;
   forgery.result(0).buffer_offset = forgery.result(1).buffer_offset = std::int64_t{1} << 49;
   const capture::Reader reader(forgery.save());
-  const inspect::Layout layout =
+  const inspect::MemoryLayout layout =
       recorded_layout(inspect::cut(reader, reader.graph(0), std::array{0, 1}), "Vulkan0");
   EXPECT_EQ(layout.block_sizes, std::vector<std::int64_t>{512});
   EXPECT_EQ(layout.placements.at(1).offset, 256);

@@ -240,7 +240,8 @@ TEST(Blockers, IncludeAnOpWithoutGradientOnlyIfAParameterHasNoOtherPath) {
 TEST(Blockers, IncludeViewsThatLeaveTheirTensorOrChangeItsType) {
   Scene s;
   ggml_tensor* x = s.reals({4, 4});
-  ggml_tensor* beyond = ggml_set_name(ggml_view_2d(s, x, 4, 2, 64, 0), "beyond");
+  ggml_tensor* beyond = ggml_set_name(ggml_view_2d(s, x, 4, 2, 16, 0), "beyond");
+  beyond->nb[1] = 64;  // which newer constructors refuse
   ggml_tensor* ragged = ggml_set_name(ggml_view_2d(s, x, 4, 2, 18, 0), "ragged");
   ggml_tensor* bits = ggml_set_name(ggml_view_2d(s, x, 4, 2, 16, 0), "bits");
   bits->type = i32;

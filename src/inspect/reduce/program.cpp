@@ -184,8 +184,8 @@ class ProgramWriter {
 
   void allocate() {
     body_ += '\n';
-    const Layout layout =
-        known_.conditions.reuses_memory ? recorded_layout(excerpt_, device_) : Layout();
+    const MemoryLayout layout =
+        known_.conditions.reuses_memory ? recorded_layout(excerpt_, device_) : MemoryLayout();
     for (std::size_t block = 0; block < layout.block_sizes.size(); ++block) {
       parts_.insert(program_parts::places);
       line("// These tensors share memory as they did in the program.");

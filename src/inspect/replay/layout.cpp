@@ -65,7 +65,7 @@ std::vector<int> sharing_owners(const Excerpt& excerpt) {
 
 }  // namespace
 
-Layout recorded_layout(const Excerpt& excerpt, std::string_view device) {
+MemoryLayout recorded_layout(const Excerpt& excerpt, std::string_view device) {
   const std::int64_t alignment = is_host(device) ? 32 : 256;
   const auto aligned = [&](std::int64_t bytes) { return divide_up(bytes, alignment) * alignment; };
   std::map<int, std::multimap<std::int64_t, int>> owners_by_place;
@@ -73,7 +73,7 @@ Layout recorded_layout(const Excerpt& excerpt, std::string_view device) {
     const TensorRecord& tensor = excerpt.graph.tensors[owner];
     owners_by_place[tensor.buffer].emplace(tensor.buffer_offset, owner);
   }
-  Layout layout;
+  MemoryLayout layout;
   for (const auto& [buffer, owners] : owners_by_place) {
     std::int64_t previous = owners.begin()->first;
     std::int64_t offset = 0;

@@ -13,7 +13,7 @@ struct Placement {
 };
 
 /// The tensors that are not listed get memory of their own.
-struct Layout {
+struct MemoryLayout {
   std::vector<Placement> placements;
   std::vector<std::int64_t> block_sizes;
 };
@@ -21,7 +21,7 @@ struct Layout {
 /// The recorded places in each buffer that the nodes write, without the unused stretches, and moved
 /// up to the alignment that the back end `device` may need. Tensors that began at one address still
 /// do, and those that were apart still are.
-Layout recorded_layout(const Excerpt& excerpt, std::string_view device);
+MemoryLayout recorded_layout(const Excerpt& excerpt, std::string_view device);
 
 /// The result of a node, and the owner of other memory that it was put on.
 struct Overlap {

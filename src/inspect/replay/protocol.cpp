@@ -55,7 +55,7 @@ std::string to_string(const Bytes& bytes) {
 }
 
 // The count of the blocks, their sizes, and then the placements.
-Bytes to_bytes(const Layout& layout) {
+Bytes to_bytes(const MemoryLayout& layout) {
   std::vector<std::int64_t> words = {std::ssize(layout.block_sizes)};
   words.insert(words.end(), layout.block_sizes.begin(), layout.block_sizes.end());
   for (const auto& [tensor, block, offset] : layout.placements)
@@ -64,10 +64,10 @@ Bytes to_bytes(const Layout& layout) {
   return {bytes.begin(), bytes.end()};
 }
 
-Layout to_layout(const Bytes& bytes) {
+MemoryLayout to_layout(const Bytes& bytes) {
   std::vector<std::int64_t> words(bytes.size() / sizeof(std::int64_t));
   std::memcpy(words.data(), bytes.data(), bytes.size());
-  Layout layout{.block_sizes = {words.begin() + 1, words.begin() + 1 + words[0]}};
+  MemoryLayout layout{.block_sizes = {words.begin() + 1, words.begin() + 1 + words[0]}};
   for (std::size_t i = 1 + words[0]; i < words.size(); i += 3)
     layout.placements.push_back(
         {static_cast<int>(words[i]), static_cast<int>(words[i + 1]), words[i + 2]});

@@ -37,7 +37,7 @@ std::optional<Message> receive_message(int socket);
 Bytes to_bytes(std::string_view text);
 std::string to_string(const Bytes& bytes);
 
-Bytes to_bytes(const Layout& layout);
-Layout to_layout(const Bytes& bytes);
+Bytes to_bytes(const MemoryLayout& layout);
+MemoryLayout to_layout(const Bytes& bytes);
 
 }  // namespace einloom::inspect::protocol

@@ -79,7 +79,7 @@ int Numbering::first_parameter(const TensorRecord& node) const {
 }
 
 Rebuilt::Rebuilt(const Numbering& numbering, std::span<const ggml_backend_ptr> backends,
-                 capture::GraphRecord graph, const Layout& layout)
+                 capture::GraphRecord graph, const MemoryLayout& layout)
     : numbering_(numbering),
       graph_(std::move(graph)),
       context_(context_for(2 * graph_.tensors.size() + 1)) {
@@ -204,7 +204,7 @@ void Rebuilt::place_repacked(int node) {
   }
 }
 
-void Rebuilt::allocate(const Layout& layout) {
+void Rebuilt::allocate(const MemoryLayout& layout) {
   ggml_backend_t backend = backends_[0];
   ggml_backend_buffer_type_t type = ggml_backend_get_default_buffer_type(backend);
   std::vector<std::int64_t> sizes = layout.block_sizes;

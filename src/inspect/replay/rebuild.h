@@ -28,7 +28,7 @@ class Rebuilt {
   /// Allocates the tensors, and fills the results with poison. Throws `Unsupported` if no back end
   /// takes one of the nodes, and `Unfit` for other obstacles.
   Rebuilt(const Numbering& numbering, std::span<const ggml_backend_ptr> backends,
-          capture::GraphRecord graph, const Layout& layout);
+          capture::GraphRecord graph, const MemoryLayout& layout);
 
   /// The name of each node's back end.
   std::vector<std::string> devices() const;
@@ -45,7 +45,7 @@ class Rebuilt {
   void describe_op(int index);
   void choose_backends(std::span<const ggml_backend_ptr> backends);
   void place_repacked(int node);
-  void allocate(const Layout& layout);
+  void allocate(const MemoryLayout& layout);
   double compute_together(std::size_t first, std::size_t end);
 
   const Numbering& numbering_;

@@ -84,7 +84,7 @@ class Server {
 
   const Numbering& numbering_;
   std::vector<ggml_backend_ptr> backends_;
-  Layout layout_;
+  MemoryLayout layout_;
   std::optional<Rebuilt> rebuilt_;
 };
 

@@ -239,7 +239,8 @@ TEST_F(Limits, BracketsInChatTextDoNotNest) {
 
 TEST_F(Limits, BadLinesOfChatDataAreCountedAndNotKept) {
   models::BadLines bad_lines(std::make_shared<models::DataFile>(models::DataFile{"a.jsonl"}));
-  for (int line = 1; line <= 20'000; ++line) bad_lines.add(line, std::string(30'000, 'a'));
+  for (int line = 1; line <= 20'000; ++line)
+    bad_lines.add(line, std::string(30'000, 'a') + std::to_string(line));
   for (const char* part : {"20000 bad lines:\n  line 1: a", "line 10: a", "and 19990 more"})
     EXPECT_NE(bad_lines.list().find(part), std::string::npos) << part;
 }

@@ -291,6 +291,7 @@ TEST_F(Containers, AFileThatIsNoDataIsRefusedWithTheCause) {
            {"a.json", "[\n{\"text\": \"a\"},\n", "has no end"},
            {"a.csv", "prompt,completion\nQ,A\nQ,a,b\n", "line 3: it has 3 cells"},
            {"a.csv", "prompt,completion\nQ,\"A\nQ,B\n", "row in line 2"},
+           {"a.csv", "q,a\n1,2\n3,4\n5,6\n", "the same in 2 other lines (3, 4)"},
            {"a.csv", "text,text\na,b\n", "two columns"},
        }) {
     const std::string path = write_file(folder_ / name, contents);

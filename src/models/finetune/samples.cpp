@@ -95,6 +95,10 @@ std::string show_example(const Example& example, const Tokenizer& tokenizer) {
                       marked(example.sequences.back(), tokenizer));
   if (is_pair)
     text += fmt::format("  {:<10}{}\n", "rejected", marked(example.rejected.back(), tokenizer));
+  if (example.sequences.size() > 1) {
+    text += fmt::format("{:<12}The template rewrites the past, so this is the last of {}\n", "",
+                        counted(std::ssize(example.sequences), "sequence"));
+  }
   return text;
 }
 

@@ -171,8 +171,11 @@ std::string Setup::account() {
   if (!data_.validation.examples.empty()) {
     text += size_line("validation", validation_size());
   } else {
-    text += fmt::format("{:<12}none{}\n", "validation",
-                        options_.validation_split ? "" : ": the data is too small to spare any");
+    text += fmt::format(
+        "{:<12}none{}\n", "validation",
+        options_.validation_split
+            ? ""
+            : ": the data is too small to spare any. --validation-split holds some out anyway");
   }
   const double epochs =
       static_cast<double>(plan_->steps()) / static_cast<double>(plan_->steps_per_epoch());

@@ -105,7 +105,8 @@ class CorpusReader {
     });
     if (bad.count() == 0) return;
     const std::string& path = container.file()->path;
-    if (corpus_.examples.size() == before) fail("{}: it has only {}", path, bad.list());
+    if (corpus_.examples.size() == before)
+      fail("{}: nothing in it can be learned. It has {}", path, bad.list());
     if (!options_.skip_bad_lines)
       fail("{}: it has {}\n--skip-bad-lines trains on the rest", path, bad.list());
     tell("skipped", path + ", " + bad.list());

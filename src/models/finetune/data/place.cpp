@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <vector>
+#include <map>
 
 namespace einloom::models {
 
@@ -37,14 +37,29 @@ std::string describe(std::span<const Place> places) {
 void BadLines::add(std::int64_t number, std::string cause) {
   constexpr std::size_t most_shown = 10;
   ++count_;
-  if (causes_.size() < most_shown) causes_.emplace(number, std::move(cause));
+  const auto known = std::ranges::find(causes_, cause, &Cause::text);
+  if (known != causes_.end()) {
+    known->numbers.push_back(number);
+  } else if (causes_.size() < most_shown) {
+    causes_.push_back({std::move(cause), {number}});
+  }
 }
 
 std::string BadLines::list() const {
+  constexpr std::size_t most = 10;
   std::string text = counted(count_, "bad " + file_->unit) + ":";
-  for (const auto& [number, cause] : causes_)
-    text += fmt::format("\n  {} {}: {}", file_->unit, number, cause);
-  if (std::ssize(causes_) < count_) text += fmt::format("\n  and {} more", count_ - causes_.size());
+  std::int64_t left = count_;
+  for (const auto& [cause, numbers] : causes_) {
+    text += fmt::format("\n  {} {}: {}", file_->unit, numbers.front(), cause);
+    left -= std::ssize(numbers);
+    const std::span others = std::span(numbers).subspan(1);
+    if (others.empty()) continue;
+    text += fmt::format("\n    the same in {} ({}{})",
+                        counted(std::ssize(others), "other " + file_->unit),
+                        fmt::join(others.first(std::min(most, others.size())), ", "),
+                        others.size() > most ? ", ..." : "");
+  }
+  if (left > 0) text += fmt::format("\n  and {} more", left);
   return text;
 }
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace einloom::models {
 
@@ -33,12 +33,17 @@ class BadLines {
 
   void add(std::int64_t number, std::string cause);
   std::int64_t count() const { return count_; }
-  /// As "2 bad lines:", and then a line of text for each of the first few.
+  /// As "2 bad lines:", and then a line of text for each of the first few causes.
   std::string list() const;
 
  private:
+  struct Cause {
+    std::string text;
+    std::vector<std::int64_t> numbers;
+  };
+
   std::shared_ptr<const DataFile> file_;
-  std::map<std::int64_t, std::string> causes_;
+  std::vector<Cause> causes_;
   std::int64_t count_ = 0;
 };
 

@@ -200,8 +200,9 @@ TEST_F(OtherGgml, HasTheWorkOfItsKernelsCounted) {
 }
 
 TEST(LoadedGgml, IsRefusedByNameIfItsOpsHaveOtherNumbers) {
-  const Finished info = run_command({"/usr/bin/env", "LD_PRELOAD=" EINLOOM_RENUMBERED_GGML,
-                                     built_program("einloom"), "info", newest_capture});
+  const std::string preload = "LD_PRELOAD=" EINLOOM_RENUMBERED_GGML;
+  const Finished info =
+      run_command({"/usr/bin/env", preload, built_program("einloom"), "info", newest_capture});
   EXPECT_EQ(info.status, 2);
   EXPECT_EQ(info.out, "");
   for (const char* part : {"libggml-base", ggml_version(), "make LLAMA_CPP=DIR"})

@@ -1,6 +1,9 @@
 // The forms of training data, and the containers that hold them.
+#include <fmt/format.h>
 #include <zlib.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "models/data_fixture.h"
@@ -33,18 +36,19 @@ Chat chat_in(const std::string& row) {
 }
 
 TEST_F(Forms, EachGivesTheSameChat) {
-  for (const std::string& row : Texts{
-           R"({"messages": )" + one_turn + "}",
-           R"({"messages": )" + fmt::format("{:?}", one_turn) + "}",
-           R"({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]})",
-           R"({"instruction": "Q", "input": "", "output": "A"})",
-           R"({"prompt": "Q", "completion": " A", "label": true})",
-           R"({"Prompt": "Q", "Response": "A</s>"})",
-           R"({"question": "Q", "answer": "A", "images": [], "system": null})",
-           R"({"prompt": [)" + question + R"(], "completion": [)" + reply + "]}",
-           R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "Q"}]}, )" +
-               reply + "]}",
-       }) {
+  const Texts rows = {
+      R"({"messages": )" + one_turn + "}",
+      R"({"messages": )" + fmt::format("{:?}", one_turn) + "}",
+      R"({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]})",
+      R"({"instruction": "Q", "input": "", "output": "A"})",
+      R"({"prompt": "Q", "completion": " A", "label": true})",
+      R"({"Prompt": "Q", "Response": "A</s>"})",
+      R"({"question": "Q", "answer": "A", "images": [], "system": null})",
+      R"({"prompt": [)" + question + R"(], "completion": [)" + reply + "]}",
+      R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "Q"}]}, )" + reply +
+          "]}",
+  };
+  for (const std::string& row : rows) {
     const Corpus corpus = read(row);
     EXPECT_EQ(shown(corpus.examples), Texts{answered}) << row;
     EXPECT_TRUE(corpus.unused_keys.empty()) << row;
@@ -52,6 +56,9 @@ TEST_F(Forms, EachGivesTheSameChat) {
 }
 
 TEST_F(Forms, WhatARowSaysBesideItsMessagesIsUsed) {
+  for (const char* row : {R"({"prompt": "Q", "input": "I", "output": "A"})",
+                          R"({"prompt": "Q\n\nI", "input": "I", "output": "A"})"})
+    EXPECT_EQ(texts_of(row), Texts{"<s>[user]Q\n\nI</s>[assistant]{A</s>}"});
   EXPECT_EQ(texts_of(R"({"system": "S", "messages": )" + one_turn + "}"),
             Texts{"<s>[system]S</s>[user]Q</s>[assistant]{A</s>}"});
   EXPECT_EQ(texts_of(R"({"instruction": "Q", "input": "I", "output": 4, "history": [["a", "b"]]})"),
@@ -80,20 +87,20 @@ TEST_F(Forms, MarkedMessagesAndRowsAreNotLearned) {
 TEST_F(Forms, ToolsAndReasoningAreReadInEachSpelling) {
   const std::string function = R"({"name":"f","parameters":{"z":1,"a":2}})";
   const std::string call = R"({"name": "f", "arguments": {"z": 1, "a": 2}})";
-  for (
-      const std::string& row : Texts{
-          R"({"tools": [{"type": "function", "function": )" + function + R"(}], "messages": [)" +
-              question +
-              R"(, {"role": "assistant", "content": null, "tool_calls": [{"type": "function", "function": )"
-              R"({"name": "f", "arguments": "{\"z\": 1, \"a\": 2}"}}]}, {"role": "tool", "content": "3"}]})",
-          R"({"functions": [)" + function + R"(], "messages": [)" + question +
-              R"(, {"role": "assistant", "function_call": )" + call +
-              R"(}, {"role": "function", "content": "3"}]})",
-          fmt::format(
-              R"({{"tools": {:?}, "conversations": [{}, {{"from": "function_call", "value": {:?}}}, )"
-              R"({{"from": "observation", "value": "3"}}]}})",
-              "[" + function + "]", question, call),
-      }) {
+  const Texts rows = {
+      R"({"tools": [{"type": "function", "function": )" + function + R"(}], "messages": [)" +
+          question +
+          R"(, {"role": "assistant", "content": null, "tool_calls": [{"type": "function", "function": )"
+          R"({"name": "f", "arguments": "{\"z\": 1, \"a\": 2}"}}]}, {"role": "tool", "content": "3"}]})",
+      R"({"functions": [)" + function + R"(], "messages": [)" + question +
+          R"(, {"role": "assistant", "function_call": )" + call +
+          R"(}, {"role": "function", "content": "3"}]})",
+      fmt::format(
+          R"({{"tools": {:?}, "conversations": [{}, {{"from": "function_call", "value": {:?}}}, )"
+          R"({{"from": "observation", "value": "3"}}]}})",
+          "[" + function + "]", question, call),
+  };
+  for (const std::string& row : rows) {
     const Chat chat = chat_in(row);
     EXPECT_EQ(chat.tools, R"([{"type":"function","function":)" + function + "}]");
     ASSERT_EQ(chat.messages.size(), 3);
@@ -207,6 +214,7 @@ TEST_F(Forms, EachKindOfBadLineIsNamedAndCanBeSkipped) {
            {R"({"text": 0.5})", "\"text\" must be a string"},
            {R"({"prompt": "alone"})", "it has no \"completion\""},
            {R"({"q": "a"})", "--columns"},
+           {R"({"prompt": "Q", "completion": "[{'role': 'assistant'}]"})", "or JSON text"},
            {R"(["text"])", "it is a JSON array"},
            {R"({"text": "\ufdd0"})", "U+FDD0"},
            {R"({"prompt": "Q", "completion": " "})", "its answer is empty"},
@@ -222,7 +230,7 @@ TEST_F(Forms, EachKindOfBadLineIsNamedAndCanBeSkipped) {
             "must be 0, 1"},
            {chat + R"(, {"role": "assistant", "tool_calls": [{}]}]})", "has no \"name\""},
            {chat + R"(, {"role": "assistant", "content": [{"type": "image"}]}]})", "only text"},
-           {chat + ", " + reply + R"(], "images": ["a.png"]})", "only text"},
+           {R"({"images": ["a.png"], "prompt": "Q", "completion": "A"})", "only text"},
        }) {
     SCOPED_TRACE(row);
     const std::string lines = good + row;
@@ -243,14 +251,15 @@ TEST_F(Containers, EachGivesTheSameExamples) {
   ASSERT_EQ(clean.size(), 2);
   const std::string spread = "{\n" + first.substr(1);
   for (const auto& [name, contents] : std::map<std::string, std::string>{
-           {"windows.JSONL", "\xEF\xBB\xBF\r\n" + first + " \r\n\r\n \t\r\n" + second + "\r\n"},
-           {"lines.txt", first + "\n" + second},
-           {"array.json", "[" + first + "," + second + "]"},
-           {"array.txt", "[\r\n  " + spread + ",\r\n  " + second + "\r\n]\r\n"},
-           {"values.json", spread + "\n" + second},
+           {"windows.JSONL", fmt::format("\uFEFF\r\n{} \r\n\r\n \t\r\n{}\r\n", first, second)},
+           {"lines.txt", fmt::format("{}\n{}", first, second)},
+           {"array.json", fmt::format("[{},{}]", first, second)},
+           {"array.txt", fmt::format("[\r\n  {},\r\n  {}\r\n]\r\n", spread, second)},
+           {"values.json", fmt::format("{}\n{}", spread, second)},
            {"excel.csv",
             "\xEF\xBB\xBFPrompt,Completion\r\n\"é, \"\"x\"\"\",\"a\nb\"\r\nQ,007\r\n,\r\n"},
            {"europe.csv", "sep=;\nprompt; completion;\n\"é, \"\"x\"\"\";\"a\r\nb\";\nQ;007;\n"},
+           {"sheet.txt", "Prompt\tcompletion\r\né, \"x\"\t\"a\nb\"\r\nQ\t007\r\n"},
            {"tabs.tsv", "completion\tprompt\n\"a\nb\"\té, \"x\"\n007\tQ"},
        }) {
     EXPECT_EQ(texts_of(contents, name), clean) << name;

@@ -1,6 +1,9 @@
 // From examples to steps: lengths, the validation split, the plan and packing.
 #include "models/finetune/plan.h"
 
+#include <algorithm>
+#include <array>
+
 #include "base/random.h"
 #include "models/data_fixture.h"
 #include "models/finetune/data/lengths.h"

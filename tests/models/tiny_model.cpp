@@ -3,6 +3,7 @@
 #include <gguf.h>
 #include <llama.h>
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <vector>

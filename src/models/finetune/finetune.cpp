@@ -238,7 +238,8 @@ class Run {
   void measure_start(Training& training) {
     if (const std::optional<double> loss = notes_.number(first_loss_note)) {
       report_.before = {*loss, notes_.number(first_accuracy_note).value_or(NAN)};
-    } else if ((report_.before = training.validate())) {
+    } else if (const std::optional<Score> score = training.validate()) {
+      report_.before = score;
       notes_.set(first_loss_note, report_.before->loss);
       notes_.set(first_accuracy_note, report_.before->accuracy);
     }

@@ -53,7 +53,7 @@ std::vector<Row> assign_rows(const Selection& examples, const Layout& layout) {
     Row& row = rows.emplace_back();
     for (const std::size_t index : bin) row.push_back({sequences[index], false});
   }
-  std::ranges::stable_sort(rows, std::greater(), width_of);
+  std::ranges::sort(rows, std::greater(), width_of);
   return rows;
 }
 

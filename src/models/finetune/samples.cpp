@@ -63,7 +63,7 @@ std::vector<Question> choose_questions(std::span<const Example> examples, std::i
     if (std::ranges::find(questions, question.prompt, &Question::prompt) == questions.end())
       questions.push_back(std::move(question));
   }
-  std::ranges::stable_sort(questions, {}, [&](const Question& question) {
+  std::ranges::sort(questions, {}, [&](const Question& question) {
     return std::max(question.prompt.size(), short_prompt);
   });
   questions.resize(std::min(std::ssize(questions), count));

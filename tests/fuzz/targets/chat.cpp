@@ -31,17 +31,16 @@ Seeds seeds() {
   return {
       "\xEF\xBB\xBF{\"text\": \"caf\xC3\xA9 \\ud83d\\ude00\"}\r\n\r\n{\"text\": \"\"}\r",
       R"({"prompt": "1 + 1", "completion": "2", "text": null, "id": [1.5e3, {"a": true}]})",
-      R"({"messages": [{"role": "developer", "content": "Be brief."},)"
-      R"( {"role": "user", "content": [{"type": "text", "text": "Hi"}]},)"
-      R"( {"role": "assistant", "content": "Hello", "weight": 1}], "tools": []})",
-      R"({"messages": [{"role": "system", "content": ""},)"
-      R"( {"role": "assistant", "content": "a", "weight": 0, "tool_calls": null},)"
-      R"( {"role": "assistant", "content": "b", "reasoning_content": "c"}]})",
-      R"([{"instruction": "a", "input": "b", "output": "c", "history": [["d", "e"]]},)"
-      "\n"
-      R"( {"input_ids": [1, 2], "labels": [-100, 2], "label": true}])",
-      R"({"conversations": [{"from": "human", "value": "a"}, {"from": "function_call",)"
-      R"( "value": "{\"name\": \"f\"}"}], "tools": "[{\"name\": \"f\"}]"})",
+      R"({"messages": [{"role": "developer", "content": "Be brief."},
+          {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
+          {"role": "assistant", "content": "Hello", "weight": 1}], "tools": []})",
+      R"({"messages": [{"role": "system", "content": ""},
+          {"role": "assistant", "content": "a", "weight": 0, "tool_calls": null},
+          {"role": "assistant", "content": "b", "reasoning_content": "c"}]})",
+      R"([{"instruction": "a", "input": "b", "output": "c", "history": [["d", "e"]]},
+          {"input_ids": [1, 2], "labels": [-100, 2], "label": true}])",
+      R"({"conversations": [{"from": "human", "value": "a"}, {"from": "function_call",
+          "value": "{\"name\": \"f\"}"}], "tools": "[{\"name\": \"f\"}]"})",
       R"({"prompt": [{"role": "user", "content": "a"}], "chosen": "b", "rejected": "c"})",
   };
 }

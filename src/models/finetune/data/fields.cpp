@@ -7,7 +7,9 @@
 
 namespace einloom::models {
 
-bool holds_something(const OrderedJson& value) { return !value.empty() && value != ""; }
+bool holds_something(const OrderedJson& value) {
+  return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
+}
 
 std::optional<bool> as_mark(const OrderedJson& value) {
   const std::string word = value.is_string() ? lower_case(value.get<std::string>()) : "";

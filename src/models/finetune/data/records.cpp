@@ -19,6 +19,8 @@ using Part = std::variant<std::string, Messages>;
 const Fields::Names chat_keys = {"messages", "conversations", "conversation"};
 const Fields::Names prompt_keys = {"prompt", "instruction", "question", "query", "input"};
 const Fields::Names answer_keys = {"completion", "response", "output", "answer"};
+constexpr std::array<std::string_view, 4> starts_of_messages = {R"([{"role":)", R"([{"content":)",
+                                                                "[{'role':", "[{'content':"};
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\n") == text.npos; }
 
@@ -104,24 +106,26 @@ class RowReader {
       const std::string name(*names.begin());
       fail("it has no {:?}", is_named(name) ? columns_.at(name) : name);
     }
-    const bool is_listed_in_text = value->is_string() && [&] {
-      const std::string& text = value->get_ref<const std::string&>();
-      return text.starts_with("[{\"role\":") || text.starts_with("[{\"content\":");
-    }();
+    // pandas writes a list as Python does, which is no JSON and must not be learned as an answer.
+    const bool is_listed_in_text =
+        value->is_string() && std::ranges::any_of(starts_of_messages, [&](std::string_view start) {
+          return value->get_ref<const std::string&>().starts_with(start);
+        });
     const bool is_message = value->contains("role") || value->contains("from");
     if (!value->is_array() && !is_message && !is_listed_in_text) return *fields_.take_text(names);
     return read_messages(fields_.take_structure(names).value_or(OrderedJson::array()), unused_);
   }
 
-  /// Alpaca's `input`, and Dolly's `context`, follow the instruction.
+  /// Alpaca's `input`, and Dolly's `context`, follow the instruction. A `prompt` may hold them
+  /// already.
   Part take_prompt() {
     const bool input_is_prompt = fields_.peek(prompt_keys) == fields_.peek({"input"});
     Part prompt = take_part(prompt_keys);
     auto* text = std::get_if<std::string>(&prompt);
-    if (text == nullptr || input_is_prompt || (has({"prompt"}) && !is_named("input")))
-      return prompt;
+    if (text == nullptr || input_is_prompt) return prompt;
     const std::string input = fields_.take_text({"input", "context"}).value_or("");
-    if (!is_blank(input)) *text += "\n\n" + input;
+    const bool is_included = has({"prompt"}) && text->find(input) != std::string::npos;
+    if (!is_blank(input) && !is_included) *text += "\n\n" + input;
     return prompt;
   }
 

@@ -64,6 +64,18 @@ bool starts_an_object(std::string_view text) {
   return text.starts_with('{') && after_blanks(text.substr(1)).starts_with('"');
 }
 
+/// A spreadsheet saves a table with tabs as .txt.
+bool starts_with_header(std::string_view text) {
+  constexpr std::array<std::string_view, 5> names = {"prompt", "instruction", "question",
+                                                     "messages", "text"};
+  const std::string line = lower_case(std::string(text.substr(0, text.find('\n'))));
+  return line.find('\t') != std::string::npos &&
+         std::ranges::any_of(names, [&](std::string_view name) {
+           return fmt::format("\t{}\t", line).find(fmt::format("\t{}\t", name)) !=
+                  std::string::npos;
+         });
+}
+
 }  // namespace
 
 std::string data_extension(const std::string& path) {
@@ -97,8 +109,8 @@ Container::Container(const std::string& path) : file_(std::make_shared<DataFile>
 }
 
 Container::Format Container::format_of_text(const std::string& extension) const {
-  if (extension == ".csv" || extension == ".tsv") return Format::csv;
   const std::string_view text = after_blanks(text_);
+  if (extension == ".csv" || extension == ".tsv" || starts_with_header(text)) return Format::csv;
   const bool named = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   const bool is_array = text.starts_with('[');
   if (!named && !starts_an_object(is_array ? after_blanks(text.substr(1)) : text) &&

@@ -50,6 +50,7 @@ TEST(Split, HoldsOutEnoughToMeasureOrNothing) {
                                                                             {100, 2, 0},
                                                                             {100, 13, 8},
                                                                             {100, 50, 5},
+                                                                            {300, 3, 20},
                                                                             {1000, 2, 50},
                                                                             {10'000, 9, 200}}) {
     ExampleList examples = numbered_examples(count, learned);

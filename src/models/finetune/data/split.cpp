@@ -12,6 +12,7 @@ namespace {
 
 constexpr double usual_share = 0.05, largest_share = 0.1;
 constexpr std::int64_t fewest_examples = 5, most_examples = 200;
+constexpr std::int64_t enough_examples = 20;  // however short their answers are
 constexpr std::int64_t fewest_tokens = 100, most_tokens = 100'000;  // with a loss
 
 using Hashes = std::unordered_set<std::uint64_t>;
@@ -30,7 +31,8 @@ Hashes choose_examples(std::vector<const Example*> distinct, std::optional<doubl
   const std::uint64_t key = named_key(seed, "validation");
   Hashes chosen;
   std::int64_t tokens = 0;
-  while (std::ssize(chosen) < wanted || (!share && tokens < fewest_tokens)) {
+  while (std::ssize(chosen) < wanted ||
+         (!share && tokens < fewest_tokens && std::ssize(chosen) < enough_examples)) {
     if (!share && std::ssize(chosen) == share_of(count, largest_share)) return {};
     std::swap(distinct.back(), distinct[random_bits(key, chosen.size()) % distinct.size()]);
     chosen.insert(distinct.back()->hash());

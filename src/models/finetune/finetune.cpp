@@ -185,7 +185,7 @@ class Run {
     report_.needs_merging = adaptation_.needs_merging;
     if (read_.used_template) report_.chat_template = options_.chat_template;
     tell(data.account + show_example(setup_->shown_examples().front(), *tokenizer_) +
-         setup_->account());
+         setup_->account(report_));
   }
 
   /// All that decides the result, causes before their effects. A resumed run must have the same.

@@ -34,16 +34,23 @@ RunFiles::RunFiles(const std::string& output)
       best(checkpoint + "/best.gguf"),
       adapter(checkpoint + "/adapter.gguf") {}
 
-void RunFiles::require_apart_from(const std::vector<std::string>& inputs) const {
+const std::string* first_overwritten(const std::vector<std::string>& inputs,
+                                     const std::vector<std::string>& outputs) {
   std::error_code absent;
-  for (const std::string& written : {output, log, curve, state, notes, best, adapter}) {
+  for (const std::string& written : outputs) {
     for (const std::string& input : inputs) {
       if (fs::equivalent(written, input, absent) ||
-          fs::equivalent(written + ".partial", input, absent)) {
-        fail("{}: the run would overwrite this input. Choose another name for --output", input);
-      }
+          fs::equivalent(written + ".partial", input, absent))
+        return &input;
     }
   }
+  return nullptr;
+}
+
+void RunFiles::require_apart_from(const std::vector<std::string>& inputs) const {
+  if (const std::string* input =
+          first_overwritten(inputs, {output, log, curve, state, notes, best, adapter}))
+    fail("{}: the run would overwrite this input. Choose another name for --output", *input);
 }
 
 void RunFiles::prepare() const {

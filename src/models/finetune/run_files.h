@@ -6,6 +6,10 @@
 
 namespace einloom::models {
 
+/// The first of `inputs` that writing `outputs` would replace, or null.
+const std::string* first_overwritten(const std::vector<std::string>& inputs,
+                                     const std::vector<std::string>& outputs);
+
 struct RunFiles {
   explicit RunFiles(const std::string& output);
 

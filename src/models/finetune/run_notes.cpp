@@ -13,14 +13,14 @@ namespace {
 constexpr std::string_view separator = " = ";
 constexpr const char* current_format = "2";
 
+}  // namespace
+
 std::string today() {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
   return fmt::format("{}-{:02}-{:02}", 1900 + local.tm_year, local.tm_mon + 1, local.tm_mday);
 }
-
-}  // namespace
 
 RunNotes::RunNotes() : values_{{"format", current_format}, {"date", today()}} {}
 

@@ -9,6 +9,9 @@
 
 namespace einloom::models {
 
+/// The local date, as 2025-01-31.
+std::string today();
+
 class RunNotes {
  public:
   /// For a new run.

@@ -165,11 +165,11 @@ void Setup::describe_in(FinetuneReport& report) {
   report.planned_steps = plan_->steps();
 }
 
-std::string Setup::account() {
-  if (options_.only_evaluates()) return size_line("evaluation", validation_size());
-  std::string text = size_line("training", training_size());
+std::string Setup::account(const FinetuneReport& described) const {
+  if (options_.only_evaluates()) return size_line("evaluation", described.validation);
+  std::string text = size_line("training", described.training);
   if (!data_.validation.examples.empty()) {
-    text += size_line("validation", validation_size());
+    text += size_line("validation", described.validation);
   } else {
     text += fmt::format(
         "{:<12}none{}\n", "validation",

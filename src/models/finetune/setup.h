@@ -40,7 +40,7 @@ class Setup {
 
   void describe_in(FinetuneReport& report);
   /// The sizes, the plan and the memory, in lines.
-  std::string account();
+  std::string account(const FinetuneReport& described) const;
 
  private:
   void plan_within(const ReadData& read, const LengthLimit& limit, const Tokenizer& tokenizer);

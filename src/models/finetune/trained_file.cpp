@@ -38,12 +38,7 @@ bool is_own_adapter(std::string_view file) {
 }
 
 bool is_own_model(std::string_view file) {
-  const GgufHeader header = header_of(file);
-  const auto recorded = header.metadata.find(trained_checksum_key);
-  if (recorded == header.metadata.end()) return false;
-  Checksum checksum;
-  for (const GgufTensor& tensor : header.tensors) checksum.add(tensor.bytes);
-  return recorded->second == MetadataValue(std::int64_t{checksum.value()});
+  return has_checksum_of_tensors(file, trained_checksum_key);
 }
 
 std::optional<DType> float_type_of(const GgufTensor& tensor) {
@@ -77,6 +72,15 @@ std::uint32_t write_weights(AtomicFile& file, std::size_t offset, const std::str
 }
 
 }  // namespace
+
+bool has_checksum_of_tensors(std::string_view file, std::string_view key) {
+  const GgufHeader header = header_of(file);
+  const auto recorded = header.metadata.find(key);
+  if (recorded == header.metadata.end()) return false;
+  Checksum checksum;
+  for (const GgufTensor& tensor : header.tensors) checksum.add(tensor.bytes);
+  return recorded->second == MetadataValue(std::int64_t{checksum.value()});
+}
 
 const OutputKind adapter_output{"an adapter that einloom trained", is_own_adapter};
 const OutputKind full_model_output{"a model that einloom trained with --full", is_own_model};

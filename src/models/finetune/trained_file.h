@@ -11,6 +11,9 @@ namespace einloom::models {
 
 extern const OutputKind adapter_output, full_model_output;
 
+/// Whether `key` of a GGUF file holds the CRC-32 of its tensors.
+bool has_checksum_of_tensors(std::string_view file, std::string_view key);
+
 /// Writes every `NAME.lora_a` and `NAME.lora_b` as an adapter for `--lora`. `description` has all
 /// but the weights.
 void write_adapter(const Output& output, const Weights& weights, LoraAdapter description);

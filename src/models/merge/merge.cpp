@@ -1,11 +1,9 @@
 #include "models/merge/merge.h"
 
-#include <fmt/chrono.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdio>
-#include <ctime>
 #include <filesystem>
 
 #include "base/error.h"
@@ -14,6 +12,8 @@
 #include "models/finetune/base_file.h"
 #include "models/finetune/chat/chat_encoder.h"
 #include "models/finetune/hub.h"
+#include "models/finetune/run_files.h"
+#include "models/finetune/run_notes.h"
 #include "models/merge/merged_file.h"
 #include "models/merge/modelfile.h"
 #include "models/merge/peft.h"
@@ -30,13 +30,6 @@ constexpr double least_kept = 0.5;
 
 std::string modelfile_path(const std::string& output) {
   return (output.ends_with(".gguf") ? output.substr(0, output.rfind('.')) : output) + ".Modelfile";
-}
-
-std::string local_date() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  localtime_r(&now, &local);
-  return fmt::format("{:%F}", local);
 }
 
 class Merge {
@@ -74,14 +67,10 @@ class Merge {
     std::vector<std::string> inputs = options_.data;
     inputs.push_back(options_.adapter);
     for (const MappedFile& part : base_.file().parts()) inputs.push_back(part.path());
+    if (const std::string* input =
+            first_overwritten(inputs, {options_.output, modelfile_path(options_.output)}))
+      fail("{}: the merge would overwrite this input. Choose another --output", *input);
     std::error_code absent;
-    for (const std::string& written : {options_.output, modelfile_path(options_.output)}) {
-      for (const std::string& input : inputs) {
-        if (fs::equivalent(written, input, absent) ||
-            fs::equivalent(written + ".partial", input, absent))
-          fail("{}: the merge would overwrite this input. Choose another --output", input);
-      }
-    }
     fs::create_directories(fs::path(options_.output).parent_path(),
                            absent);  // or `Output` says why
     output_.emplace(options_.output, merged_model_output);
@@ -109,7 +98,7 @@ class Merge {
   }
 
   ChatTemplate chat_template() {
-    ChatTemplate found = find_chat_template(tokenizer(), model_path(), "", local_date());
+    ChatTemplate found = find_chat_template(tokenizer(), model_path(), "", today());
     if (const std::string own = text_of_key(adapter_.keys, chat_template_key); !own.empty()) {
       found.path = adapter_.path;
       found.source = own;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "models/finetune/trained_file.h"
 #include "storage/checksum.h"
 #include "storage/gguf_writer.h"
 
@@ -17,12 +18,7 @@ namespace {
 constexpr std::string_view merged_checksum_key = "training.einloom.merged_checksum";
 
 bool is_merged_model(std::string_view file) {
-  const GgufHeader header = read_gguf_header(std::as_bytes(std::span(file)), "");
-  const auto recorded = header.metadata.find(merged_checksum_key);
-  if (recorded == header.metadata.end()) return false;
-  Checksum checksum;
-  for (const GgufTensor& tensor : header.tensors) checksum.add(tensor.bytes);
-  return recorded->second == MetadataValue(std::int64_t{checksum.value()});
+  return has_checksum_of_tensors(file, merged_checksum_key);
 }
 
 double bytes_per_weight(ggml_type type) {

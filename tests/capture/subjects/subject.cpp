@@ -204,7 +204,9 @@ void reuse() {
 void masked() {
   Model model;
   ggml_tensor* square = ggml_reshape_2d(model.context, model.y, 2, 2);
-  model.end_with(ggml_soft_max(model.context, ggml_diag_mask_inf(model.context, square, 0)));
+  ggml_tensor* mask = ggml_fill(model.context, square, -INFINITY);
+  mask = ggml_tri(model.context, mask, GGML_TRI_TYPE_UPPER);
+  model.end_with(ggml_soft_max(model.context, ggml_add(model.context, square, mask)));
   model.allocate();
   model.run();
 }

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
+#include <regex>
 #include <vector>
 
 #include "base/error.h"
@@ -14,9 +14,10 @@
 namespace einloom::testing {
 namespace {
 
-constexpr std::int64_t vocabulary = 288, layers = 2, heads = 4, key_heads = 2;
+constexpr std::int64_t layers = 2, heads = 4, key_heads = 2;
 
 void add_vocabulary(gguf_context* file, const TinyModel& model) {
+  const std::int64_t vocabulary = model.vocabulary;
   std::vector<std::string> tokens = {"<unk>",        "<s>",        "</s>",
                                      "<|im_start|>", "<|im_end|>", "<|start_header_id|>",
                                      "<|eot_id|>",   "[INST]",     "<|end_header_id|>"};
@@ -40,6 +41,22 @@ void add_vocabulary(gguf_context* file, const TinyModel& model) {
   gguf_set_val_str(file, "tokenizer.chat_template", model.chat_template.c_str());
 }
 
+struct KeySetter {
+  gguf_context* file;
+  const char* name;
+
+  void operator()(std::uint32_t value) const { gguf_set_val_u32(file, name, value); }
+  void operator()(float value) const { gguf_set_val_f32(file, name, value); }
+  void operator()(bool value) const { gguf_set_val_bool(file, name, value); }
+  void operator()(const std::string& value) const { gguf_set_val_str(file, name, value.c_str()); }
+  template <class T>
+  void operator()(const std::vector<T>& values) const {
+    const gguf_type whole = sizeof(T) == 8 ? GGUF_TYPE_UINT64 : GGUF_TYPE_INT32;
+    gguf_set_arr_data(file, name, std::is_integral_v<T> ? whole : GGUF_TYPE_FLOAT32, values.data(),
+                      values.size());
+  }
+};
+
 void add_keys(gguf_context* file, const TinyModel& model) {
   auto keys = model.keys;
   const auto size = [](std::int64_t value) { return static_cast<std::uint32_t>(value); };
@@ -56,18 +73,13 @@ void add_keys(gguf_context* file, const TinyModel& model) {
                {".rope.freq_base", 500.0F}});
   for (const auto& [key, value] : keys) {
     const std::string name = key.starts_with('.') ? model.architecture + key : key;
-    if (const auto* count = std::get_if<std::uint32_t>(&value)) {
-      gguf_set_val_u32(file, name.c_str(), *count);
-    } else if (const auto* number = std::get_if<float>(&value)) {
-      gguf_set_val_f32(file, name.c_str(), *number);
-    } else {
-      gguf_set_val_str(file, name.c_str(), std::get<std::string>(value).c_str());
-    }
+    std::visit(KeySetter{file, name.c_str()}, value);
   }
 }
 
 std::map<std::string, Shape> tensors_of(const TinyModel& model) {
-  const std::int64_t width = model.width, head = model.head_width;
+  if (!model.tensors.empty()) return model.tensors;
+  const std::int64_t width = model.width, head = model.head_width, vocabulary = model.vocabulary;
   std::map<std::string, Shape> shapes = model.extra_tensors;
   shapes.insert({{"token_embd.weight", {vocabulary, width}}, {"output_norm.weight", {width}}});
   if (!model.tied) shapes["output.weight"] = {vocabulary, width};
@@ -97,10 +109,19 @@ std::map<std::string, Shape> tensors_of(const TinyModel& model) {
   return shapes;
 }
 
+/// Whether llama-quantize would change its type.
+bool is_matrix(const std::string& name, const Shape& shape) {
+  static const std::regex kept("norm|conv|_inp|time_mix|position|token_types");
+  return shape.size() > 1 && name.ends_with(".weight") && !std::regex_search(name, kept);
+}
+
 /// Products keep the size of their input, so that every part of the model shows in the logits.
 std::vector<float> random_values(const std::string& name, const Shape& shape) {
   float middle = 0, bound = std::sqrt(3 / static_cast<float>(shape.back()));
-  if (name.ends_with("norm.weight")) middle = 1, bound = 0.5;
+  if (shape.size() == 1 && name.ends_with(".weight")) middle = 1, bound = 0.5;
+  if (name.find("norm") != std::string::npos && name.ends_with(".weight")) middle = 1, bound = 0.5;
+  if (name.ends_with("scales")) middle = 1, bound = 0.5;
+  if (name.ends_with("ssm_a")) middle = -1, bound = 0.8F;  // states decay
   if (name.starts_with("rope")) middle = 4, bound = 3;
   if (name.ends_with("bias")) bound = 1;
   const std::uint64_t key = named_key(1, name);
@@ -113,16 +134,21 @@ std::vector<float> random_values(const std::string& name, const Shape& shape) {
 
 }  // namespace
 
-std::string TinyModel::write(const std::string& path) const {
-  const std::unique_ptr<gguf_context, decltype(&gguf_free)> file(gguf_init_empty(), &gguf_free);
-  const std::unique_ptr<ggml_context, decltype(&ggml_free)> memory(
-      ggml_init({.mem_size = 32 << 20}), &ggml_free);
+gguf_context_ptr TinyModel::metadata() const {
+  gguf_context_ptr file(gguf_init_empty());
   add_keys(file.get(), *this);
   add_vocabulary(file.get(), *this);
+  return file;
+}
+
+std::string TinyModel::write(const std::string& path) const {
+  const gguf_context_ptr file = metadata();
+  const ggml_context_ptr memory(ggml_init({.mem_size = 256 << 20}));
   for (const auto& [name, shape] : tensors_of(*this)) {
     const Shape sizes(shape.rbegin(), shape.rend());
-    ggml_tensor* tensor = ggml_new_tensor(memory.get(), shape.size() > 1 ? type : GGML_TYPE_F32,
-                                          static_cast<int>(sizes.size()), sizes.data());
+    ggml_tensor* tensor =
+        ggml_new_tensor(memory.get(), is_matrix(name, shape) ? type : GGML_TYPE_F32,
+                        static_cast<int>(sizes.size()), sizes.data());
     const std::vector<float> importance(shape.back(), 1);
     std::vector<float> values = random_values(name, shape);
     if (has_untrained_end && name == (tied ? "token_embd.weight" : "output.weight"))

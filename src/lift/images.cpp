@@ -8,13 +8,20 @@
 namespace einloom::lift {
 namespace {
 
-/// The place of each tap of each window, on `axis` and `axis + 2` of four.
-Tensor taps_of(const Use& x, const Slide& slide, int axis) {
-  x.require(slide.kernel > 0 && slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0 &&
+/// As in ggml, whose division rounds a small lack of room up to one window.
+std::int64_t window_count(const Use& x, const Slide& slide) {
+  x.require(slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0 &&
                 slide.kernel <= std::numeric_limits<std::int32_t>::max(),
             "a positive kernel, stride and dilation");
   const std::int64_t count = slide.room() / slide.stride + 1;
   x.require(count > 0, "a kernel that fits the padded input");
+  return count;
+}
+
+/// The place of each tap of each window, on `axis` and `axis + 2` of four.
+Tensor taps_of(const Use& x, const Slide& slide, int axis) {
+  x.require(slide.kernel > 0, "a positive kernel");
+  const std::int64_t count = window_count(x, slide);
   return x.counting(count, axis) * slide.stride - slide.padding +
          x.counting(slide.kernel, axis + 2) * slide.dilation;
 }
@@ -102,12 +109,27 @@ Tensor image_to_columns_back(const Use& x) {
   return reshape(columns.windows.summed(permute(patches, {0, 3, 1, 2, 4})), x.shape());
 }
 
-Tensor convolved(const Use& x, std::int64_t groups) {
-  return convolution(x[1], x[0], {},
-                     {.stride = {x.integer(1), x.integer(0)},
-                      .padding = {x.integer(3), x.integer(2)},
-                      .dilation = {x.integer(5), x.integer(4)},
-                      .groups = groups});
+/// The parameters are strides, paddings and dilations, each from the width outwards. Unlike
+/// einloom's, ggml's kernel may be empty, and its only window may reach past the padding.
+Tensor convolved(const Use& x, Tensor images, Tensor kernels, std::int64_t groups = 1) {
+  const int axes = images.rank() - 2;
+  ConvolutionOptions options{.groups = groups};
+  options.stride.list = options.padding.list = options.dilation.list = Shape(axes);
+  Shape shape = {images.size(0), kernels.size(0)};
+  std::vector<Margin> overhangs;
+  for (int axis = 0; axis < axes; ++axis) {
+    const int word = axes - 1 - axis;
+    const Slide slide = {images.size(2 + axis), kernels.size(2 + axis), x.integer(word),
+                         x.integer(axes + word), x.integer(2 * axes + word)};
+    shape.push_back(window_count(x, slide));
+    overhangs.push_back({0, slide.fits() ? 0 : -slide.room()});
+    options.stride.list[axis] = slide.stride;
+    options.padding.list[axis] = slide.padding;
+    options.dilation.list[axis] = slide.dilation;
+  }
+  if (type_of(kernels).elements() == 0) return x.filled(0, shape);
+  if (std::ranges::any_of(overhangs, &Margin::after)) images = pad(images, overhangs);
+  return convolution(images, kernels, {}, options);
 }
 
 /// The 3D ops keep channels and batch on one axis. This gives `[b c depth height width]`.
@@ -133,10 +155,7 @@ Tensor volume_to_columns(const Use& x) {
 }
 
 Tensor convolved_volumes(const Use& x) {
-  Tensor y = convolution(volumes(x, 1), volumes(x, 0), {},
-                         {.stride = {x.integer(2), x.integer(1), x.integer(0)},
-                          .padding = {x.integer(5), x.integer(4), x.integer(3)},
-                          .dilation = {x.integer(8), x.integer(7), x.integer(6)}});
+  Tensor y = convolved(x, volumes(x, 1), volumes(x, 0));
   const Shape& s = y.shape();
   x.require(s[0] == x.integer(10) && s[1] == x.integer(11), "the batch and channels that it names");
   return reshape(y, {s[0] * s[1], s[2], s[3], s[4]});
@@ -275,8 +294,8 @@ constexpr Rule image_table[] = {
     {"IM2COL_3D", volume_to_columns},
     {"COL2IM_1D", columns_to_signal},
     {"CONV_3D", convolved_volumes},
-    {"CONV_2D", [](const Use& x) { return convolved(x, 1); }},
-    {"CONV_2D_DW", [](const Use& x) { return convolved(x, x[1].shape()[1]); }},
+    {"CONV_2D", [](const Use& x) { return convolved(x, x[1], x[0]); }},
+    {"CONV_2D_DW", [](const Use& x) { return convolved(x, x[1], x[0], x[1].shape()[1]); }},
     {"CONV_TRANSPOSE_1D", transposed_convolution_1d},
     {"CONV_TRANSPOSE_2D",
      [](const Use& x) { return transposed_convolution(x[1], x[0], {}, {.stride = x.integer(0)}); }},

@@ -81,10 +81,14 @@ Tensor set_rows(const Use& x) {
   return scatter(x[2], x.tiled(row_indices(x), {rows[0], rows[1], rows[2], 1}), x[0], 2);
 }
 
+// Rows past the last index are left out.
 Tensor get_rows_back(const Use& x) {
-  Tensor indices = reshape(x.indices(1), {1, 1, x[0].shape()[2], 1});
-  x.require(x[0].shape() == Shape{1, 1, x[1].shape()[3], x.shape()[3]}, "a row for each index");
-  return scatter_reduce(x.filled(0, x.shape()), indices, x[0], 2);
+  const std::int64_t count = x.indices(1).shape()[3];
+  const std::int64_t rows = x[0].shape()[2];
+  x.require(x[0].shape() == Shape{1, 1, rows, x.shape()[3]} && count <= rows,
+            "a row for each index");
+  return scatter_reduce(x.filled(0, x.shape()), reshape(x[1], {1, 1, count, 1}),
+                        slice(x[0], 2, {0, count}), 2);
 }
 
 /// How far each element of the result lies to the right of its matrix's diagonal.

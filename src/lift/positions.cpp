@@ -133,7 +133,9 @@ class Rotation {
 Tensor timestep_embedding(const Use& x) {
   const std::int64_t half = x.integer(0) / 2;
   const std::int64_t spare = x.shape()[3] - 2 * half;
-  x.require(half > 0 && spare >= x.integer(0) % 2 && spare <= 2, "a result as wide as it says");
+  x.require(x.integer(0) > 0 && spare >= x.integer(0) % 2 && spare <= 2,
+            "a result as wide as it says");
+  if (half == 0) return x.filled(0, {1, 1, x[0].shape()[3], spare});
   const double decay = -std::log(static_cast<double>(x.integer(1))) / static_cast<double>(half);
   Tensor angles = reshape(x[0], {1, 1, x[0].shape()[3], 1}) * exp(x.counting(half) * decay);
   return pad(cat({cos(angles), sin(angles)}, 3), {{0, spare}});

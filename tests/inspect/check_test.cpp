@@ -180,7 +180,9 @@ TEST_F(Check, TellsTheCallerEachVerdict) {
 TEST_F(Check, FindsRmsNormBackWritingOverItsGradient) {
   ggml_tensor* gradient = s.reals({16, 4});
   s.add(ggml_rms_norm_back(s, gradient, s.reals({16, 4}), 1e-5F))->data = gradient->data;
-  EXPECT_TRUE(says(checked(recorded()), 1, "node 0: RMS_NORM_BACK"));
+  const Report report = checked(recorded());
+  EXPECT_TRUE(rms_norm_back_needs_own_memory() ? says(report, 1, "node 0: RMS_NORM_BACK")
+                                               : is_clean(report));
 }
 
 TEST_F(Check, SaysWhenAWrongResultLayOnAnInput) {

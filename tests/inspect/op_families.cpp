@@ -54,7 +54,7 @@ void activations(Scene& s) {
   }
   for (int number = 0; number < GGML_GLU_OP_COUNT; ++number) {
     const auto op = static_cast<ggml_glu_op>(number);
-    if (op == GGML_GLU_OP_SWIGLU_OAI) continue;
+    if (std::string_view(ggml_glu_op_name(op)).starts_with("SWIGLU_")) continue;  // has a limit
     s.add({ggml_glu(s, x, op, number % 2 == 0), ggml_glu_split(s, x, s.reals({40, 3}), op)});
   }
   s.add({ggml_swiglu_oai(s, x, s.reals({40, 3}, f32, -6, 6), 1.702F, 4),
@@ -186,6 +186,9 @@ void images(Scene& s) {
          ggml_im2col(s, s.reals({3, 3, 12, 1}), s.reals({28, 28, 12}), 1, 1, 1, 1, 1, 1, true, f32),
          ggml_conv_2d_direct(s, s.reals({3, 2, 3, 4}), x, 2, 1, 1, 2, 1, 2),
          ggml_conv_2d_dw_direct(s, s.reals({3, 2, 1, 3}), x, 2, 1, 1, 0, 1, 2),
+         // The only window down the image reaches past the padding.
+         ggml_conv_2d_direct(s, s.reals({3, 4, 3, 4}), x, 2, 5, 0, 1, 1, 3),
+         ggml_conv_2d_dw_direct(s, s.reals({3, 4, 1, 3}), x, 2, 5, 0, 1, 1, 3),
          ggml_conv_transpose_1d(s, s.reals({3, 2, 4}), s.reals({6, 4}), 2, 0, 1),
          ggml_conv_transpose_2d_p0(s, s.reals({3, 2, 2, 3}, f16), s.reals({5, 4, 3}), 2),
          ggml_upscale(s, x, 2, GGML_SCALE_MODE_NEAREST),
@@ -205,6 +208,7 @@ void vision(Scene& s) {
   ggml_tensor* volume = s.reals({7, 5, 4, 4});
   s.add({ggml_im2col_3d(s, kernel, volume, 2, 2, 1, 1, 1, 0, 2, 1, 2, 1, f32),
          ggml_conv_3d_direct(s, kernel, volume, 2, 1, 1, 1, 0, 2, 1, 2, 1, 2, 2, 3),
+         ggml_conv_3d_direct(s, kernel, volume, 4, 1, 1, 0, 0, 0, 4, 1, 1, 2, 2, 3),
          ggml_win_part(s, s.reals({3, 5, 7}), 3),
          ggml_win_unpart(s, s.reals({2, 3, 3, 6}), 5, 7, 3),
          ggml_get_rel_pos(s, s.reals({4, 5}, f16), 3, 3),
@@ -249,6 +253,7 @@ void training(Scene& s) {
        ggml_soft_max_ext_back(s, gradient, labels, 0.5F, 0),
        ggml_repeat_back(s, gradient, s.reals({5, 1, 2})),
        ggml_get_rows_back(s, s.reals({6, 4}), s.listed({4}, i32, {2, 0, 2}), s.reals({6, 3})),
+       ggml_get_rows_back(s, s.reals({6, 4}), s.listed({2}, i32, {2, 0}), s.reals({6, 3})),
        ggml_im2col_back(s, s.reals({12, 4, 4, 2}), s.reals({3, 2, 2, 1}), image.data(), 2, 1, 1, 0,
                         1, 2, true),
        ggml_im2col_back(s, s.reals({6, 4, 2}), s.reals({3, 2, 1}), line.data(), 2, 0, 1, 0, 1, 0,
@@ -264,17 +269,51 @@ void training(Scene& s) {
   }
 }
 
+template <class Context>
+constexpr bool has_newest_ops = requires(Context c) { ggml_sigmoid_back(c, nullptr, nullptr); };
+
+/// What ggml has added from 0.13 to 1.0. A template, since older headers declare none of it.
+template <class Context>
+void newest(Scene& s) {
+  if constexpr (has_newest_ops<Context>) {
+    const Context c = s;
+    ggml_tensor* streams = s.reals({6, 4, 3});
+    ggml_tensor* mixing =
+        ggml_dsv4_hc_comb(c, s.reals({24, 3}), s.reals({3}), s.reals({24}), 1e-3F, 4);
+    s.add({ggml_dsv4_hc_pre(c, streams, s.reals({4, 3})),
+           ggml_dsv4_hc_pre_gated(c, streams, s.reals({6, 4, 3}), 0.25F),
+           ggml_dsv4_hc_post(c, s.reals({6, 3}), streams, s.reals({4, 3}), mixing),
+           ggml_dsv4_hc_post(c, s.reals({6, 3}), streams, s.reals({4, 3}), nullptr),
+           ggml_col2im_1d(c, s.reals({12, 5}), 2, 3, 1),
+           ggml_swiglu_clamp(c, s.reals({9, 2}), s.reals({9, 2}), 1.5F),
+           ggml_sigmoid_back(c, s.reals({9, 2}), s.reals({9, 2})),
+           ggml_lightning_indexer(c, s.reals({16, 3, 4, 2}), s.reals({16, 1, 5, 2}),
+                                  s.reals({3, 4, 1, 2}), causal_mask(s, 5, 4, f16)),
+           ggml_top_k_mask(c, s.reals({9, 2}), s.listed({3, 2}, i32, {2, -1, 0, 1, 30, 3}), nullptr,
+                           nullptr, nullptr)});
+  }
+}
+
 constexpr OpFamily families[] = {
-    {"arithmetic", arithmetic}, {"activations", activations},
-    {"movement", movement},     {"rows", rows},
-    {"products", products},     {"quantized types", quantized_types},
-    {"attention", attention},   {"positions", positions},
-    {"images", images},         {"training", training},
-    {"vision", vision},         {"recurrent", recurrent},
+    {"arithmetic", arithmetic},
+    {"activations", activations},
+    {"movement", movement},
+    {"rows", rows},
+    {"products", products},
+    {"quantized types", quantized_types},
+    {"attention", attention},
+    {"positions", positions},
+    {"images", images},
+    {"training", training},
+    {"vision", vision},
+    {"recurrent", recurrent},
+    {"newest", newest<ggml_context*>},
 };
 
 }  // namespace
 
-std::span<const OpFamily> op_families() { return families; }
+std::span<const OpFamily> op_families() {
+  return std::span(families).first(std::size(families) - (has_newest_ops<ggml_context*> ? 0 : 1));
+}
 
 }  // namespace einloom::testing

@@ -86,6 +86,8 @@ TEST_F(Reduce, RmsNormBackOverItsGradient) {
   s.reuse_memory();
   s.capture(path);
   const Reduction reduction = reduced();
+  ASSERT_EQ(reduction.finding.has_value(), rms_norm_back_needs_own_memory());
+  if (!reduction.finding) return;
   ASSERT_EQ(reduction.obstacle, "");
   EXPECT_EQ(reduction.finding->causes.at(0).text, "only when the output overlaps input 0");
   EXPECT_LT(bytes_written(), 100'000);

@@ -74,6 +74,17 @@ std::string Scene::capture(const std::string& path, int threads) const {
   return path;
 }
 
+bool rms_norm_back_needs_own_memory() {
+  Scene s;
+  ggml_tensor* gradient = s.reals({16});
+  ggml_tensor* input = s.reals({16});
+  ggml_tensor* apart = s.add(ggml_rms_norm_back(s, gradient, input, 1e-5F));
+  s.add(ggml_rms_norm_back(s, gradient, input, 1e-5F))->data = gradient->data;
+  const ggml_backend_ptr backend(ggml_backend_init_by_type(GGML_BACKEND_DEVICE_TYPE_CPU, nullptr));
+  ggml_backend_graph_compute(backend.get(), s.graph());
+  return std::memcmp(apart->data, gradient->data, ggml_nbytes(apart)) != 0;
+}
+
 Forgery::Forgery(const std::string& original, const std::string& path, std::int64_t number)
     : reader_(original), path_(path) {
   graph = reader_.graph(number);

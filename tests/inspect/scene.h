@@ -82,6 +82,9 @@ class Forgery {
   std::vector<inspect::Bytes> changed_;
 };
 
+/// Whether this ggml's RMS_NORM_BACK goes wrong when it writes over its gradient, as 0.12's does.
+bool rms_norm_back_needs_own_memory();
+
 /// Graphs that together hold every op with a rule, in its modes, types and layouts.
 struct OpFamily {
   const char* name;

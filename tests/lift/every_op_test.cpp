@@ -185,10 +185,11 @@ TEST(EveryRule, HasACaseForItsValueAndItsGradient) {
     listed.insert(ggml_unary_op_name(static_cast<ggml_unary_op>(op)));
   for (int op = 0; op < GGML_GLU_OP_COUNT; ++op)
     listed.insert(ggml_glu_op_name(static_cast<ggml_glu_op>(op)));
-  // These have their cases in a capture of ggml 1.0, which tests/inspect/versions_test.cpp judges.
+  // The family of the newest ops needs them all, and releases before 1.0 have only some.
   for (const char* newer : {"COL2IM_1D", "DSV4_HC_COMB", "DSV4_HC_POST", "DSV4_HC_PRE",
-                            "LIGHTNING_INDEXER", "SIGMOID_BACK", "TOP_K_MASK"})
-    listed.erase(newer);
+                            "LIGHTNING_INDEXER", "SWIGLU_CLAMP", "TOP_K_MASK"}) {
+    if (!listed.contains("SIGMOID_BACK")) listed.erase(newer);
+  }
   for (const std::string_view op : lift::ops_with_rules()) {
     if (!listed.contains(op)) continue;
     EXPECT_TRUE(valued.contains(op) && differentiated.contains(op))

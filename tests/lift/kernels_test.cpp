@@ -127,7 +127,9 @@ TEST_F(Kernels, OfATransformer) {
     return ggml_permute(s, ggml_rope(s, split(), positions, head, GGML_ROPE_TYPE_NEOX), 0, 2, 1, 3);
   };
   T mixed = ggml_mul_mat(s, turned(), turned());
-  mixed = ggml_soft_max(s, diag_mask_inf(s, ggml_scale(s, mixed, 0.25F), 0));
+  mixed = diag_mask_inf(s, ggml_scale(s, mixed, 0.25F), 0);
+  const bool adds_mask = mixed->op == GGML_OP_ADD;
+  mixed = ggml_soft_max(s, mixed);
   mixed = ggml_mul_mat(s, ggml_cont(s, ggml_permute(s, split(), 1, 2, 0, 3)), mixed);
   mixed = ggml_cont_2d(s, ggml_permute(s, mixed, 0, 2, 1, 3), width, length * examples);
   x = ggml_add(s, x, product(mixed, width));
@@ -140,7 +142,9 @@ TEST_F(Kernels, OfATransformer) {
     const auto by_heads = [&] {
       return reshape(product(t, normed, width), {examples, length, heads, head});
     };
-    Tensor out = attention(rope(by_heads()), rope(by_heads()), by_heads(), {.causal = true});
+    AttentionOptions options{.causal = !adds_mask};
+    if (adds_mask) options.mask = t.state("mask", {1, 1, length, length}, DType::f32);
+    Tensor out = attention(rope(by_heads()), rope(by_heads()), by_heads(), options);
     y = y + product(t, reshape(out, y.shape()), width);
     normed = rms_norm(y, weight(t, {width}));
     y = y + product(t, silu(product(t, normed, 40)) * product(t, normed, 40), width);

@@ -245,6 +245,7 @@ const bool cases_added = [] {
 
 TEST(DiagonalMask, MakesAttentionCausalWithNoBias) {
   Scene s;
+  if (!make_old_op(s.reals({1}), "DIAG_MASK_INF")) GTEST_SKIP() << "this ggml has dropped the op";
   const Reference lifted(
       {attend(s, [&](T x) { return ggml_soft_max(s, diag_mask_inf(s, x, 2)); })});
   EXPECT_EQ(lifted.count(Op::attention), 1);

@@ -106,7 +106,10 @@ Precision precision_of(const Operation& operation, std::string_view device) {
     case sort:
     case arithmetic:
     case stepped: break;
-    case tabulated: narrow(f16); break;
+    case tabulated:  // a gate then multiplies what the table's smallest entries have lost
+      narrow(f16);
+      precision.step.absolute = f16.absolute;
+      break;
     case resampling:
       narrow(f16);
       precision.exact = (operation.parameter("mode") & 0xff) == GGML_SCALE_MODE_NEAREST;

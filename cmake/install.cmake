@@ -36,7 +36,7 @@ install(FILES LICENSE README.md DESTINATION share/doc/einloom)
 # Dependencies are looked for in the prefix itself, and then where the build found them.
 set(remembered_libraries "")
 if(EINLOOM_REMEMBER_PATHS)
-  set(remembered_libraries ${EINLOOM_CONDA_LIBRARIES})
+  set(remembered_libraries ${EINLOOM_LLAMA_LIBRARIES} ${EINLOOM_CONDA_LIBRARIES})
 endif()
 set(run_path $ORIGIN/../lib ${remembered_libraries} ${CMAKE_INSTALL_RPATH})
 set_target_properties(${libraries} ${modules} ${programs} PROPERTIES

@@ -13,6 +13,7 @@ endif()
 
 # Arguments of the `find_` commands. Another libllama would bring a second ggml with it.
 set(EINLOOM_LLAMA_SEARCH "")
+set(EINLOOM_LLAMA_LIBRARIES "")
 if(EINLOOM_LLAMA_CPP)
   file(GLOB package ${EINLOOM_LLAMA_CPP}/lib*/cmake/ggml/ggml-config.cmake)
   if(NOT package)
@@ -20,11 +21,16 @@ if(EINLOOM_LLAMA_CPP)
       "it has no lib/cmake/ggml/ggml-config.cmake")
   endif()
   list(GET package 0 package)
-  cmake_path(SET libraries NORMALIZE ${package}/../../..)
-  set(EINLOOM_LLAMA_SEARCH PATHS ${libraries} ${EINLOOM_LLAMA_CPP}/include NO_DEFAULT_PATH)
-  set(ggml_DIR ${libraries}/cmake/ggml)
-  list(PREPEND CMAKE_PREFIX_PATH ${EINLOOM_LLAMA_CPP})
+  get_filename_component(EINLOOM_LLAMA_LIBRARIES ${package}/../../.. ABSOLUTE)
+  set(EINLOOM_LLAMA_SEARCH
+    PATHS ${EINLOOM_LLAMA_LIBRARIES} ${EINLOOM_LLAMA_CPP}/include NO_DEFAULT_PATH)
+  set(ggml_DIR ${EINLOOM_LLAMA_LIBRARIES}/cmake/ggml)
+  # Not every system looks for lib64/ under a prefix.
+  list(PREPEND CMAKE_PREFIX_PATH ${EINLOOM_LLAMA_CPP} ${EINLOOM_LLAMA_LIBRARIES})
+  list(PREPEND CMAKE_BUILD_RPATH ${EINLOOM_LLAMA_LIBRARIES})
   include_directories(BEFORE SYSTEM ${EINLOOM_LLAMA_CPP}/include)
+  # Newer releases deprecate calls that older ones have no successor of.
+  add_compile_options(-Wno-deprecated-declarations)
   # An installed libggml has no run path to its back ends, and inherits only the old kind.
-  add_link_options("LINKER:-rpath,${libraries}" LINKER:--disable-new-dtags)
+  add_link_options(LINKER:--disable-new-dtags)
 endif()

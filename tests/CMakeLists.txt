@@ -19,9 +19,9 @@ target_link_libraries(test-scenes PUBLIC test-support)
 einloom_unity_build(test-scenes)
 
 # lavapipe is a Vulkan device without a GPU. ggml ignores it unless it is named, and gets some
-# matrix products wrong on it with cooperative matrices.
+# matrix products wrong on it with cooperative matrices. The user's own ggml may lack Vulkan.
 find_file(EINLOOM_LAVAPIPE lvp_icd.${CMAKE_SYSTEM_PROCESSOR}.json PATH_SUFFIXES share/vulkan/icd.d)
-if(EINLOOM_LAVAPIPE)
+if(EINLOOM_LAVAPIPE AND (NOT EINLOOM_LLAMA_CPP OR "ggml-vulkan" IN_LIST GGML_AVAILABLE_BACKENDS))
   set(test_environment
     VK_ICD_FILENAMES=${EINLOOM_LAVAPIPE} GGML_VK_VISIBLE_DEVICES=0 GGML_VK_DISABLE_COOPMAT=1)
 endif()

@@ -1,14 +1,14 @@
-# llama.cpp is the judge here: its library, and its programs from the same prefix.
+# llama.cpp is the judge here: its library, and its programs from the first prefix that has them.
 if(NOT TARGET einloom-finetune)
   return()
 endif()
-cmake_path(GET EINLOOM_LLAMA_HEADERS PARENT_PATH llama_prefix)
+find_path(llama_programs llama-server PATH_SUFFIXES bin NO_CACHE REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(models-tests ${sources})
 target_link_libraries(models-tests PRIVATE test-support einloom-merge ${EINLOOM_LLAMA})
 target_compile_definitions(models-tests PRIVATE
-  EINLOOM_LLAMA_PROGRAMS="${llama_prefix}/bin" EINLOOM_PYTHON="${EINLOOM_PYTHON}")
+  EINLOOM_LLAMA_PROGRAMS="${llama_programs}" EINLOOM_PYTHON="${EINLOOM_PYTHON}")
 einloom_unity_build(models-tests)
 add_dependencies(models-tests einloom-command)
 if(EINLOOM_HAS_MPI)

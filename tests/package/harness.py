@@ -54,7 +54,8 @@ def configure(source: Path, build: Path, **settings: str) -> str:
     """Configures with this build's compilers and dependencies, and without optimization."""
     inherited = ["C_COMPILER", "C_FLAGS", "CXX_COMPILER", "CXX_FLAGS", "CXX_COMPILER_LAUNCHER"]
     names = [f"CMAKE_{name}" for name in [*inherited, "MAKE_PROGRAM", "PREFIX_PATH"]]
-    settings = {name: CACHE[name] for name in names if name in CACHE} | settings
+    names.append("EINLOOM_LLAMA_CPP")
+    settings = {name: CACHE[name] for name in names if CACHE.get(name)} | settings
     # Relative paths in the unity files let ccache know them again in another folder.
     settings["CMAKE_UNITY_BUILD_RELOCATABLE"] = "ON"
     definitions = [f"-D{name}={value}" for name, value in settings.items()]

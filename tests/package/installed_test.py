@@ -37,7 +37,7 @@ def setUpModule() -> None:
         contents.extractall(FOLDER, filter="data")
     (FOLDER / archive.name.removesuffix(".tar.gz")).rename(PREFIX)
     shutil.rmtree(FOLDER / "out")
-    prefixes = f"{PREFIX};{CACHE.get('CMAKE_PREFIX_PATH', '')}"
+    prefixes = f"{PREFIX};{CACHE['EINLOOM_LLAMA_CPP']};{CACHE.get('CMAKE_PREFIX_PATH', '')}"
     configure(copy_consumer(FOLDER), PROGRAMS, CMAKE_PREFIX_PATH=prefixes)
     build(PROGRAMS, "all")
 

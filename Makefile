@@ -3,6 +3,7 @@
 #   make           the library, the command, the examples and the benchmarks
 #   make demo      trains a small language model and checks it on ggml; TEXT=FILE is your own text
 #   make test      builds and runs the tests
+#   make test-newest-ggml  tests this build against ggml 1.0, which it installs in .deps-ggml/
 #   make lint      checks the format, and runs clang-tidy, biome, ruff and mypy
 #   make sanitize  runs the tests under AddressSanitizer and UBSan, with clang from .deps-clang/
 #   make sanitize-threads  runs those of the thread pool and the recorder under ThreadSanitizer
@@ -23,10 +24,13 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
 SOURCES = $(shell find bench examples include src tests tools -name '*.cpp' -o -name '*.h')
 # Where there is a CUDA toolkit, the tests and the linters cover the cuda device.
 FOR_CUDA := $(if $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2> /dev/null),.deps/.cudnn-frontend)
-LLAMA_CHECKOUT := $(if $(LLAMA_CPP),$(wildcard $(LLAMA_CPP)/CMakeLists.txt))
-LLAMA_PREFIX := $(abspath $(if $(LLAMA_CHECKOUT),build/llama.cpp,$(LLAMA_CPP)))
+# `wildcard` expands a ~ that the shell has left.
+LLAMA_FOLDER := $(abspath $(or $(wildcard $(LLAMA_CPP)),$(LLAMA_CPP)))
+LLAMA_CHECKOUT := $(if $(LLAMA_CPP),$(wildcard $(LLAMA_FOLDER)/CMakeLists.txt))
+LLAMA_PREFIX := $(if $(LLAMA_CHECKOUT),$(abspath build/llama.cpp),$(LLAMA_FOLDER))
 
 .PHONY: llama-cpp cuda gpu-check all demo test lint sanitize sanitize-threads fuzz format bench clean configure
+.PHONY: test-newest-ggml
 .NOTPARALLEL:
 
 all: configure
@@ -42,6 +46,13 @@ demo: configure
 test: .deps/.environment-dev $(FOR_CUDA) configure
 	@$(BIN)/cmake --build --preset release
 	@$(BIN)/ctest --preset release
+
+# NEWEST_GGML=DIR takes an install of llama.cpp 1.0 that you already have.
+NEWEST_PACKAGE := .deps-ggml/llama-cpp-python@0.3.38
+test-newest-ggml: .deps/.environment-dev $(FOR_CUDA) configure $(if $(NEWEST_GGML),,$(NEWEST_PACKAGE))
+	@$(BIN)/cmake --build --preset release
+	@EINLOOM_BINARY_DIR="$(abspath build)" NEWEST_GGML="$(abspath $(or $(NEWEST_GGML),.deps-ggml))" \
+	  $(BIN)/python -B -m unittest discover tests/package newest_ggml_test.py
 
 lint: .deps/.environment-dev $(FOR_CUDA)
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES)
@@ -99,11 +110,15 @@ gpu-check: cuda
 clean:
 	rm -rf build
 
-# LLAMA_CPP_OPTIONS are for its CMake, as -DGGML_CUDA=ON.
+# Only the libraries, and none that another checkout has left. LLAMA_CPP_OPTIONS are for its CMake,
+# as -DGGML_CUDA=ON. ggml finds the ccache that lies beside CMake, and then calls it by its name.
+llama-cpp: export PATH := $(PATH):$(abspath $(BIN))
 llama-cpp: .deps/.environment
-	@$(BIN)/cmake -S "$(LLAMA_CPP)" -B build/llama.cpp/build -G Ninja --log-level=WARNING \
-	  -DCMAKE_MAKE_PROGRAM="$(abspath $(BIN))/ninja" -DCMAKE_BUILD_TYPE=Release \
-	  -DBUILD_SHARED_LIBS=ON -DLLAMA_BUILD_TESTS=OFF -DGGML_BUILD_TESTS=OFF -DGGML_BUILD_EXAMPLES=OFF \
+	@grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$(LLAMA_FOLDER)" build/llama.cpp/build/CMakeCache.txt \
+	  || rm -rf build/llama.cpp
+	@$(BIN)/cmake -S "$(LLAMA_FOLDER)" -B build/llama.cpp/build -G Ninja --log-level=WARNING \
+	  -DCMAKE_MAKE_PROGRAM="$(abspath $(BIN))/ninja" -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=ON \
+	  -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_APP=OFF -DGGML_BUILD_TESTS=OFF -DGGML_BUILD_EXAMPLES=OFF \
 	  -DCMAKE_INSTALL_PREFIX="$(LLAMA_PREFIX)" -DCMAKE_INSTALL_LIBDIR=lib \
 	  -DCMAKE_INSTALL_RPATH='$$ORIGIN/../lib' --no-warn-unused-cli $(LLAMA_CPP_OPTIONS) > /dev/null
 	@$(BIN)/cmake --build build/llama.cpp/build --target install
@@ -140,6 +155,17 @@ endef
 .deps/.cudnn-frontend: | .deps/.environment-dev
 	@$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --upgrade \
 	  --target .deps/cudnn-frontend nvidia-cudnn-frontend==1.18.0
+	@touch $@
+
+# This release of the package has llama.cpp 1.0 and ggml 1.0, and installs as a prefix. pip compiles
+# it, and the tests' graphs are too small to repay optimizing it.
+$(NEWEST_PACKAGE): | .deps/.environment-dev
+	@echo "Building $(@F) into $(@D)/"
+	@rm -rf $(@D)
+	@PATH="$$PATH:$(abspath $(BIN))" CMAKE_ARGS="-DGGML_NATIVE=OFF -DLLAVA_BUILD=OFF \
+	  -DCMAKE_C_FLAGS_RELEASE=-O0 -DCMAKE_CXX_FLAGS_RELEASE=-O0 \
+	  -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(abspath cmake/only_libllama.cmake)" \
+	  $(BIN)/python -m pip install --quiet --no-deps --target $(@D) $(subst @,==,$(@F))
 	@touch $@
 
 .deps-gpu/.pytorch: | .deps/.environment-dev

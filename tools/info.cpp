@@ -19,7 +19,7 @@ using capture::NodeState;
 using capture::TensorRecord;
 
 constexpr std::array outcome_names = {"completed", "failed", "crashed", "cut off"};
-constexpr std::array state_names = {"not reached", "skipped", "started", "finished"};
+constexpr std::array state_names = {"not reached", "skipped", "started", "finished", "left out"};
 
 struct InfoOptions {
   std::string path;

@@ -35,20 +35,27 @@ void fields(auto& visit, Is<NodeRecord> auto& node) {
   visit(node.tensor, node.device, node.state, node.inputs, node.before, node.output, node.note);
 }
 
+void fields(auto& visit, Is<Library> auto& library) { visit(library.name, library.build_id); }
+
+void fields(auto& visit, Is<ModelFile> auto& file) { visit(file.name, file.size, file.checksum); }
+
 void fields(auto& visit, Is<GraphRecord> auto& graph) {
   visit(graph.number, graph.entry, graph.threads, graph.ggml_version, graph.ggml_commit,
         graph.has_compute_flag, graph.outcome, graph.tensors, graph.nodes, graph.buffers,
         graph.stacks);
+  if (visit.version >= 2) visit(graph.libraries);
 }
 
 void fields(auto& visit, Is<RunRecord> auto& run) {
   visit(run.writer, run.command, run.ending, run.graphs_seen, run.notes);
+  if (visit.version >= 2) visit(run.model_files);
 }
 
 class Encoder {
  public:
   void operator()(const auto&... values) { (put(values), ...); }
 
+  static constexpr int version = format_version;
   std::vector<std::byte> bytes;
 
  private:
@@ -90,10 +97,12 @@ constexpr std::size_t max_list_bytes = std::size_t{1} << 30;
 
 class Decoder {
  public:
-  explicit Decoder(std::span<const std::byte> bytes) : rest_(bytes) {}
+  Decoder(std::span<const std::byte> bytes, int version) : version(version), rest_(bytes) {}
 
   void operator()(auto&... values) { (get(values), ...); }
   bool at_end() const { return rest_.empty(); }
+
+  const int version;
 
  private:
   std::int64_t get_number() {
@@ -153,8 +162,8 @@ std::vector<std::byte> encode_whole(const auto& record) {
   return std::move(encoder.bytes);
 }
 
-void decode_whole(std::span<const std::byte> bytes, auto& record) {
-  Decoder decoder(bytes);
+void decode_whole(std::span<const std::byte> bytes, auto& record, int version) {
+  Decoder decoder(bytes, version);
   decoder(record);
   if (!decoder.at_end()) throw Error("a record has bytes past its end");
 }
@@ -167,10 +176,14 @@ std::vector<std::byte> encode(const std::vector<std::int64_t>& numbers) {
   return encode_whole(numbers);
 }
 
-void decode(std::span<const std::byte> bytes, GraphRecord& graph) { decode_whole(bytes, graph); }
-void decode(std::span<const std::byte> bytes, RunRecord& run) { decode_whole(bytes, run); }
-void decode(std::span<const std::byte> bytes, std::vector<std::int64_t>& numbers) {
-  decode_whole(bytes, numbers);
+void decode(std::span<const std::byte> bytes, GraphRecord& graph, int version) {
+  decode_whole(bytes, graph, version);
+}
+void decode(std::span<const std::byte> bytes, RunRecord& run, int version) {
+  decode_whole(bytes, run, version);
+}
+void decode(std::span<const std::byte> bytes, std::vector<std::int64_t>& numbers, int version) {
+  decode_whole(bytes, numbers, version);
 }
 
 }  // namespace einloom::capture

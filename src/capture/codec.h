@@ -10,14 +10,18 @@
 
 namespace einloom::capture {
 
+/// The version that is written. Every earlier one is read too.
+inline constexpr int format_version = 2;
+
 std::vector<std::byte> encode(const GraphRecord& graph);
 std::vector<std::byte> encode(const RunRecord& run);
 std::vector<std::byte> encode(const std::vector<std::int64_t>& numbers);
 
 // Each throws an `Error` unless the bytes are exactly one such record.
 
-void decode(std::span<const std::byte> bytes, GraphRecord& graph);
-void decode(std::span<const std::byte> bytes, RunRecord& run);
-void decode(std::span<const std::byte> bytes, std::vector<std::int64_t>& numbers);
+void decode(std::span<const std::byte> bytes, GraphRecord& graph, int version = format_version);
+void decode(std::span<const std::byte> bytes, RunRecord& run, int version = format_version);
+void decode(std::span<const std::byte> bytes, std::vector<std::int64_t>& numbers,
+            int version = format_version);
 
 }  // namespace einloom::capture

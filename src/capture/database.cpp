@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "capture/codec.h"
 #include "capture/input_file.h"
 
 namespace einloom::capture {
@@ -60,9 +61,10 @@ void Database::open_for_reading(const std::string& path) {
   execute("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; PRAGMA query_only = ON");
   if (number("PRAGMA application_id") != application_id)
     fail("it is an SQLite database, but not a capture");
-  if (const std::int64_t version = number("PRAGMA user_version"); version != format_version) {
-    fail("it has format version {}, and this einloom reads version {}. Use a newer einloom",
-         version, format_version);
+  version_ = static_cast<int>(number("PRAGMA user_version"));
+  if (version_ < 1 || version_ > format_version) {
+    fail("it has format version {}, and this einloom reads versions 1 to {}. Use a newer einloom",
+         version_, format_version);
   }
   // SQLite would fill a last page that is cut short with zeros.
   const std::int64_t expected_bytes = bytes();

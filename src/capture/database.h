@@ -14,8 +14,6 @@ struct sqlite3_stmt;
 
 namespace einloom::capture {
 
-inline constexpr int format_version = 1;
-
 enum class Table { run, graphs, contents, chunks };
 
 /// Errors give the cause alone, without the file's name.
@@ -24,6 +22,9 @@ class Database {
   enum class Mode { read, create, append };
 
   Database(const std::string& path, Mode mode);
+
+  /// Of the format, for a file that is open for reading.
+  int version() const { return version_; }
 
   std::vector<std::int64_t> ids(Table table);
   /// A row as it is stored. Throws if there is none.
@@ -56,6 +57,7 @@ class Database {
   void begin();
 
   std::unique_ptr<sqlite3, Close> connection_;
+  int version_ = 0;
   std::array<Statement, 4> by_id_;  // for each table: its select when reading, else its insert
 };
 

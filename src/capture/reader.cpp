@@ -63,7 +63,7 @@ class EinloomSource : public Source {
     const std::vector<std::byte> bytes = row(table, id, max_record_bytes);
     Record record;
     try {
-      decode(bytes, record);
+      decode(bytes, record, database_.version());
     } catch (const Error& error) {
       fail("it is damaged: {}", error.what());
     }

@@ -86,6 +86,7 @@ enum class NodeState {
   skipped,  ///< the program switched it off, by leaving out the COMPUTE flag
   started,  ///< has its inputs and no output: the graph ended inside it
   finished,
+  left_out,  ///< it ran, and the user chose not to record its values
 };
 
 /// One step of a graph. A value is `no_value` if its tensor is empty or could not be read.
@@ -111,6 +112,15 @@ enum class Outcome {
   cut_off,  ///< recording stopped: the size limit, a full disk, or the recorder was killed
 };
 
+/// A file with code of ggml, as a process had it loaded.
+struct Library {
+  std::string name;  // without its folder
+  /// In hexadecimal: the linker's build id, or if the file has none, a hash of its machine code.
+  std::string build_id;
+
+  bool operator==(const Library&) const = default;
+};
+
 /// One compute of one graph.
 struct GraphRecord {
   /// How many graphs the program had computed before. It identifies the graph.
@@ -131,8 +141,20 @@ struct GraphRecord {
   std::vector<BufferRecord> buffers;
   /// Where tensors were made: the call of ggml's constructor, then its callers.
   std::vector<std::vector<Frame>> stacks;
+  /// The one with ggml's core comes first. Empty in a capture of version 1.
+  std::vector<Library> libraries;
 
   bool operator==(const GraphRecord&) const = default;
+};
+
+/// A GGUF file that has weights which the capture does not repeat.
+struct ModelFile {
+  std::string name;  // without its folder
+  std::int64_t size = 0;
+  /// XXH128 of the whole file, in hexadecimal.
+  std::string checksum;
+
+  bool operator==(const ModelFile&) const = default;
 };
 
 /// What holds for a whole capture.
@@ -147,6 +169,7 @@ struct RunRecord {
   std::int64_t graphs_seen = 0;
   /// What the user should know about the capture, each a sentence.
   std::vector<std::string> notes;
+  std::vector<ModelFile> model_files;
 
   bool operator==(const RunRecord&) const = default;
 };

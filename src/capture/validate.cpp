@@ -78,7 +78,7 @@ void validate_order(const GraphRecord& graph) {
   for (int index = std::ssize(graph.nodes) - 1; index >= 0; --index) {
     const NodeRecord& node = graph.nodes[index];
     if (!is_index(node.tensor, graph.tensors)) fail("node {} has no tensor", index);
-    if (node.state < NodeState::not_reached || node.state > NodeState::finished)
+    if (node.state < NodeState::not_reached || node.state > NodeState::left_out)
       fail("node {} is in no known state", index);
     if (node.inputs.size() != graph.tensors[node.tensor].sources.size())
       fail("node {} has not as many inputs as sources", index);

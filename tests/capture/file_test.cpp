@@ -217,14 +217,14 @@ TEST_F(Capture, AnUncommittedWriteIsRolledBack) {
 
 TEST_F(Capture, NamesWhatIsWrongWithAFile) {
   const std::string bytes = read_file(fixture);
-  const auto with_byte = [&](std::size_t at) { return std::string(bytes).replace(at, 1, "\2"); };
+  const auto with_byte = [&](std::size_t at) { return std::string(bytes).replace(at, 1, "\3"); };
   const std::vector<std::pair<std::string, std::string_view>> cases = {
       {"", "it is empty"},
       {"GGUF and so on", "not a capture"},
       {bytes.substr(0, 20), "truncated or damaged"},
       {bytes.substr(0, bytes.size() / 2), "truncated or damaged"},
       {bytes.substr(0, bytes.size() - 1), "truncated or damaged"},
-      {with_byte(63), "format version 2"},
+      {with_byte(63), "format version 3"},
       {with_byte(71), "not a capture"},
       {std::string(bytes).replace(bytes.find("BLOB"), 4, "TEXT"), "missing or altered"}};
   for (const auto& [contents, cause] : cases)

@@ -11,7 +11,8 @@ function(einloom_recorder_part target)
 endfunction()
 
 # What the recorder and the collector both need.
-file(GLOB protocol_sources CONFIGURE_DEPENDS codec.cpp digest*.cpp records.cpp recorder/ring.cpp)
+file(GLOB protocol_sources CONFIGURE_DEPENDS
+  codec.cpp digest*.cpp records.cpp selection.cpp recorder/ring.cpp)
 add_library(einloom-protocol OBJECT ${protocol_sources})
 einloom_recorder_part(einloom-protocol)
 target_compile_options(einloom-protocol PRIVATE -O2)  # it hashes every value

@@ -14,6 +14,9 @@ struct Range {
   bool contains(std::int64_t number) const { return number >= first && number <= last; }
 };
 
+/// In place of a range of graphs.
+inline constexpr std::string_view last_graph = "last";
+
 /// Reads "3", "3-5" or "3-". An error names `option`.
 Range parse_range(std::string_view option, std::string_view text);
 

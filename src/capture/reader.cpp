@@ -151,7 +151,8 @@ std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view o
                                         std::string_view text) {
   std::vector<std::int64_t> numbers = reader.graph_numbers();
   if (text.empty()) return numbers;
-  const Range range = parse_range(option, text);
+  if (text == last_graph && !numbers.empty()) return {numbers.back()};
+  const Range range = text == last_graph ? Range() : parse_range(option, text);
   std::erase_if(numbers, [&](std::int64_t number) { return !range.contains(number); });
   if (numbers.empty())
     fail("{}: has no graph {}. `einloom info` lists its graphs", reader.path(), text);

@@ -36,8 +36,8 @@ class Reader {
   std::unique_ptr<Source> source_;
 };
 
-/// The numbers of a capture's graphs in the range `text`, or all if that is empty. Throws if the
-/// range holds none.
+/// The numbers of a capture's graphs in the range `text`, the highest for "last", or all if `text`
+/// is empty. Throws if that chooses none.
 std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view option,
                                         std::string_view text);
 

@@ -39,6 +39,20 @@ einloom_exports(einloom exports.map)
 set_source_files_properties(inspect/headroom/peaks.cpp PROPERTIES
   COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
+# The loops that `check` spends its time in. Neither flag changes a value, and without them g++
+# vectorizes no root and no choice between floats.
+function(einloom_float64_loops archive folder)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(einloom-${folder} OBJECT EXCLUDE_FROM_ALL ${sources})
+  einloom_hide_symbols(einloom-${folder})
+  target_include_directories(einloom-${folder} PRIVATE
+    ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(einloom-${folder} PRIVATE fmt::fmt ${EINLOOM_GGML})
+  target_compile_options(einloom-${folder} PRIVATE -O3 -fno-math-errno -fno-trapping-math)
+  einloom_unity_build(einloom-${folder})
+  target_sources(${archive} PRIVATE $<TARGET_OBJECTS:einloom-${folder}>)
+endfunction()
+
 if(EINLOOM_HAS_CPU)
   set_property(SOURCE targets/devices.cpp APPEND PROPERTY COMPILE_DEFINITIONS EINLOOM_HAS_CPU)
 endif()

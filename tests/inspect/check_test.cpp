@@ -59,7 +59,7 @@ double largest_allowance(const std::string& path, int index) {
   whole.result = {tensor,
                   std::make_shared<const inspect::Bytes>(reader.value(node.output, tensor))};
   inspect::Expectation expected;
-  EXPECT_EQ(judge(whole, precision_of(whole, "CPU"), expected).wrong, 0);
+  EXPECT_EQ(judge(whole, precision_of(whole, "CPU"), &expected).wrong, 0);
   return std::ranges::max(expected.allowed);
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "inspect/referee/product.h"
+#include "inspect/referee/vectors.h"
 #include "targets/reference/evaluate.h"
 
 namespace einloom::inspect {
@@ -25,6 +27,12 @@ bool passes_through_one(Scalar scalar) {
                                  Scalar::sin,   Scalar::cos,      Scalar::tanh,
                                  Scalar::erf,   Scalar::gelu_erf, Scalar::gelu_tanh};
   return std::ranges::count(near_one, scalar) > 0;
+}
+
+Values evaluated(const ir::Graph& graph, const ir::Node& node,
+                 std::span<const Values* const> inputs) {
+  return node.op == Op::matmul ? matrix_product(*inputs[0], *inputs[1], node.type().shape)
+                               : reference::evaluate_node(graph, node, inputs);
 }
 
 /// The variance of one node's result.
@@ -61,16 +69,17 @@ class Propagation {
       if (is_float) replaced[i] = mapped(*operands_[i], of);
       inputs.push_back(is_float ? &replaced[i] : &operands_[i]->values);
     }
-    return reference::evaluate_node(graph_, node_, inputs);
+    return evaluated(graph_, node_, inputs);
   }
 
   template <class Function>
   static Values mapped(const Estimate& operand, Function of) {
-    Values result(operand.values.size());
-    for (std::size_t i = 0; i < result.size(); ++i) {
-      result[i] = of(operand.values[i], operand.variances.empty() ? 0 : operand.variances[i]);
-    }
-    return result;
+    const double* values = operand.values.data();
+    const double* variances = operand.variances.data();
+    const std::size_t count = operand.values.size();
+    if (operand.variances.empty())
+      return tabulate(count, [=](std::size_t i) { return of(values[i], 0.0); });
+    return tabulate(count, [=](std::size_t i) { return of(values[i], variances[i]); });
   }
 
   Values moved() const {
@@ -97,25 +106,39 @@ class Propagation {
     if (passes_through_one(scalar)) own.absolute = own.relative;
     // x / (1 + exp(-x)) is 0 once the power overflows, where the true value is still 2^-121.5.
     if (scalar == Scalar::silu) own.absolute = 0x1p-124;
-    Values variances(result_.size());
-    std::array<double, 3> storage{};
-    const std::span x(storage.data(), operands_.size());
-    for (std::size_t i = 0; i < result_.size(); ++i) {
-      if (!std::isfinite(result_[i])) continue;
-      variances[i] = own.variance(result_[i]);
-      for (std::size_t j = 0; j < x.size(); ++j) x[j] = operands_[j]->values[i];
-      for (std::size_t j = 0; j < x.size(); ++j) {
-        if (operands_[j]->variances.empty() || operands_[j]->variances[i] == 0) continue;
-        if (precision_.inherits && !rounds(scalar)) {  // it may lie on the other side of a kink
-          variances[i] += operands_[j]->variances[i];
-          continue;
-        }
-        const double kept = std::exchange(x[j], x[j] + std::sqrt(operands_[j]->variances[i]));
-        variances[i] += square(reference::evaluate_scalar(scalar, DType::f32, x) - result_[i]);
-        x[j] = kept;
+    const double* result = result_.data();
+    Values variances = tabulate(result_.size(), [=](std::size_t i) {
+      return std::isfinite(result[i]) ? own.variance(result[i]) : 0;
+    });
+    double* total = variances.data();
+    for (std::size_t j = 0; j < operands_.size(); ++j) {
+      if (operands_[j]->variances.empty()) continue;
+      const double* inherited = operands_[j]->variances.data();
+      const auto add = [&](auto share) {
+        assign_each(variances, [=](std::size_t i) {
+          const double more = share(i);
+          const bool counts = inherited[i] != 0;
+          return total[i] + (std::isfinite(result[i]) && counts ? more : 0);
+        });
+      };
+      if (precision_.inherits && !rounds(scalar)) {  // it may lie on the other side of a kink
+        add([=](std::size_t i) { return inherited[i]; });
+        continue;
       }
+      const Values moved = with_operand_moved(j);
+      add([=, other = moved.data()](std::size_t i) { return square(other[i] - result[i]); });
     }
     return variances;
+  }
+
+  Values with_operand_moved(std::size_t moving) const {
+    const Values moved = mapped(*operands_[moving], [](double value, double variance) {
+      return value + std::sqrt(variance);
+    });
+    std::vector<const Values*> inputs(operands_.size());
+    for (std::size_t j = 0; j < inputs.size(); ++j)
+      inputs[j] = j == moving ? &moved : &operands_[j]->values;
+    return reference::evaluate_scalars(node_.get<Scalar>(), DType::f32, inputs);
   }
 
   // Each addition rounds a partial sum, which is about as large as the total or as a random walk
@@ -138,8 +161,8 @@ class Propagation {
     const double share = 2 * square(factors.relative) + terms * square(addition.relative);
     // Adding this to a square makes the absolute error of a factor part of the relative one.
     const double floor = square(factors.absolute) / share;
-    const auto squared = [&](double value, double /*variance*/) { return square(value) + floor; };
-    const Values left = mapped(*operands_[0], [&](double value, double variance) {
+    const auto squared = [=](double value, double /*variance*/) { return square(value) + floor; };
+    const Values left = mapped(*operands_[0], [=](double value, double variance) {
       return variance + share * (square(value) + floor);
     });
     Values variances = multiplied(left, mapped(*operands_[1], squared));
@@ -173,7 +196,7 @@ class Propagation {
   }
 
   Values multiplied(const Values& left, const Values& right) const {
-    return reference::evaluate_node(graph_, node_, std::array{&left, &right});
+    return matrix_product(left, right, node_.type().shape);
   }
 
   const ir::Graph& graph_;
@@ -202,6 +225,11 @@ Estimate estimate(const ir::Graph& graph, std::vector<Estimate> inputs,
       estimates[id] = std::move(inputs[node.get<ir::InputSlot>().index]);
       continue;
     }
+    if (node.op == Op::reshape && uses[node.inputs[0].node] == 1 &&
+        node.type().dtype == DType::f32) {
+      estimates[id] = std::move(estimates[node.inputs[0].node]);
+      continue;
+    }
     std::vector<const Estimate*> operands;
     std::vector<const Values*> values;
     for (const ir::Value input : node.inputs) {
@@ -210,7 +238,7 @@ Estimate estimate(const ir::Graph& graph, std::vector<Estimate> inputs,
     }
     products_left -= node.op == Op::matmul ? 1 : 0;
     Estimate& result = estimates[id];
-    result.values = reference::evaluate_node(graph, node, values);
+    result.values = evaluated(graph, node, values);
     result.variances =
         Propagation(graph, node, operands, result.values, precision).variances(products_left == 0);
     for (const ir::Value input : node.inputs) {

@@ -11,6 +11,8 @@ using Parts = std::vector<Operation>;
 
 /// About how many elements the largest tensor of a part has.
 constexpr std::int64_t part_elements = 1 << 16;
+/// Of each factor in a part of a product, unless 64 rows have more.
+constexpr std::int64_t most_tile_elements = 1 << 20;
 
 /// How many places of `dimension` keep `view` near the size of a part.
 std::int64_t places_per_part(const View& view, int dimension, std::int64_t at_least = 1) {
@@ -52,8 +54,11 @@ void add_copy(const View& from, const View& to, Parts& parts) {
 /// A product with one matrix of weights. A part has enough of both sides to repay decoding them.
 void add_tiles(const Operation& whole, const View& weights, const View& columns, const View& result,
                Parts& parts) {
-  const std::int64_t height = places_per_part(weights, 1, 64);
-  const std::int64_t width = places_per_part(columns, 1, 64);
+  const std::int64_t side = std::clamp<std::int64_t>(
+      most_tile_elements / std::max<std::int64_t>(weights.size(0), 1), 64, 256);
+  const std::int64_t width = places_per_part(columns, 1, side);
+  const std::int64_t height =
+      places_per_part(weights, 1, std::clamp<std::int64_t>(2 * columns.size(1), 64, side));
   for (std::int64_t row = 0; row < weights.size(1); row += height) {
     for (std::int64_t column = 0; column < columns.size(1); column += width) {
       parts.push_back({"MUL_MAT",

@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "inspect/referee/estimate.h"
+#include "inspect/referee/vectors.h"
 
 namespace einloom::inspect {
 namespace {
@@ -18,6 +19,15 @@ constexpr double anything = NAN;
 
 bool is_nan(double x) { return std::isnan(x); }
 bool is_finite(double x) { return std::isfinite(x); }
+
+/// Counts, since a loop that may stop early is not vectorized.
+bool all_finite(std::span<const double> values) {
+  std::int64_t finite = 0;
+  with_vectors([&](auto /*lanes*/) {
+    finite = std::ranges::count_if(values, [](double x) { return is_finite(x); });
+  });
+  return finite == std::ssize(values);
+}
 
 /// A block is stored as whole multiples of its largest magnitude over its steps, which is itself an
 /// f16.
@@ -39,10 +49,10 @@ Estimate read_source(const Operation& part, int index, const Precision& precisio
   const bool rounded =
       precision.sources.relative > 0 || index == precision.quantized_source || view.is_uncertain();
   if (precision.exact || !rounded || view.lifted_type().dtype != DType::f32) return source;
-  source.variances.reserve(source.values.size());
-  for (const double value : source.values) {
-    source.variances.push_back(is_finite(value) ? precision.sources.variance(value) : 0);
-  }
+  source.variances = tabulate(source.values.size(),
+                              [x = source.values.data(), rounding = precision.sources](auto i) {
+                                return is_finite(x[i]) ? rounding.variance(x[i]) : 0;
+                              });
   if (view.is_uncertain()) {
     std::ranges::transform(
         source.variances, view.deviations(), source.variances.begin(),
@@ -70,7 +80,7 @@ class Judgement {
   Judgement(const Operation& part, const Precision& precision)
       : part_(part), precision_(precision), actual_(part.result.decode()) {}
 
-  Comparison run(const ir::Graph& graph, Expectation& expectation) && {
+  Comparison run(const ir::Graph& graph, Expectation* expectation) && {
     Estimate result = estimate(graph, read_sources(), precision_);
     expected_ = std::move(result.values);
     allowed_.resize(expected_.size());
@@ -92,8 +102,9 @@ class Judgement {
     }
     Comparison comparison = compare(part_.result, actual_, expected_, allowed_);
     comparison.reads_nan = reads_nan_;
+    if (expectation == nullptr) return comparison;
     for (double& variance : result.variances) variance = std::sqrt(variance);
-    expectation = {std::move(expected_), std::move(allowed_), std::move(result.variances)};
+    *expectation = {std::move(expected_), std::move(allowed_), std::move(result.variances)};
     return comparison;
   }
 
@@ -103,7 +114,7 @@ class Judgement {
     for (int index = 0; index < std::ssize(part_.sources); ++index) {
       if (!part_.has(index)) continue;
       const Values& values = sources.emplace_back(read_source(part_, index, precision_)).values;
-      if (std::ranges::all_of(values, is_finite)) continue;
+      if (all_finite(values)) continue;
       reads_nan_ = reads_nan_ || std::ranges::any_of(values, is_nan);
       reads_non_finite_ = true;
     }
@@ -182,8 +193,7 @@ class Judgement {
     std::ranges::transform(losses, expected_, losses.begin(), std::minus());
     for (std::size_t start = 0; start < losses.size(); start += block) {
       const std::span<const double> values = std::span(expected_).subspan(start, block);
-      const double slack =
-          std::ranges::all_of(values, is_finite) ? largest_finite(values) / 1024 : anything;
+      const double slack = all_finite(values) ? largest_finite(values) / 1024 : anything;
       const double widest = 2 * largest_finite(std::span(losses).subspan(start, block));
       for (std::size_t i = start; i < start + block; ++i) {
         allowed_[i] =
@@ -243,12 +253,7 @@ class Judgement {
 
 }  // namespace
 
-Comparison judge(const Operation& part, const Precision& precision) {
-  Expectation unused;
-  return judge(part, precision, unused);
-}
-
-Comparison judge(const Operation& part, const Precision& precision, Expectation& expectation) {
+Comparison judge(const Operation& part, const Precision& precision, Expectation* expectation) {
   const ir::Graph graph = lifted_graph(part);
   for (const ir::Node& node : graph.nodes) {
     if (node.type().elements() > most_elements) {

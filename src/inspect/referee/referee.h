@@ -6,10 +6,6 @@
 
 namespace einloom::inspect {
 
-/// Compares the result of `part` with the reference's. Throws `Unfit` if the
-/// reference would need too much memory.
-Comparison judge(const Operation& part, const Precision& precision);
-
 /// What the reference says of each element of a result, in logical order.
 struct Expectation {
   Values values;
@@ -19,8 +15,10 @@ struct Expectation {
   Values deviations;
 };
 
-/// The same, and keeps what was expected.
-Comparison judge(const Operation& part, const Precision& precision, Expectation& expectation);
+/// Compares the result of `part` with the reference's, which it keeps in `expectation` if there is
+/// one. Throws `Unfit` if the reference would need too much memory.
+Comparison judge(const Operation& part, const Precision& precision,
+                 Expectation* expectation = nullptr);
 
 /// Makes the largest excused error a wrong one, if it is past the cap of `precision`. `whole` is
 /// the merged comparison of all parts.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "inspect/referee/vectors.h"
+
 namespace einloom::inspect {
 namespace {
 
@@ -12,15 +14,16 @@ bool is_integer(ggml_type type) {
 }
 
 /// Elements may lie at any address, so they are copied out.
-template <class Element, class Convert = std::identity>
-void load(const std::byte* row, std::int64_t stride, std::span<double> values,
-          Convert convert = {}) {
-  for (double& value : values) {
+template <class Element>
+void load(const std::byte* row, std::int64_t stride, std::span<double> values) {
+  const auto at = [row](std::int64_t offset) {
     Element element;
-    std::memcpy(&element, row, sizeof element);
-    value = static_cast<double>(convert(element));
-    row += stride;
-  }
+    std::memcpy(&element, row + offset, sizeof element);
+    return static_cast<double>(element);
+  };
+  if (stride == sizeof(Element))
+    return assign_each(values, [=](std::size_t i) { return at(i * sizeof(Element)); });
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = at(i * stride);
 }
 
 }  // namespace
@@ -121,7 +124,7 @@ void View::decode_row(const std::byte* row, std::span<float> scratch, double* va
   for (std::int64_t done = 0; done < sizes_[0]; done += run, row += stride) {
     traits.to_float(row, scratch.data() + done, run);
   }
-  std::ranges::copy(scratch, values);
+  load<float>(std::as_bytes(scratch).data(), sizeof(float), all);
 }
 
 Values View::decode() const {

@@ -198,9 +198,8 @@ class Auditor {
     comparisons.reserve(assessment.parts.size());
     for (std::size_t i = 0; i < assessment.parts.size(); ++i) {
       comparisons.push_back(workers_.submit(Workers::Task([&, i] {
-        const Operation& part = assessment.parts[i];
-        return keeps_expectations ? judge(part, assessment.precision, assessment.expectations[i])
-                                  : judge(part, assessment.precision);
+        return judge(assessment.parts[i], assessment.precision,
+                     keeps_expectations ? &assessment.expectations[i] : nullptr);
       })));
     }
     for (const std::future<Comparison>& comparison : comparisons) comparison.wait();

@@ -16,39 +16,55 @@ namespace {
 using namespace ir;
 using Index = std::vector<std::int64_t>;
 
-std::int64_t position(const Index& index, const Shape& shape) {
-  std::int64_t flat = 0;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) flat = flat * shape[axis] + index[axis];
-  return flat;
-}
-
-/// Calls `visit(flat, index)` for each element in row-major order, with an index that it may
-/// change.
+/// Calls `visit(flat, index)` for each element in row-major order.
 template <class Visit>
 void for_each_index(const Shape& shape, Visit visit) {
   Index index(shape.size());
-  Index copy;
   for (std::int64_t flat = 0, count = element_count(shape); flat < count; ++flat) {
-    copy = index;
-    visit(flat, copy);
+    visit(flat, index);
     for (auto axis = std::ssize(shape) - 1; axis >= 0 && ++index[axis] == shape[axis]; --axis) {
       index[axis] = 0;
     }
   }
 }
 
-/// Calls `visit(flat, place)` for each element in row-major order, where `place` begins at `start`
-/// and moves by `steps[axis]` along each axis.
-template <class Visit>
-void walk(const Shape& shape, std::int64_t start, const Index& steps, Visit visit) {
-  if (shape.empty()) return visit(0, start);
-  const std::int64_t length = shape.back();
-  const std::int64_t step = steps.back();
-  for_each_index(Shape(shape.begin(), shape.end() - 1), [&](std::int64_t row, const Index& at) {
-    const std::int64_t first = std::inner_product(at.begin(), at.end(), steps.begin(), start);
-    for (std::int64_t i = 0; i < length; ++i) visit(row * length + i, first + i * step);
-  });
-}
+/// The places of a tensor's elements in another tensor: from `start`, by `steps` along each axis.
+struct Walk {
+  Shape shape;
+  std::int64_t start = 0;
+  Index steps;
+
+  /// Calls `visit(flat, place, length, step)` for runs of evenly spaced places, in row-major order.
+  template <class Visit>
+  void for_each_run(Visit visit) const {
+    Shape outer = shape;
+    std::int64_t length = 1;
+    std::int64_t step = 0;
+    for (; !outer.empty(); outer.pop_back()) {
+      const std::int64_t next = steps[outer.size() - 1];
+      if (length == 1) step = next;
+      if (outer.back() != 1 && next != length * step) break;
+      length *= outer.back();
+    }
+    if (length == 0) return;
+    for_each_index(outer, [&](std::int64_t run, const Index& at) {
+      visit(run * length, std::inner_product(at.begin(), at.end(), steps.begin(), start), length,
+            step);
+    });
+  }
+
+  void read(const Values& other, Values& own) const {
+    for_each_run([&](std::int64_t flat, std::int64_t place, auto length, auto step) {
+      for (std::int64_t i = 0; i < length; ++i) own[flat + i] = other[place + i * step];
+    });
+  }
+
+  void write(const Values& own, Values& other) const {
+    for_each_run([&](std::int64_t flat, std::int64_t place, auto length, auto step) {
+      for (std::int64_t i = 0; i < length; ++i) other[place + i * step] = own[flat + i];
+    });
+  }
+};
 
 /// Row-major steps, with 0 along the axes of size 1 so that they broadcast.
 Index steps_through(const Shape& shape) {
@@ -71,15 +87,20 @@ double dot(const double* a, const double* b, std::int64_t count) {
   return std::inner_product(a + whole, a + count, b + whole, std::reduce(sums.begin(), sums.end()));
 }
 
-void onto_lattice(Index& index, const Lattice& lattice) {
-  for (std::size_t axis = 0; axis < index.size(); ++axis) {
-    index[axis] = lattice.start[axis] + index[axis] * lattice.step[axis];
+Walk walk_on(const Lattice& lattice, const Shape& whole) {
+  Walk walk{lattice.count, 0, steps_through(whole)};
+  for (std::size_t axis = 0; axis < whole.size(); ++axis) {
+    walk.start += lattice.start[axis] * walk.steps[axis];
+    // The step of a single place may be of any size.
+    walk.steps[axis] *= lattice.count[axis] > 1 ? lattice.step[axis] : 0;
   }
+  return walk;
 }
 
 double combined(Combine combine, DType dtype, double old, double fresh) {
   if (combine == Combine::replace) return fresh;
   if (combine == Combine::sum && dtype == DType::f32) return old + fresh;
+  if (combine == Combine::max) return std::isnan(old) || old > fresh ? old : fresh;
   return evaluate_scalar(scalar_of(combine), dtype, std::array{old, fresh});
 }
 
@@ -98,7 +119,6 @@ class Evaluation {
       case Op::constant: return node_.get<Constant>().array->values();
       case Op::iota: std::iota(result_.begin(), result_.end(), 0.0); break;
       case Op::random: random(); break;
-      case Op::scalar: elementwise(); break;
       case Op::cast: cast(); break;
       case Op::dequantize: dequantize(); break;
       case Op::detach:
@@ -106,10 +126,10 @@ class Evaluation {
       case Op::barrier:
       case Op::known_gradient:
       case Op::reshape: return in(0);
-      case Op::expand: read_along(steps_through(shape_of(0))); break;
+      case Op::expand: Walk{shape_, 0, steps_through(shape_of(0))}.read(in(0), result_); break;
       case Op::permute: permute(); break;
       case Op::flip: flip(); break;
-      case Op::slice: read_from([&](Index& at) { onto_lattice(at, node_.get<Lattice>()); }); break;
+      case Op::slice: walk_on(node_.get<Lattice>(), shape_of(0)).read(in(0), result_); break;
       case Op::pad: pad(); break;
       case Op::concat: concat(); break;
       case Op::gather:
@@ -137,16 +157,6 @@ class Evaluation {
     for (std::size_t i = 0; i < result_.size(); ++i) result_[i] = random_uniform(key, i);
   }
 
-  void elementwise() {
-    const DType dtype = graph_.type(node_.inputs.back()).dtype;
-    const Scalar scalar = node_.get<Scalar>();
-    Values operands(inputs_.size());
-    for (std::size_t i = 0; i < result_.size(); ++i) {
-      for (std::size_t j = 0; j < operands.size(); ++j) operands[j] = in(j)[i];
-      result_[i] = evaluate_scalar(scalar, dtype, operands);
-    }
-  }
-
   void cast() {
     const DType to = node_.type().dtype;
     std::ranges::transform(in(0), result_.begin(), [&](double x) { return convert(x, to); });
@@ -160,52 +170,35 @@ class Evaluation {
     result_.assign(values.begin(), values.end());
   }
 
-  /// Each result is the input at the index that `source` makes of the result's.
-  template <class Source>
-  void read_from(Source source) {
-    for_each_index(shape_, [&](std::int64_t flat, Index& at) {
-      source(at);
-      result_[flat] = in(0)[position(at, shape_of(0))];
-    });
-  }
-
-  void read_along(const Index& steps) {
-    const Values& x = in(0);
-    walk(shape_, 0, steps,
-         [&](std::int64_t flat, std::int64_t place) { result_[flat] = x[place]; });
-  }
-
   void permute() {
     const Index own = steps_through(shape_of(0));
     Index steps;
     for (int axis : node_.get<AxisList>().axes) steps.push_back(own[axis]);
-    read_along(steps);
+    Walk{shape_, 0, steps}.read(in(0), result_);
   }
 
   void flip() {
-    read_from([&](Index& at) {
-      for (int axis : node_.get<AxisList>().axes) at[axis] = shape_[axis] - 1 - at[axis];
-    });
+    Walk walk{shape_, 0, steps_through(shape_)};
+    for (int axis : node_.get<AxisList>().axes) {
+      walk.start += (shape_[axis] - 1) * walk.steps[axis];
+      walk.steps[axis] *= -1;
+    }
+    walk.read(in(0), result_);
   }
 
   void pad() {
     const auto& padding = node_.get<Padding>();
     std::ranges::fill(result_, padding.fill.value);
-    for_each_index(shape_of(0), [&](std::int64_t flat, Index& at) {
-      onto_lattice(at, padding.lattice);
-      result_[position(at, shape_)] = in(0)[flat];
-    });
+    walk_on(padding.lattice, shape_).write(in(0), result_);
   }
 
   void concat() {
     const int axis = node_.get<AxisList>().axes[0];
-    std::int64_t start = 0;
+    Walk walk{.steps = steps_through(shape_)};
     for (std::size_t piece = 0; piece < inputs_.size(); ++piece) {
-      for_each_index(shape_of(piece), [&](std::int64_t flat, Index& at) {
-        at[axis] += start;
-        result_[position(at, shape_)] = in(piece)[flat];
-      });
-      start += shape_of(piece)[axis];
+      walk.shape = shape_of(piece);
+      walk.write(in(piece), result_);
+      walk.start += walk.shape[axis] * walk.steps[axis];
     }
   }
 
@@ -214,9 +207,11 @@ class Evaluation {
   void for_each_pick(Visit visit) {
     const Shape& x = shape_of(0);
     const std::int64_t picks = shape_of(1)[1];
-    for_each_index({x[0], picks, x[2]}, [&](std::int64_t flat, Index& at) {
-      at[1] = static_cast<std::int64_t>(in(1)[at[0] * picks + at[1]]);
-      if (at[1] >= 0 && at[1] < x[1]) visit(position(at, x), flat);
+    for_each_index({x[0], picks}, [&](std::int64_t pick, const Index& at) {
+      const auto row = static_cast<std::int64_t>(in(1)[pick]);
+      if (row < 0 || row >= x[1]) return;
+      for (std::int64_t i = 0; i < x[2]; ++i)
+        visit((at[0] * x[1] + row) * x[2] + i, pick * x[2] + i);
     });
   }
 
@@ -232,8 +227,18 @@ class Evaluation {
     const auto& reduction = node_.get<Reduction>();
     const DType dtype = node_.type().dtype;
     std::ranges::fill(result_, identity_of(reduction.combine, dtype));
-    walk(shape_of(0), 0, steps_through(shape_), [&](std::int64_t flat, std::int64_t place) {
-      result_[place] = combined(reduction.combine, dtype, result_[place], in(0)[flat]);
+    const Walk walk{shape_of(0), 0, steps_through(shape_)};
+    walk.for_each_run([&](std::int64_t flat, std::int64_t place, auto length, auto step) {
+      const double* x = in(0).data() + flat;
+      const auto merge = [&](double a, double b) {
+        return combined(reduction.combine, dtype, a, b);
+      };
+      if (step == 0) {
+        result_[place] = std::accumulate(x, x + length, result_[place], merge);
+        return;
+      }
+      for (std::int64_t i = 0; i < length; ++i, place += step)
+        result_[place] = merge(result_[place], x[i]);
     });
   }
 
@@ -274,6 +279,8 @@ class Evaluation {
 }  // namespace
 
 Values evaluate_node(const Graph& graph, const Node& node, std::span<const Values* const> inputs) {
+  if (node.op == Op::scalar)
+    return evaluate_scalars(node.get<Scalar>(), graph.type(node.inputs.back()).dtype, inputs);
   return Evaluation(graph, node, inputs).run();
 }
 

@@ -10,6 +10,10 @@ using Values = std::vector<double>;
 
 double evaluate_scalar(ir::Scalar scalar, DType operand_type, std::span<const double> x);
 
+/// The same for each element of operands that have one size.
+Values evaluate_scalars(ir::Scalar scalar, DType operand_type,
+                        std::span<const Values* const> operands);
+
 /// The result of one node that is neither an input nor a composite.
 Values evaluate_node(const ir::Graph& graph, const ir::Node& node,
                      std::span<const Values* const> inputs);

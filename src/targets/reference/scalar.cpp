@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "base/dtype.h"
 #include "targets/reference/evaluate.h"
@@ -15,10 +16,8 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 /// `x * gate`, where a closed gate wins even against -infinity.
 double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
 
-double on_reals(Scalar scalar, std::span<const double> x) {
+[[gnu::always_inline]] inline double on_reals(Scalar scalar, double a, double b, double c) {
   using namespace std::numbers;
-  const double a = x[0];
-  const double b = x.size() > 1 ? x[1] : 0;
   switch (scalar) {
     case Scalar::negate: return -a;
     case Scalar::abs: return std::abs(a);
@@ -56,8 +55,26 @@ double on_reals(Scalar scalar, std::span<const double> x) {
     case Scalar::logical_not: return a == 0;
     case Scalar::select: break;
   }
-  return a != 0 ? b : x[2];
+  return a != 0 ? b : c;
 }
+
+double on_reals(Scalar scalar, std::span<const double> x) {
+  return on_reals(scalar, x[0], x[x.size() > 1 ? 1 : 0], x.back());
+}
+
+/// A loop for each function, so that none chooses its function again for each element.
+template <Scalar scalar>
+void on_each_real(const double* a, const double* b, const double* c, std::span<double> result) {
+  for (std::size_t i = 0; i < result.size(); ++i) result[i] = on_reals(scalar, a[i], b[i], c[i]);
+}
+
+template <int... scalar>
+constexpr auto loops_of(std::integer_sequence<int, scalar...> /*scalars*/) {
+  return std::array{on_each_real<static_cast<Scalar>(scalar)>...};
+}
+
+constexpr auto real_loops =
+    loops_of(std::make_integer_sequence<int, static_cast<int>(Scalar::select) + 1>());
 
 }  // namespace
 
@@ -73,6 +90,23 @@ double evaluate_scalar(Scalar scalar, DType operand_type, std::span<const double
                                  ? static_cast<std::int64_t>(x[0]) * static_cast<std::int64_t>(x[1])
                                  : static_cast<std::int64_t>(on_reals(scalar, x));
   return static_cast<std::int32_t>(exact);  // wraps
+}
+
+Values evaluate_scalars(Scalar scalar, DType operand_type,
+                        std::span<const Values* const> operands) {
+  Values result(operands[0]->size());
+  if (operand_type != DType::i32 && scalar != Scalar::floor_divide) {
+    real_loops.at(static_cast<std::size_t>(scalar))(operands[0]->data(),
+                                                    operands[operands.size() > 1 ? 1 : 0]->data(),
+                                                    operands.back()->data(), result);
+    return result;
+  }
+  Values x(operands.size());
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    for (std::size_t j = 0; j < x.size(); ++j) x[j] = (*operands[j])[i];
+    result[i] = evaluate_scalar(scalar, operand_type, x);
+  }
+  return result;
 }
 
 }  // namespace einloom::reference

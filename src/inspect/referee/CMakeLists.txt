@@ -1,0 +1,1 @@
+einloom_float64_loops(einloom-internal referee)

@@ -88,7 +88,8 @@ class Checker {
 
   bool has_found_fault() const { return report_.wrong > 0; }
 
-  void check(const GraphRecord& graph, Progress progress) {
+  void check(std::int64_t number, Progress progress) {
+    const GraphRecord& graph = graph_ = reader_.graph(number);
     ++report_.graphs;
     if (device_) require_chosen_ggml(reader_, graph, options_);
     needs_ggml_ = needs_ggml_ || !has_chosen_ggml(reader_, graph, options_);
@@ -183,7 +184,7 @@ class Checker {
     for (const int source : tensor.sources) {
       if (source != capture::none) trial.bytes += span_bytes(graph.tensors[source]);
     }
-    if (operation.op == "OPT_STEP_ADAMW")
+    if (operation.op() == "OPT_STEP_ADAMW")
       add_note("of OPT_STEP_ADAMW, the new weights were judged, but not the moments.");
     submit(trial, operation);
   }
@@ -239,7 +240,7 @@ class Checker {
     const View seen(view, std::make_shared<const Bytes>(reader_.value(node.inputs[0], source)),
                     offset);
     const View stored(view, std::make_shared<const Bytes>(reader_.value(node.output, view)));
-    submit(trial, {.op = "CONT", .sources = {seen}, .result = stored});
+    submit(trial, {&graph, bare_record("CONT"), {seen}, stored});
   }
 
   Bytes result_of(Trial& trial, const GraphRecord& graph, const NodeRecord& node) {
@@ -324,6 +325,7 @@ class Checker {
   Report report_;
   bool needs_ggml_ = false;
   std::set<std::string> judged_backends_;
+  GraphRecord graph_;  // which the workers may still read while an exception leaves `check`
   std::deque<Trial> pending_;
   std::int64_t pending_bytes_ = 0;
   std::vector<Verdict> verdicts_;  // of the current graph
@@ -366,7 +368,7 @@ Report check(const std::string& path, const CheckOptions& options) {
   for (std::size_t i = 0; i < numbers.size() && !(options.stops_early && checker.has_found_fault());
        ++i) {
     try {
-      checker.check(reader.graph(numbers[i]), {.graph = i, .graphs = numbers.size()});
+      checker.check(numbers[i], {.graph = i, .graphs = numbers.size()});
     } catch (const std::bad_alloc&) {
       fail("{}: graph {} needs more memory than there is", path, numbers[i]);
     }

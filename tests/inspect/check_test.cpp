@@ -75,9 +75,9 @@ void expect_whole_ops_pass(const std::string& path) {
     inspect::Operation whole = inspect::load_operation(reader, graph, node);
     whole.result = {tensor,
                     std::make_shared<const inspect::Bytes>(reader.value(node.output, tensor))};
-    if (whole.op == "SET_ROWS" && ggml_is_quantized(whole.result.type())) continue;
+    if (whole.op() == "SET_ROWS" && ggml_is_quantized(whole.result.type())) continue;
     EXPECT_EQ(judge(whole, precision_of(whole, "CPU")).wrong, 0)
-        << whole.op << " at node " << index;
+        << whole.op() << " at node " << index;
   }
 }
 
@@ -479,7 +479,9 @@ TEST_F(Check, SurvivesAnyParameters) {
   int refused = 0;
   for_each_op(folder / "run.einloom", [&](const auto& reader, const auto& graph, int index) {
     inspect::Operation operation = inspect::load_operation(reader, graph, graph.nodes[index]);
-    for (std::int32_t& word : operation.parameters) {
+    capture::TensorRecord changed = *operation.record;
+    operation.record = &changed;
+    for (std::int32_t& word : changed.op_params) {
       const std::int32_t kept = word;
       for (const std::int32_t odd : {0, -1, INT32_MAX, INT32_MIN}) {
         word = odd;

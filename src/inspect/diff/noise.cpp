@@ -38,7 +38,7 @@ View shape_of(const TensorRecord& tensor) {
 
 double op_error(const capture::GraphRecord& graph, const capture::NodeRecord& node) {
   const TensorRecord& tensor = graph.tensors[node.tensor];
-  Operation operation{op_description(tensor), tensor.op_params, {}, shape_of(tensor)};
+  Operation operation{&graph, &tensor, {}, shape_of(tensor)};
   for (const int source : tensor.sources) {
     operation.sources.push_back(source == capture::none ? View() : shape_of(graph.tensors[source]));
   }

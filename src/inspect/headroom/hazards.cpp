@@ -20,10 +20,10 @@ bool asks_f32_sums(const Operation& operation) {
 
 /// What to call for sums in f32, in the ggml that made `operation`. Empty if it has no such call.
 std::string f32_sums_call(const Operation& operation) {
-  if (operation.version >= ggml_ops::Version{0, 26})
+  if (operation.version() >= ggml_ops::Version{0, 26})
     return "call ggml_prec_set_acc(result, GGML_PREC_F32)";
-  if (operation.op == "MUL_MAT_ID") return "";
-  return fmt::format("call ggml_{}_set_prec(result, GGML_PREC_F32)", lower_case(operation.op));
+  if (operation.op() == "MUL_MAT_ID") return "";
+  return fmt::format("call ggml_{}_set_prec(result, GGML_PREC_F32)", lower_case(operation.op()));
 }
 
 /// A block's largest magnitude over the f16 that the type stores for it. 0 for other types.

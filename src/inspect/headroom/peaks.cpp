@@ -123,7 +123,9 @@ float mask_slope(float max_bias, std::int64_t head, std::int64_t heads) {
 
 void attend(const Operation& operation, std::int64_t head, std::int64_t batch,
             AttentionPeaks& peaks) {
-  const auto real = [&](int word) { return std::bit_cast<float>(operation.parameters[word]); };
+  const auto real = [&](int word) {
+    return std::bit_cast<float>(operation.record->op_params[word]);
+  };
   const View& q = operation.sources[0];
   const View keys = matrix_for(operation.sources[1], q, head, batch);
   const Floats values = finite_floats(matrix_for(operation.sources[2], q, head, batch));
@@ -181,7 +183,7 @@ double largest_block_sum(const View& view, std::int64_t length) {
 
 Peak product_peak(const Operation& operation) {
   const View &weights = operation.sources[0], &inputs = operation.sources[1];
-  if (operation.op == "MUL_MAT_ID") return expert_peak(weights, inputs, operation.sources[2]);
+  if (operation.op() == "MUL_MAT_ID") return expert_peak(weights, inputs, operation.sources[2]);
   Peak peak;
   for (std::int64_t i3 = 0; i3 < inputs.size(3); ++i3)
     for (std::int64_t i2 = 0; i2 < inputs.size(2); ++i2)

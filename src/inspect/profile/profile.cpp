@@ -62,8 +62,8 @@ double bytes_of(const Operation& operation) {
   };
   double bytes = touched(operation.result, ggml_ops::Indexing::result);
   for (int i = 0; i < std::ssize(operation.sources); ++i) {
-    const bool is_destination = operation.op == "SET_ROWS" && i == 2;
-    if (operation.has(i) && !ignores_values(operation.op, i) && !is_destination)
+    const bool is_destination = operation.op() == "SET_ROWS" && i == 2;
+    if (operation.has(i) && !ignores_values(operation.op(), i) && !is_destination)
       bytes += touched(operation.sources[i], i);
   }
   return bytes;

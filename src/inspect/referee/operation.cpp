@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/text.h"
 #include "ggml_ops/nodes.h"
@@ -37,8 +38,8 @@ void check_source_types(const capture::GraphRecord& graph, const capture::Tensor
 /// An operation as a rule takes it.
 struct Traced {
   explicit Traced(const Operation& operation)
-      : node{operation.op, operation.parameters, operation.result.lifted_type(),
-             operation.version} {
+      : node{operation.op(), operation.record->op_params, operation.result.lifted_type(),
+             operation.version()} {
     sources.reserve(operation.sources.size());
     for (const View& source : operation.sources)
       sources.push_back(source.defined() ? builder->argument(source.lifted_type()) : Tensor());
@@ -61,7 +62,16 @@ View load_source(const capture::Reader& reader, const capture::TensorRecord& sou
 
 std::int32_t Operation::parameter(std::string_view name) const {
   const std::optional<int> word = facts().word_of(name);
-  return word ? parameters[*word] : 0;
+  return word ? record->op_params[*word] : 0;
+}
+
+const capture::TensorRecord* bare_record(std::string_view op) {
+  static const auto records = [] {
+    std::map<std::string_view, capture::TensorRecord> all;
+    for (const ggml_ops::Op& row : ggml_ops::all_ops()) all[row.name].op = row.name;
+    return all;
+  }();
+  return &records.at(op);
 }
 
 Operation load_operation(const capture::Reader& reader, const capture::GraphRecord& graph,
@@ -74,20 +84,19 @@ Operation load_operation(const capture::Reader& reader, const capture::GraphReco
 
 Operation make_operation(const capture::GraphRecord& graph, const capture::TensorRecord& tensor,
                          const std::function<View(std::size_t)>& value_of) {
-  const ggml_ops::Version version = ggml_ops::parse_version(graph.ggml_version);
-  if (const std::string unknown = ggml_ops::why_unknown(tensor, version); !unknown.empty())
+  Operation operation{&graph, &tensor, std::vector<View>(tensor.sources.size())};
+  if (const std::string unknown = why_unknown(tensor, operation.version()); !unknown.empty())
     throw Unfit(unknown);
   check_readable(tensor);
   if (dense_strides(tensor)[3] * tensor.ne[3] > span_bytes(tensor)) {
     throw Unfit("the elements of its result overlap each other");
   }
-  Operation operation{op_description(tensor), tensor.op_params, {}, View(tensor, nullptr), version};
-  operation.sources.resize(tensor.sources.size());
+  operation.result = View(tensor, nullptr);
   for (std::size_t i = 0; i < tensor.sources.size(); ++i) {
     if (tensor.sources[i] == capture::none) continue;
     const capture::TensorRecord& source = graph.tensors[tensor.sources[i]];
     check_readable(source);
-    operation.sources[i] = ignores_values(operation.op, i) ? View(source, nullptr) : value_of(i);
+    operation.sources[i] = ignores_values(operation.op(), i) ? View(source, nullptr) : value_of(i);
   }
   check_source_types(graph, tensor, operation.facts());
   lifted_graph(operation);  // which checks the shapes
@@ -111,28 +120,24 @@ std::optional<IndexUse> index_use(const capture::GraphRecord& graph,
   const ggml_ops::Indexing& indexing = *op->sources[source].indexing;
   const capture::TensorRecord& indexed =
       indexing.indexed < 0 ? tensor : graph.tensors[tensor.sources[indexing.indexed]];
-  return IndexUse{tensor.sources[source], indexed.ne[indexing.dimension],
+  return IndexUse{source, tensor.sources[source], indexed.ne[indexing.dimension],
                   indexing.least_in(ggml_ops::parse_version(graph.ggml_version))};
 }
 
 std::string find_stray_index(const Operation& operation) {
-  const std::optional<int> source = operation.facts().index_source();
-  if (!source || !operation.has(*source)) return "";
-  const ggml_ops::Indexing& indexing = *operation.facts().sources[*source].indexing;
-  const View& indexed =
-      indexing.indexed < 0 ? operation.result : operation.sources[indexing.indexed];
-  const std::int64_t count = indexed.size(indexing.dimension);
-  const auto least = static_cast<double>(indexing.least_in(operation.version));
-  for (const double index : operation.sources[*source].decode()) {
-    if (index < least || index >= static_cast<double>(count))
-      return fmt::format("source {} holds the index {}, outside 0 to {}", *source, index,
-                         count - 1);
+  const std::optional<IndexUse> use = index_use(*operation.graph, *operation.record);
+  if (!use) return "";
+  for (const double index : operation.sources[use->source].decode()) {
+    if (index < static_cast<double>(use->least) || index >= static_cast<double>(use->count))
+      return fmt::format("source {} holds the index {}, outside 0 to {}", use->source, index,
+                         use->count - 1);
   }
   return "";
 }
 
 ir::Graph lifted_graph(const Operation& operation) {
-  const std::string_view unspecified = lift::why_unspecified({operation.op, operation.parameters});
+  const std::string_view unspecified =
+      lift::why_unspecified({operation.op(), operation.record->op_params});
   if (!unspecified.empty()) throw Unfit(std::string(unspecified));
   try {
     const auto [builder, node, sources] = Traced(operation);

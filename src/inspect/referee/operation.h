@@ -25,18 +25,20 @@ class Unsupported : public Unfit {
   using Unfit::Unfit;
 };
 
-/// An op, or a piece of one, with the values that it read.
+/// A node's record, with all of the values that it read or a piece of them. It must not outlive the
+/// graph.
 struct Operation {
-  /// As `ggml_op_desc` gives it.
-  std::string op;
-  std::array<std::int32_t, 16> parameters{};
+  const capture::GraphRecord* graph = nullptr;
+  /// Says what is computed. The types and shapes of a piece are those of its views.
+  const capture::TensorRecord* record = nullptr;
   std::vector<View> sources;
   /// Without bytes until someone has computed it.
   View result;
-  /// Of the ggml that made it.
-  ggml_ops::Version version;
 
-  const ggml_ops::Op& facts() const { return *ggml_ops::find_op(op); }
+  const std::string& op() const { return op_description(*record); }
+  const ggml_ops::Op& facts() const { return *ggml_ops::find_op(op()); }
+  /// Of the ggml that made it.
+  ggml_ops::Version version() const { return ggml_ops::parse_version(graph->ggml_version); }
   /// The word of the parameter with this name, or 0 if the op has none.
   std::int32_t parameter(std::string_view name) const;
 
@@ -46,6 +48,9 @@ struct Operation {
 };
 
 using ggml_ops::ignores_values;
+
+/// An op without parameters, to which a piece of another comes down.
+const capture::TensorRecord* bare_record(std::string_view op);
 
 /// A node that computes. Throws `Unfit` if something of it is not in the table of ops, or it lacks
 /// an input, has a type that this ggml cannot read, or has shapes, strides or parameters that do
@@ -65,7 +70,8 @@ bool overlap(const capture::TensorRecord& a, const capture::TensorRecord& b);
 
 /// A source whose elements must be less than `count`, and at least `least`.
 struct IndexUse {
-  int tensor = 0;
+  /// Its place among the sources, and in the graph.
+  int source = 0, tensor = 0;
   std::int64_t count = 0, least = 0;
 };
 

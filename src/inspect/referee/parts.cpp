@@ -47,8 +47,8 @@ void add_rows(const Operation& whole, Parts& parts) {
   }
 }
 
-void add_copy(const View& from, const View& to, Parts& parts) {
-  if (to.elements() > 0) add_rows({.op = "CONT", .sources = {from}, .result = to}, parts);
+void add_copy(const Operation& whole, const View& from, const View& to, Parts& parts) {
+  if (to.elements() > 0) add_rows({whole.graph, bare_record("CONT"), {from}, to}, parts);
 }
 
 /// A product with one matrix of weights. A part has enough of both sides to repay decoding them.
@@ -61,8 +61,8 @@ void add_tiles(const Operation& whole, const View& weights, const View& columns,
       places_per_part(weights, 1, std::clamp<std::int64_t>(2 * columns.size(1), 64, side));
   for (std::int64_t row = 0; row < weights.size(1); row += height) {
     for (std::int64_t column = 0; column < columns.size(1); column += width) {
-      parts.push_back({"MUL_MAT",
-                       whole.parameters,
+      parts.push_back({whole.graph,
+                       bare_record("MUL_MAT"),
                        {weights.slice(1, row, height), columns.slice(1, column, width)},
                        result.slice(0, row, height).slice(1, column, width)});
     }
@@ -96,7 +96,7 @@ void add_experts(const Operation& whole, Parts& parts) {
     for (const auto& [expert, tokens] : tokens_by_expert) {
       const View result = whole.result.slice(1, slot).pick(2, tokens);
       if (expert < 0) {  // which is skipped, and gives zeros
-        parts.push_back({.op = "FILL", .sources = {result}, .result = result});
+        parts.push_back({whole.graph, bare_record("FILL"), {result}, result});
         continue;
       }
       add_tiles(whole, whole.sources[0].slice(2, expert),
@@ -119,8 +119,8 @@ void add_queries(const Operation& whole, Parts& parts) {
 
 void add_attention(const Operation& whole, Parts& parts) {
   const std::int64_t groups = whole.sources[1].size(2);
-  const bool heads_alike = std::bit_cast<float>(whole.parameters[1]) == 0 && !whole.has(4) &&
-                           (!whole.has(3) || whole.sources[3].size(2) == 1);
+  const bool heads_alike = std::bit_cast<float>(whole.parameter("max_bias")) == 0 &&
+                           !whole.has(4) && (!whole.has(3) || whole.sources[3].size(2) == 1);
   if (!heads_alike || whole.sources[2].size(2) != groups) return add_queries(whole, parts);
   const std::int64_t heads = whole.sources[0].size(2) / groups;
   for (std::int64_t group = 0; group < groups; ++group) {
@@ -145,7 +145,7 @@ void add_tokens(const Operation& whole, Parts& parts) {
 }
 
 void add_channels(const Operation& whole, Parts& parts) {
-  const int dimension = whole.parameters[6] == 1 ? 2 : 1;
+  const int dimension = whole.parameter("is_2D") == 1 ? 2 : 1;
   const std::int64_t channels = whole.sources[1].size(dimension);
   const std::int64_t taps = whole.result.size(0) / channels;
   const std::int64_t step = std::max<std::int64_t>(places_per_part(whole.result, 0) / taps, 8);
@@ -160,15 +160,15 @@ void add_read_rows(const Operation& whole, Parts& parts) {
   for (std::int64_t outer = 0; outer < whole.result.size(3); ++outer) {
     for (std::int64_t inner = 0; inner < whole.result.size(2); ++inner) {
       const View indices = whole.sources[1].slice(1, inner).slice(2, outer);
-      add_copy(matrix(whole.sources[0], inner, outer).pick(1, integers(indices)),
+      add_copy(whole, matrix(whole.sources[0], inner, outer).pick(1, integers(indices)),
                matrix(whole.result, inner, outer), parts);
     }
   }
 }
 
 /// One matrix of SET_ROWS. Of the rows that must stay, only those whose bytes changed are decoded.
-void add_written_matrix(const View& rows, const View& indices, const View& before,
-                        const View& after, Parts& parts) {
+void add_written_matrix(const Operation& whole, const View& rows, const View& indices,
+                        const View& before, const View& after, Parts& parts) {
   std::vector<std::int64_t> writers(after.size(1), -1);
   std::int64_t writer = 0;
   for (const std::int64_t row : integers(indices)) writers[row] = writer++;
@@ -183,8 +183,8 @@ void add_written_matrix(const View& rows, const View& indices, const View& befor
       disturbed.push_back(row);
     }
   }
-  add_copy(rows.pick(1, from), after.pick(1, to), parts);
-  add_copy(before.pick(1, disturbed), after.pick(1, disturbed), parts);
+  add_copy(whole, rows.pick(1, from), after.pick(1, to), parts);
+  add_copy(whole, before.pick(1, disturbed), after.pick(1, disturbed), parts);
 }
 
 void add_written_rows(const Operation& whole, Parts& parts) {
@@ -192,7 +192,7 @@ void add_written_rows(const Operation& whole, Parts& parts) {
   for (std::int64_t outer = 0; outer < whole.result.size(3); ++outer) {
     for (std::int64_t inner = 0; inner < whole.result.size(2); ++inner) {
       add_written_matrix(
-          matrix(whole.sources[0], inner, outer),
+          whole, matrix(whole.sources[0], inner, outer),
           indices.slice(1, inner % indices.size(1)).slice(2, outer % indices.size(2)),
           matrix(whole.sources[2], inner, outer), matrix(whole.result, inner, outer), parts);
     }

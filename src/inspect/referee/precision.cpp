@@ -37,7 +37,7 @@ void allow_narrow_factors(const Operation& operation, int weights, int other,
   const ggml_type type = operation.sources[weights].type();
   precision.factors = reads(operation, GGML_TYPE_BF16) ? bf16 : f16;
   precision.capped = true;
-  if (traits_of(type).is_quantized && operation.op != "OUT_PROD") {
+  if (traits_of(type).is_quantized && operation.op() != "OUT_PROD") {
     precision.quantized_source = other;
     precision.quantized_block = traits_of(type).blck_size == 256 ? 256 : 32;
   }
@@ -84,7 +84,7 @@ bool multiplies_matrices(std::string_view op) {
 }
 
 Precision precision_of(const Operation& operation, std::string_view device) {
-  Precision precision{.exact = operation.facts().is_exact() && !sorts(operation.op),
+  Precision precision{.exact = operation.facts().is_exact() && !sorts(operation.op()),
                       .on_host = is_host(device),
                       .step = f32_step,
                       .sums = f32_addition,

@@ -43,7 +43,7 @@ void add_quantizing_variances(Estimate& source, const Precision& precision) {
 }
 
 Estimate read_source(const Operation& part, int index, const Precision& precision) {
-  if (ignores_values(part.op, index)) return {};
+  if (ignores_values(part.op(), index)) return {};
   const View& view = part.sources[index];
   Estimate source{.values = view.decode()};
   const bool rounded =
@@ -85,7 +85,7 @@ class Judgement {
     expected_ = std::move(result.values);
     allowed_.resize(expected_.size());
     const bool is_float = part_.result.lifted_type().dtype == DType::f32;
-    if (sorts(part_.op)) {
+    if (sorts(part_.op())) {
       allow_ties();
     } else if (is_coded(part_.result.type())) {
       allow_quantizing(result.variances);
@@ -143,7 +143,7 @@ class Judgement {
 
   // An activation of -infinity has a limit, but its formula gives NaN.
   void allow_inherited() {
-    if (part_.op == "SOFT_MAX" || ignores_values(part_.op, 0)) return;
+    if (part_.op() == "SOFT_MAX" || ignores_values(part_.op(), 0)) return;
     const Values inputs = part_.sources[0].decode();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (!is_finite(inputs[i]) && is_nan(actual_[i])) allowed_[i] = anything;
@@ -210,7 +210,7 @@ class Judgement {
     const Values deviations =
         precision_.inherits ? part_.sources[0].deviations() : Values(keys.size());
     const std::size_t length = part_.sources[0].size(0);
-    const std::size_t count = part_.op == "ARGMAX" ? 1 : part_.result.size(0);
+    const std::size_t count = part_.op() == "ARGMAX" ? 1 : part_.result.size(0);
     for (std::size_t row = 0; row * count < actual_.size(); ++row) {
       const std::span<const double> own = std::span(keys).subspan(row * length, length);
       const bool unordered = std::ranges::any_of(own, is_nan);
@@ -222,7 +222,7 @@ class Judgement {
         const bool inside = actual_[i] >= 0 && actual_[i] < static_cast<double>(length);
         const std::size_t pick = inside ? static_cast<std::size_t>(actual_[i]) : 0;
         const double due = own[static_cast<std::size_t>(expected_[i])];
-        const bool fits = part_.op == "TOP_K"
+        const bool fits = part_.op() == "TOP_K"
                               ? own[pick] >= least - slack
                               : own[pick] >= due - slack && own[pick] <= due + slack;
         if (unordered || (inside && !taken[pick] && fits)) {
@@ -232,7 +232,7 @@ class Judgement {
         }
         if (inside) taken[pick] = true;
       }
-      if (part_.op == "TOP_K" && !unordered)
+      if (part_.op() == "TOP_K" && !unordered)
         require_larger_keys(own, least + slack, taken, row * count);
     }
   }

@@ -163,7 +163,7 @@ class Auditor {
     } else {
       belief.is_known = false;
     }
-    for (const int source : ggml_ops::overwritten_sources(operation.op))
+    for (const int source : ggml_ops::overwritten_sources(operation.op()))
       belief_in(tensor.sources[source]).is_known = false;
     if (!on_step_) return;
     if (is_whole || belief.is_known) step.output = is_whole ? *result : copy_of(index);
@@ -187,8 +187,9 @@ class Auditor {
                                    bool keeps_expectations) {
     Assessment assessment{.precision = precision_of(operation, evidence_.devices[node])};
     assessment.precision.may_skip = !is_whole;
-    const bool steps = operation.facts().kind == ggml_ops::Kind::stepped ||
-                       (operation.result.lifted_type().dtype == DType::i32 && !sorts(operation.op));
+    const bool steps =
+        operation.facts().kind == ggml_ops::Kind::stepped ||
+        (operation.result.lifted_type().dtype == DType::i32 && !sorts(operation.op()));
     if ((steps && assessment.precision.inherits) || !find_stray_index(operation).empty())
       return std::nullopt;
 
@@ -216,7 +217,7 @@ class Auditor {
   /// A device may sort uncertain keys another way, and then reads other rows.
   static bool can_predict(const Operation& operation, const Assessment& assessment, bool is_shown) {
     return storable_type(operation.result.type()) &&
-           (is_shown || !sorts(operation.op) || !assessment.precision.inherits);
+           (is_shown || !sorts(operation.op()) || !assessment.precision.inherits);
   }
 
   void adopt(int index, const View& result, const Bytes& bytes) {

@@ -1,10 +1,11 @@
-// einloom check FILE [--device D] [--graphs RANGE] [--json]
+// einloom check FILE [--device D] [--graphs RANGE] [--layers LIST] [--ops LIST] [--json]
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include "checking.h"
 #include "ggml_option.h"
 #include "print_json.h"
+#include "selection_option.h"
 
 namespace einloom::tools {
 namespace {
@@ -31,6 +32,14 @@ Json comparison_json(const inspect::Comparison& comparison) {
             {"allowed", worst.allowed}}}};
 }
 
+Json left_out_json(const inspect::LeftOut& left_out) {
+  if (!left_out.any()) return {};
+  return {{"options", left_out.options},
+          {"graphs", left_out.graphs},
+          {"nodes", left_out.nodes},
+          {"unrecorded", left_out.unrecorded}};
+}
+
 Json report_json(const inspect::Report& report) {
   Json findings = Json::array();
   for (const inspect::Finding& finding : report.findings) findings.push_back(finding_json(finding));
@@ -46,6 +55,7 @@ Json report_json(const inspect::Report& report) {
           {"checked", report.checked},
           {"unchecked", report.unchecked},
           {"wrong", report.wrong},
+          {"left_out", left_out_json(report.left_out)},
           {"first_wrong", first_wrong},
           {"first_nan", report.first_nan ? finding_json(*report.first_nan) : Json()},
           {"unsupported", report.unsupported},
@@ -122,7 +132,7 @@ void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
       verb.add_option("--device", options.device,
                       "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
   add_ggml_option(verb, options);
-  verb.add_option("--graphs", options.graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
+  verb.add_option("--graphs", options.graphs, graphs_help);
   verb.add_flag("--alone", options.alone, "Replay each op only alone, and no whole graphs")
       ->needs(device);
   verb.add_option("--time-limit", options.time_limit,
@@ -142,6 +152,7 @@ void add_check(CLI::App& app) {
   CLI::App* verb = app.add_subcommand("check", "Name the first wrong op of a capture");
   verb->add_option("FILE", arguments->path, "The capture")->required();
   add_check_options(*verb, arguments->options);
+  add_selection_options(*verb, arguments->options.selection);
   verb->add_flag("--json", arguments->json, "Print one JSON object");
   add_epilogue(*verb, {.example = "run.einloom --device ggml:Vulkan0",
                        .exit_status = "0 no node is wrong, 1 one is, 2 bad usage or input, 3 none "

@@ -78,6 +78,13 @@ std::string shell_word(const std::string& text) {
   return word + "'";
 }
 
+/// The options that choose graphs and nodes, as on a command line.
+std::string choice_text(const CheckOptions& options) {
+  const std::string nodes = options.selection.text();
+  if (options.graphs.empty()) return nodes;
+  return "--graphs " + options.graphs + (nodes.empty() ? "" : " " + nodes);
+}
+
 class Checker {
  public:
   Checker(const capture::Reader& reader, const CheckOptions& options)
@@ -97,10 +104,11 @@ class Checker {
     if (std::ranges::count(report_.recorded_with, maker) == 0)
       report_.recorded_with.push_back(maker);
     note_version(graph);
+    matches_.add(graph);
     progress.nodes = graph.nodes.size();
     for (; progress.node < progress.nodes; ++progress.node) {
       if (options_.on_progress) options_.on_progress(progress);
-      if (graph.nodes[progress.node].state == NodeState::skipped) continue;
+      if (!admits(graph, static_cast<int>(progress.node))) continue;
       pending_.push_back(open_trial(graph, static_cast<int>(progress.node)));
       pending_bytes_ += pending_.back().bytes;
       while (pending_.size() > most_pending_nodes ||
@@ -113,7 +121,12 @@ class Checker {
     for (Verdict& verdict : std::exchange(verdicts_, {})) pronounce(std::move(verdict));
   }
 
-  Report finish() && {
+  /// `chosen_graphs` counts those that stopping early has skipped, too.
+  Report finish(std::int64_t chosen_graphs) && {
+    LeftOut& left_out = report_.left_out;
+    left_out.graphs = std::ssize(reader_.graph_numbers()) - chosen_graphs;
+    left_out.options = choice_text(options_);
+    if (report_.graphs == chosen_graphs) report_matches();
     if (device_) report_.replayed_with = device_->build().text();
     report_.checked = report_.nodes - report_.unchecked;
     const std::vector<std::string>& notes = reader_.run().notes;
@@ -123,11 +136,34 @@ class Checker {
   }
 
  private:
+  /// Whether a node gets a verdict. If it ran and gets none, it is counted as left out.
+  bool admits(const GraphRecord& graph, int index) {
+    const NodeRecord& node = graph.nodes[index];
+    if (node.state == NodeState::skipped) return false;
+    const bool is_chosen = options_.selection.contains(graph.tensors[node.tensor]);
+    if (is_chosen && node.state != NodeState::left_out) return true;
+    ++(is_chosen ? report_.left_out.unrecorded : report_.left_out.nodes);
+    if (node.state == NodeState::started && graph.outcome == capture::Outcome::crashed)
+      add_note(fmt::format("the program ended inside {}, which was not chosen.",
+                           title(describe(graph, index))));
+    return false;
+  }
+
+  void report_matches() {
+    const bool is_unrecorded = report_.left_out.unrecorded > 0;
+    if (report_.nodes == 0 && is_unrecorded)
+      fail("{}: the recording left out every node that is chosen", reader_.path());
+    const std::string complaint = matches_.complaint();
+    if (complaint.empty()) return;
+    if (!matches_.any()) fail("{}: {}", reader_.path(), complaint);
+    add_note(complaint);
+  }
+
   std::vector<std::string> fusion_commands() const {
     std::set<std::string> backends = judged_backends_;
     if (backends.erase("unknown") > 0 || backends.empty()) backends.insert("CPU");
     if (backends.contains("BLAS")) backends.erase("CPU");  // its replay has the CPU beside it
-    const std::string graphs = options_.graphs.empty() ? "" : " --graphs " + options_.graphs;
+    const std::string choice = choice_text(options_);
     const std::string ggml = !options_.ggml.empty() ? " --ggml " + shell_word(options_.ggml)
                              : needs_ggml_          ? " --ggml DIR"
                                                     : "";
@@ -135,7 +171,8 @@ class Checker {
     commands.reserve(backends.size());
     for (const std::string& backend : backends) {
       commands.push_back(fmt::format("einloom check {} --device {}{}{}", shell_word(reader_.path()),
-                                     shell_word("ggml:" + backend), ggml, graphs));
+                                     shell_word("ggml:" + backend), ggml,
+                                     choice.empty() ? "" : " " + choice));
     }
     return commands;
   }
@@ -323,6 +360,7 @@ class Checker {
   const CheckOptions& options_;
   std::optional<Replayer> device_;
   Report report_;
+  capture::Matches matches_{options_.selection};
   bool needs_ggml_ = false;
   std::set<std::string> judged_backends_;
   GraphRecord graph_;  // which the workers may still read while an exception leaves `check`
@@ -373,7 +411,7 @@ Report check(const std::string& path, const CheckOptions& options) {
       fail("{}: graph {} needs more memory than there is", path, numbers[i]);
     }
   }
-  return std::move(checker).finish();
+  return std::move(checker).finish(std::ssize(numbers));
 }
 
 }  // namespace einloom::inspect

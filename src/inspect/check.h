@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "capture/reader.h"
+#include "capture/selection.h"
 #include "inspect/report.h"
 
 namespace einloom::inspect {
@@ -30,8 +31,10 @@ struct Verdict {
 struct CheckOptions {
   /// As "ggml:Vulkan0", to judge what that device computes. Empty to judge the recorded values.
   std::string device;
-  /// The graphs to check, as "3", "3-5" or "3-". Empty for all.
+  /// The graphs to check, as "3", "3-5", "3-" or "last". Empty for all.
   std::string graphs;
+  /// The nodes to check.
+  capture::Selection selection;
   /// The command for a `Replayer`.
   std::vector<std::string> replay_server;
   /// The argument of --ggml, which `replay_server` follows. Empty if the user chose none.
@@ -46,7 +49,7 @@ struct CheckOptions {
   bool stops_early = false;
   /// Called before each node.
   std::function<void(const Progress&)> on_progress;
-  /// Called for each node that the program did not skip, in order, on the caller's thread.
+  /// Called for each chosen node that the program did not skip, in order, on the caller's thread.
   std::function<void(const Verdict&)> on_verdict;
 };
 
@@ -62,7 +65,7 @@ void require_chosen_ggml(const capture::Reader& reader, const capture::GraphReco
                          const CheckOptions& options);
 
 /// Holds a few nodes in memory at a time, and a device up to a graph. Throws for a damaged capture,
-/// an unknown device or a graph that was not recorded.
+/// an unknown device, a graph that was not recorded, or a selection without a node.
 Report check(const std::string& path, const CheckOptions& options);
 
 }  // namespace einloom::inspect

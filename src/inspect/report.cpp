@@ -86,6 +86,23 @@ std::string unchecked_text(const Report& report) {
   return others.empty() ? unsupported : fmt::format("{}Unchecked:\n{}\n", unsupported, others);
 }
 
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string left_out_text(const LeftOut& left_out) {
+  if (!left_out.any()) return "";
+  std::vector<std::string> chosen;
+  if (left_out.graphs > 0) chosen.push_back(counted(left_out.graphs, "graph"));
+  if (left_out.nodes > 0) chosen.push_back(counted(left_out.nodes, "node"));
+  std::vector<std::string> clauses;
+  if (!chosen.empty())
+    clauses.push_back(fmt::format("{} left out {}", left_out.options, fmt::join(chosen, " and ")));
+  if (left_out.unrecorded > 0)
+    clauses.push_back("the recording left out " + counted(left_out.unrecorded, "node"));
+  return fmt::format("Only a selection was judged: {}.\n", fmt::join(clauses, ", and "));
+}
+
 }  // namespace
 
 std::string_view name_of(Symptom symptom) {
@@ -186,9 +203,10 @@ std::string to_text(const Report& report) {
         fmt::format("{} ops also ran together, fused and not, in the recorded memory and apart.\n",
                     report.together);
   }
-  text += fmt::format("{} node{} in {} graph{}: {} checked, {} unchecked, {} wrong\n", report.nodes,
-                      report.nodes == 1 ? "" : "s", report.graphs, report.graphs == 1 ? "" : "s",
-                      report.checked, report.unchecked, report.wrong);
+  text += left_out_text(report.left_out);
+  text +=
+      fmt::format("{} in {}: {} checked, {} unchecked, {} wrong\n", counted(report.nodes, "node"),
+                  counted(report.graphs, "graph"), report.checked, report.unchecked, report.wrong);
   return report.wrong == 0 && report.checked > 0 ? text + fusion_advice(report.fusion_commands)
                                                  : text;
 }

@@ -76,12 +76,26 @@ struct Unchecked {
   std::int64_t count = 0;
 };
 
+/// What a verdict says nothing about, because the user chose so.
+struct LeftOut {
+  /// The choice that `check` was given, as "--graphs last --layers 0-2".
+  std::string options;
+  /// The graphs that it leaves out, and the nodes of the others.
+  std::int64_t graphs = 0, nodes = 0;
+  /// The nodes that it chooses, but the recording left out.
+  std::int64_t unrecorded = 0;
+
+  bool any() const { return graphs + nodes + unrecorded > 0; }
+};
+
 struct Report {
   static constexpr std::size_t most_findings = 100;
 
   std::int64_t graphs = 0;
   /// `nodes` is `checked` plus `unchecked`. The wrong ones are among the checked.
   std::int64_t nodes = 0, checked = 0, unchecked = 0, wrong = 0;
+  /// None of these is among `graphs` and `nodes`.
+  LeftOut left_out;
   /// The replayed nodes that were recorded on the same back end, and those with the same bytes.
   std::int64_t comparable = 0, identical = 0;
   /// Of the unchecked nodes, those that the device does not support.

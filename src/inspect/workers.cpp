@@ -1,8 +1,17 @@
 #include "inspect/workers.h"
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace einloom::inspect {
 
 Workers::Workers() : threads_(std::max(std::thread::hardware_concurrency(), 1U)) {
+#ifdef __GLIBC__
+  // Otherwise each part returns its memory to the system, and the next faults it in again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+#endif
   for (std::jthread& thread : threads_) {
     thread = std::jthread([this](const std::stop_token& stop) { work(stop); });
   }

@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <optional>
+
+#include "inspect/referee/product.h"
+#include "inspect/referee/vectors.h"
 
 namespace einloom::inspect {
 namespace {
@@ -28,6 +32,31 @@ void widen(Comparison& comparison, const Index& first, const Index& last) {
     low = fresh ? first[dimension] : std::min(low, first[dimension]);
     high = fresh ? last[dimension] : std::max(high, last[dimension]);
   }
+}
+
+double sum_of_squares(const Values& values) { return matrix_product(values, values, {1, 1})[0]; }
+
+/// The usual case, in vectors: every element is finite, and within what it is allowed.
+std::optional<Comparison> compare_right(const View& result, const Values& actual,
+                                        const Values& expected, const Values& allowed) {
+  const Values errors = tabulate(actual.size(), [a = actual.data(), e = expected.data()](auto i) {
+    return std::abs(e[i] - a[i]);
+  });
+  const double error = largest_magnitude(errors);
+  const double share =
+      largest_magnitude(tabulate(errors.size(), [e = errors.data(), most = allowed.data()](auto i) {
+        return share_of(most[i], e[i]);
+      }));
+  if (!std::isfinite(error) || share >= 1) return std::nullopt;
+  Comparison comparison{.elements = std::ssize(actual),
+                        .squared_error = sum_of_squares(errors),
+                        .squared_expected = sum_of_squares(expected),
+                        .largest_expected = largest_magnitude(expected),
+                        .tolerance_used = share};
+  if (error == 0) return comparison;
+  const std::int64_t i = std::ranges::find(errors, error) - errors.begin();
+  comparison.worst_excused = {result.place(i), expected[i], actual[i], allowed[i], error};
+  return comparison;
 }
 
 }  // namespace
@@ -71,6 +100,8 @@ std::string Comparison::problem() const {
 
 Comparison compare(const View& result, const Values& actual, const Values& expected,
                    const Values& allowed) {
+  if (const std::optional<Comparison> right = compare_right(result, actual, expected, allowed))
+    return *right;
   Comparison comparison{.elements = std::ssize(actual)};
   for (std::int64_t i = 0; i < comparison.elements; ++i) {
     const double error = error_between(expected[i], actual[i]);

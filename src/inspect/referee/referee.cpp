@@ -20,15 +20,6 @@ constexpr double anything = NAN;
 bool is_nan(double x) { return std::isnan(x); }
 bool is_finite(double x) { return std::isfinite(x); }
 
-/// Counts, since a loop that may stop early is not vectorized.
-bool all_finite(std::span<const double> values) {
-  std::int64_t finite = 0;
-  with_vectors([&](auto /*lanes*/) {
-    finite = std::ranges::count_if(values, [](double x) { return is_finite(x); });
-  });
-  return finite == std::ssize(values);
-}
-
 /// A block is stored as whole multiples of its largest magnitude over its steps, which is itself an
 /// f16.
 void add_quantizing_variances(Estimate& source, const Precision& precision) {
@@ -124,15 +115,18 @@ class Judgement {
   // Which NaN or infinity comes out of an undefined step is up to the kernel.
   void allow_rounding(const Values& variances) {
     const DType stored = storable_type(part_.result.type()).value_or(DType::f32);
+    if (!variances.empty()) allowed_ = variances;
+    assign_each(allowed_, [own = allowed_.data(), values = expected_.data(),
+                           result = precision_.result](auto i) {
+      return deviations_allowed * std::sqrt(own[i] + result.variance(values[i]));
+    });
+    if (all_finite(expected_) && all_finite(actual_)) return;
     for (std::size_t i = 0; i < expected_.size(); ++i) {
       const double value = expected_[i];
       if (!is_finite(value)) {
         allowed_[i] = is_nan(value) || (reads_non_finite_ && !is_finite(actual_[i])) ? anything : 0;
         continue;
       }
-      const double variance =
-          (variances.empty() ? 0 : variances[i]) + precision_.result.variance(value);
-      allowed_[i] = deviations_allowed * std::sqrt(variance);
       if (std::isinf(actual_[i]) &&
           convert(value + std::copysign(allowed_[i], value), stored) == actual_[i]) {
         allowed_[i] = anything;  // the true value overflows too

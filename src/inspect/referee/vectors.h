@@ -2,6 +2,10 @@
 // They need no library, since Highway is optional.
 #pragma once
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -53,6 +57,22 @@ std::vector<double> tabulate(std::size_t count, Function of) {
   std::vector<double> values(count);
   assign_each(values, of);
   return values;
+}
+
+/// The largest magnitude, or 0. It is NaN if an element is.
+inline double largest_magnitude(std::span<const double> values) {
+  std::int64_t largest = 0;
+  with_vectors([&](auto /*lanes*/) {
+    // Magnitudes have the order of their bits, and only a maximum of integers is vectorized.
+    std::int64_t bits = 0;
+    for (const double x : values) bits = std::max(bits, std::bit_cast<std::int64_t>(x) & INT64_MAX);
+    largest = bits;
+  });
+  return std::bit_cast<double>(largest);
+}
+
+inline bool all_finite(std::span<const double> values) {
+  return std::isfinite(largest_magnitude(values));
 }
 
 }  // namespace einloom::inspect

@@ -55,7 +55,11 @@ struct Walk {
 
   void read(const Values& other, Values& own) const {
     for_each_run([&](std::int64_t flat, std::int64_t place, auto length, auto step) {
-      for (std::int64_t i = 0; i < length; ++i) own[flat + i] = other[place + i * step];
+      if (step == 0) {
+        std::fill_n(&own[flat], length, other[place]);
+      } else {
+        for (std::int64_t i = 0; i < length; ++i) own[flat + i] = other[place + i * step];
+      }
     });
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <numeric>
 
 namespace einloom::inspect {
 namespace {
@@ -13,6 +14,8 @@ using Parts = std::vector<Operation>;
 constexpr std::int64_t part_elements = 1 << 16;
 /// Of each factor in a part of a product, unless 64 rows have more.
 constexpr std::int64_t most_tile_elements = 1 << 20;
+/// Of the state, and of all tokens' keys, in a part of a recurrence, unless one head has more.
+constexpr std::int64_t part_state_elements = 1 << 14, part_key_elements = 1 << 19;
 
 /// How many places of `dimension` keep `view` near the size of a part.
 std::int64_t places_per_part(const View& view, int dimension, std::int64_t at_least = 1) {
@@ -133,6 +136,81 @@ void add_attention(const Operation& whole, Parts& parts) {
   }
 }
 
+/// Some neighbouring heads of a recurrence.
+struct Heads {
+  std::int64_t first, count, all;
+
+  /// Adds where their runs of `length` start, in the elements from `start` to `end`. Those are rows
+  /// with `width` elements for each head.
+  void add_starts(std::int64_t start, std::int64_t end, std::int64_t width, std::int64_t length,
+                  std::vector<std::int64_t>& starts) const {
+    for (std::int64_t row = start; row < end; row += all * width) {
+      for (std::int64_t at = 0; at < count * width; at += length)
+        starts.push_back(row + first * width + at);
+    }
+  }
+
+  /// Of a tensor whose shape need not show its heads.
+  View of_dense(const View& view, std::int64_t width) const {
+    std::vector<std::int64_t> starts;
+    add_starts(0, view.elements(), width, count * width, starts);
+    return view.runs(count * width, std::move(starts));
+  }
+};
+
+/// The heads of a recurrence are independent, and the state of a few stays in the cache through all
+/// tokens. The result has every token's outputs, and then states.
+void add_recurrence(const Operation& whole, Parts& parts) {
+  const std::vector<View>& sources = whole.sources;
+  const std::size_t used = whole.facts().sources.size();
+  const bool is_scan = whole.op() == "SSM_SCAN";
+  const bool is_delta = whole.op() == "GATED_DELTA_NET";
+  const View& values = sources[is_scan ? 1 : is_delta ? 2 : 0];
+  const std::int64_t width = values.size(0);
+  const std::int64_t all = values.size(1);
+  const std::int64_t state = width * (is_scan ? sources[0].size(0) : width);
+  // How many elements each head has in a source that `of_dense` must cut, or 0.
+  const auto hidden_width = [&](std::size_t source) -> std::int64_t {
+    if (!is_scan && source + 1 == used) return state;
+    return whole.op() == "RWKV_WKV6" && source == 3 ? width : 0;
+  };
+  bool can_cut = all * state > part_state_elements && whole.result.is_dense();
+  for (std::size_t i = 0; can_cut && i < used; ++i) {
+    can_cut = hidden_width(i) > 0 ? sources[i].is_dense()
+                                  : is_scan || is_delta || sources[i].sizes() == values.sizes();
+  }
+  if (!can_cut) return parts.push_back(whole);
+
+  // No part crosses the end of the heads that share keys in a scan, or of the keys in a delta net.
+  const std::int64_t period = is_scan    ? all / std::lcm(sources[4].size(1), sources[5].size(1))
+                              : is_delta ? std::gcd(sources[0].size(1), sources[1].size(1))
+                                         : all;
+  const std::int64_t keys = values.elements() / all / width * (state / width);
+  const std::int64_t most = std::max<std::int64_t>(
+      std::min(part_state_elements / state, part_key_elements / std::max<std::int64_t>(keys, 1)),
+      1);
+  for (Heads heads{0, 0, all}; heads.first < all; heads.first += heads.count) {
+    heads.count = std::min(most, period - heads.first % period);
+    Operation& part = parts.emplace_back(whole);
+    for (std::size_t i = 0; i < used; ++i) {
+      View& source = part.sources[i];
+      const int dimension = is_scan && i == 0 ? 2 : is_scan && i == 2 ? 0 : 1;
+      if (hidden_width(i) > 0) {
+        source = heads.of_dense(source, hidden_width(i));
+      } else if (is_scan && (i == 4 || i == 5)) {
+        source = source.slice(1, heads.first / (all / source.size(1)));
+      } else if (!is_scan || i != 6) {
+        source = source.slice(dimension, heads.first % source.size(dimension), heads.count);
+      }
+    }
+    std::vector<std::int64_t> starts;
+    const std::int64_t length = heads.count * width;
+    heads.add_starts(0, values.elements(), width, length, starts);
+    heads.add_starts(values.elements(), whole.result.elements(), state, length, starts);
+    part.result = whole.result.runs(length, std::move(starts));
+  }
+}
+
 void add_tokens(const Operation& whole, Parts& parts) {
   const std::int64_t step = places_per_part(whole.result, 1);
   for (std::int64_t token = 0; token < whole.result.size(1); token += step) {
@@ -205,7 +283,10 @@ std::vector<Operation> split_into_parts(const Operation& whole) {
   Parts parts;
   using ggml_ops::Cut;
   switch (whole.facts().cut) {
-    case Cut::whole: parts.push_back(whole); break;
+    case Cut::whole:
+      whole.facts().kind == ggml_ops::Kind::recurrence ? add_recurrence(whole, parts)
+                                                       : parts.push_back(whole);
+      break;
     case Cut::rows:
     case Cut::copied_rows: add_rows(whole, parts); break;
     case Cut::read_rows: add_read_rows(whole, parts); break;

@@ -13,6 +13,13 @@ bool is_integer(ggml_type type) {
          type == GGML_TYPE_I64;
 }
 
+Index index_of(std::int64_t position, const Index& sizes) {
+  Index at{};
+  for (int dimension = 0; dimension < 4; position /= sizes[dimension++])
+    at[dimension] = position % sizes[dimension];
+  return at;
+}
+
 /// Elements may lie at any address, so they are copied out.
 template <class Element>
 void load(const std::byte* row, std::int64_t stride, std::span<double> values) {
@@ -66,14 +73,26 @@ View View::pick(int dimension, std::vector<std::int64_t> places) const {
   return part;
 }
 
-Index View::place(std::int64_t position) const {
-  Index at{};
-  for (int dimension = 0; dimension < 4; ++dimension) {
-    at[dimension] = start_[dimension] + position % sizes_[dimension];
-    position /= sizes_[dimension];
+bool View::is_dense() const {
+  auto stride = static_cast<std::int64_t>(traits_of(type_).type_size);
+  for (int dimension = 0; dimension < 4; stride *= sizes_[dimension++]) {
+    if ((dimension == 0 || sizes_[dimension] != 1) && strides_[dimension] != stride) return false;
   }
+  return traits_of(type_).blck_size == 1;
+}
+
+View View::runs(std::int64_t length, std::vector<std::int64_t> starts) const {
+  View part = pick(1, std::move(starts));
+  part.sizes_ = {length, part.sizes_[1], 1, 1};
+  part.whole_sizes_ = sizes_;
+  return part;
+}
+
+Index View::place(std::int64_t position) const {
+  Index at = index_of(position, sizes_);
+  for (int dimension = 0; dimension < 4; ++dimension) at[dimension] += start_[dimension];
   if (picks_) at[picked_dimension_] = (*picks_)[at[picked_dimension_]];
-  return at;
+  return whole_sizes_ ? index_of(at[1] + at[0], *whole_sizes_) : at;
 }
 
 View View::with(std::shared_ptr<const Deviations> deviations) const {

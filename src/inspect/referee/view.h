@@ -44,6 +44,12 @@ class View {
   /// These places of one dimension, other than 0, that was neither sliced nor picked from.
   View pick(int dimension, std::vector<std::int64_t> places) const;
 
+  /// Whether its elements follow each other in memory, without gaps or blocks.
+  bool is_dense() const;
+  /// Of a dense view of a whole tensor: a row of `length` elements from each of these positions,
+  /// wherever the tensor's own rows end.
+  View runs(std::int64_t length, std::vector<std::int64_t> starts) const;
+
   /// The same elements, as uncertain as `deviations` says of the same bytes. Null if they are
   /// exact.
   View with(std::shared_ptr<const Deviations> deviations) const;
@@ -67,6 +73,8 @@ class View {
   ggml_type type_ = GGML_TYPE_COUNT;
   Index sizes_{}, strides_{}, start_{};
   int picked_dimension_ = 0;
+  /// After `runs`, the sizes of the tensor, in which the picks are positions.
+  std::optional<Index> whole_sizes_;
   std::shared_ptr<const std::vector<std::int64_t>> picks_;
   std::shared_ptr<const Bytes> bytes_;
   std::int64_t offset_ = 0;

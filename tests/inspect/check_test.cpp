@@ -650,6 +650,63 @@ TEST(MoshiCheck, PassesEveryOpAndFlagsTheWritersQuirks) {
   EXPECT_EQ(wrong, (std::vector<std::string>{"SUM_ROWS", "SILU", "NEG"}));
 }
 
+// Selections.
+
+TEST_F(Check, JudgesOnlyTheChosenNodesAndSaysSo) {
+  add_chain();
+  Forgery forgery = forged();
+  for (const int node : {0, 1, 2}) forgery.result(node).groups = {"layer " + std::to_string(node)};
+  forgery.set_result(2, {}, -1);
+  const auto run = [&](std::vector<std::string> options) {
+    options.insert(options.begin(), {built_program("einloom"), "check", forgery.save()});
+    const Finished finished = run_command(options);
+    return std::to_string(finished.status) + " " + finished.out + finished.err;
+  };
+  const auto gives = [](const std::string& text, char status, std::string_view part) {
+    return text[0] == status && text.find(part) != std::string::npos
+               ? ::testing::AssertionSuccess()
+               : ::testing::AssertionFailure() << text;
+  };
+  const std::string clean = run({"--layers", "0-1", "--graphs", "last"});
+  EXPECT_TRUE(gives(clean, '0',
+                    "selection was judged: --graphs last --layers 0-1 left out 1 node.\n2 nodes"));
+  EXPECT_TRUE(gives(clean, '0', "--device ggml:CPU --graphs last --layers 0-1\n"));
+  EXPECT_TRUE(
+      gives(run({"--layers", "0,2", "--ops", "SILU,SQR"}), '1', "1 checked, 0 unchecked, 1 wrong"));
+  EXPECT_TRUE(gives(run({"--ops", "SILU", "--json"}), '0',
+                    R"("left_out":{"options":"--ops SILU","graphs":0,"nodes":2,"unrecorded":0})"));
+  EXPECT_TRUE(gives(run({"--json"}), '1', R"("left_out":null)"));
+  EXPECT_TRUE(gives(run({"--layers", "0,9"}), '0', "--layers 9 matches no node"));
+  EXPECT_TRUE(gives(run({"--layers", "9"}), '2', "--layers 9 matches no node"));
+  EXPECT_TRUE(gives(run({"--layers", "0", "--ops", "SQR"}), '2', "matches no node"));
+  EXPECT_TRUE(
+      gives(run({"--layers", "0-1", "--device", "ggml:CPU"}), '0', "2 ops also ran together"));
+}
+
+TEST_F(Check, CountsWhatTheRecordingLeftOutApartFromUncheckedNodes) {
+  add_chain();
+  Forgery forgery = forged();
+  capture::NodeRecord& middle = forgery.graph.nodes[1];
+  middle = {middle.tensor, middle.device, NodeState::left_out, {capture::no_value}};
+  const std::string path = forgery.save();
+  for (const char* device : {"", "ggml:CPU"}) {
+    EXPECT_TRUE(says(checked(path, device), 0,
+                     "the recording left out 1 node.\n2 nodes in 1 graph: 2 checked, 0 unchecked"));
+  }
+  EXPECT_TRUE(fails_with([&] { inspect::check(path, {.selection = {.ops = {"SILU"}}}); },
+                         {"left out every node"}));
+}
+
+TEST_F(Check, NamesACrashOutsideTheSelection) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.graph.outcome = capture::Outcome::crashed;
+  forgery.graph.nodes[2].state = NodeState::started;
+  forgery.graph.nodes[2].output = capture::no_value;
+  EXPECT_TRUE(says(inspect::check(forgery.save(), {.selection = {.ops = {"SILU"}}}), 0,
+                   "ended inside graph 0, node 2: SQR"));
+}
+
 // The command.
 
 TEST_F(Check, ClaimsOnlyThatOpsAreRightAloneAndGivesTheCommandThatFindsAFusionFault) {

@@ -43,7 +43,12 @@ const ggml_type_traits& traits_of(ggml_type type) {
 
 bool is_borrowed(ggml_type type) { return type >= first_borrowed; }
 
-bool is_coded(ggml_type type) { return is_borrowed(type) || ggml_is_quantized(type); }
+// ggml does not call its 8-bit floats quantized.
+bool is_coded(ggml_type type) {
+  const ggml_type_traits& traits = traits_of(type);
+  const bool is_half = type == GGML_TYPE_F16 || type == GGML_TYPE_BF16;
+  return traits.is_quantized || (traits.to_float != nullptr && !is_half);
+}
 
 void borrow_types(const std::string& library) {
   const auto traits = reinterpret_cast<const ggml_type_traits* (*)(int)>(

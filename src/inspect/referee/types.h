@@ -22,7 +22,7 @@ const ggml_type_traits& traits_of(ggml_type type);
 
 bool is_borrowed(ggml_type type);
 
-/// Whether only ggml can round values to `type`: it is quantized, or borrowed.
+/// Whether only ggml can round values to `type`: it is quantized, or a float of 8 bits.
 bool is_coded(ggml_type type);
 
 /// Adds the types that only this libggml-base has, for the rest of the process. Call it before any

@@ -85,14 +85,18 @@ bool is_near(const Floats& values, double expected) {
       values, [&](float x) { return std::abs(x - expected) <= 0.02 * std::abs(expected); });
 }
 
-/// The model's result is `expected` everywhere, in exact arithmetic. Returns the prediction.
+/// The model's result is `expected` everywhere, in exact arithmetic. It must overflow on `device`
+/// if the prediction, which is returned, names that, and only then.
 Hazard expect_overflow_and_cure(const Model& model, const char* device, double expected) {
   Bench recorded, plain(device), cured(device), again;
   const HeadroomReport report = recorded.measure(model(recorded, 1));
   EXPECT_EQ(report.overflowing, 1) << to_text(report, 10);
   const Hazard& hazard = report.ops.at(0).hazards[0];
   const auto scale = static_cast<float>(report.safe_scale(report.ops[0], hazard));
-  EXPECT_FALSE(is_near(plain.compute(model(plain, 1)), expected));
+  const bool is_named = std::ranges::any_of(hazard.back_ends, [&](const std::string& name) {
+    return name == "all" || std::string_view(device).starts_with(name);
+  });
+  EXPECT_NE(is_near(plain.compute(model(plain, 1)), expected), is_named);
   EXPECT_TRUE(is_near(cured.compute(model(cured, scale)), expected));
   EXPECT_EQ(again.measure(model(again, scale)).at_risk, 0);
   return hazard;
@@ -264,7 +268,7 @@ TEST(Headroom, PeaksOfABroadcastProductAreThoseOfPlainLoops) {
   EXPECT_NEAR(hazard_called(report, "f16 sums").peak.bound, bound, 1e-5);
 }
 
-TEST(Headroom, OnlyChosenExpertsCountAndOnlyAScaleHelpsThem) {
+TEST(Headroom, OnlyChosenExpertsCountAndOlderOnesHaveNoPrecision) {
   Bench b;
   ggml_tensor* experts = b.input({2, 1, 3}, {1, 1, 900, 900, 50, 50}, GGML_TYPE_F16);
   ggml_tensor* x = b.input({2, 1, 2}, {1000, 1000, 1, 1});
@@ -272,7 +276,11 @@ TEST(Headroom, OnlyChosenExpertsCountAndOnlyAScaleHelpsThem) {
   const HeadroomReport report = b.measure(ggml_mul_mat_id(b, experts, x, chosen));
   const Hazard& hazard = hazard_called(report, "f16 sums");
   EXPECT_EQ(hazard.peak.in_order, 1e5);
-  EXPECT_EQ(report.remedy(report.ops[0], hazard), "scale source 1 by 1/8 and the result by 8");
+  const std::string call = ggml_ops::linked_version() < ggml_ops::Version{0, 26}
+                               ? ""
+                               : "call ggml_prec_set_acc(result, GGML_PREC_F32), or ";
+  EXPECT_EQ(report.remedy(report.ops[0], hazard),
+            call + "scale source 1 by 1/8 and the result by 8");
 }
 
 TEST(Headroom, MaskedKeysAddNoValues) {

@@ -18,6 +18,11 @@ bool asks_f32_sums(const Operation& operation) {
   return operation.parameter("precision") == GGML_PREC_F32;
 }
 
+/// From ggml 1.0 on, the CPU multiplies f16 by f32, and adds in f32.
+bool cpu_works_in_f16(const Operation& operation) {
+  return operation.version() < ggml_ops::Version{1, 0};
+}
+
 /// What to call for sums in f32, in the ggml that made `operation`. Empty if it has no such call.
 std::string f32_sums_call(const Operation& operation) {
   if (operation.version() >= ggml_ops::Version{0, 26})
@@ -112,13 +117,14 @@ Hazards of_product(const Operation& operation) {
   if (weights == GGML_TYPE_BF16) return {};
   require_finite(operation, 1);
   const bool is_f16 = weights == GGML_TYPE_F16, is_f32 = weights == GGML_TYPE_F32;
+  const bool is_f16_on_cpu = is_f16 && cpu_works_in_f16(operation);
   const bool asks_f32 = asks_f32_sums(operation);
 
   Names casting = {"Metal", "Vulkan"};
   if (is_f16 || (!is_f32 && !asks_f32)) casting.insert(casting.begin(), "CUDA");
   Hazards hazards;
   add_operand(hazards, operation, 0, casting);
-  if (is_f16) casting.insert(casting.begin(), "CPU");
+  if (is_f16_on_cpu) casting.insert(casting.begin(), "CPU");
   add_operand(hazards, operation, 1, casting);
   add_block_sums(hazards, operation, 1, weights, block_sum_readers(weights));
 
@@ -126,7 +132,7 @@ Hazards of_product(const Operation& operation) {
   if (!asks_f32) {
     sums.back_ends = is_f32 ? Names{"Vulkan"} : Names{"CUDA", "Vulkan"};
     sums.wider = f32_sums_call(operation);
-  } else if (is_f16) {
+  } else if (is_f16_on_cpu) {
     sums.back_ends = {"CPU on ARM"};
   } else {
     return hazards;
@@ -141,8 +147,8 @@ Hazards of_attention(const Operation& operation) {
   require_finite(operation, 0);
   const ggml_type keys = operation.sources[1].type();
   Hazards hazards;
-  add_operand(hazards, operation, 0,
-              keys == GGML_TYPE_F16 ? Names{"all"} : Names{"CUDA", "Metal", "Vulkan"});
+  const bool all_cast = keys == GGML_TYPE_F16 && cpu_works_in_f16(operation);
+  add_operand(hazards, operation, 0, all_cast ? Names{"all"} : Names{"CUDA", "Metal", "Vulkan"});
   add_operand(hazards, operation, 1, {"CUDA", "Vulkan"});
   if (keys == GGML_TYPE_Q4_1 || keys == GGML_TYPE_Q5_1)
     add_block_sums(hazards, operation, 0, keys, {"CPU"});
@@ -158,7 +164,8 @@ Hazards of_attention(const Operation& operation) {
                        .wider = f32_sums_call(operation)});
   }
   Names adding = {"CUDA", "Vulkan"};
-  if (operation.sources[2].type() == GGML_TYPE_F16) adding.insert(adding.begin(), "CPU");
+  if (operation.sources[2].type() == GGML_TYPE_F16 && cpu_works_in_f16(operation))
+    adding.insert(adding.begin(), "CPU");
   hazards.push_back({.kind = Kind::sums,
                      .what = "f16 sums of weighted values",
                      .peak = peaks.values,

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -169,12 +170,14 @@ TEST_F(Diagnosis, F16Overflow) {
 }
 
 TEST_F(Diagnosis, TheCpusOwnF16OverflowOfActivations) {
-  s.add(ggml_mul_mat(s, s.reals({32, 4}, GGML_TYPE_F16, 0.001, 0.002),
-                     s.listed({32, 3}, f32, {1e5, 1, 2})));
+  const ggml_tensor* product = s.add(ggml_mul_mat(s, s.reals({32, 4}, GGML_TYPE_F16, 0.001, 0.002),
+                                                  s.listed({32, 3}, f32, {1e5, 1, 2})));
   s.capture(path);
-  EXPECT_EQ(
-      causes_of(checked("")),
-      Texts{"f16 overflow: values reach 1e+05, past 65504; it passes with input 1 scaled by 2^-1"});
+  const bool keeps_f32 = std::isfinite(*static_cast<float*>(product->data));  // as ggml 1.0 does
+  EXPECT_EQ(causes_of(checked("")),
+            Texts{keeps_f32 ? "nothing is wrong"
+                            : "f16 overflow: values reach 1e+05, past 65504; it passes with input "
+                              "1 scaled by 2^-1"});
 }
 
 TEST_F(Diagnosis, F16OverflowOfAPartialSum) {

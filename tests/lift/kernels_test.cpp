@@ -95,7 +95,7 @@ TEST_F(Kernels, OfAConvolutionalNetwork) {
   T images = s.reals({144, examples});
   T x = ggml_reshape_4d(s, images, 12, 12, 1, examples);
   for (const std::int64_t outputs : {8, 16}) {
-    x = ggml_conv_2d(s, parameter(s, {3, 3, x->ne[2], outputs}), x, 1, 1, 1, 1, 1, 1);
+    x = exact_conv_2d(s, parameter(s, {3, 3, x->ne[2], outputs}), x, 1, 1, 1, 1, 1, 1);
     x = ggml_relu(s, ggml_add(s, x, parameter(s, {1, 1, outputs})));
     x = ggml_pool_2d(s, x, GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0);
   }

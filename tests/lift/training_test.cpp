@@ -125,7 +125,7 @@ const Case cases[] = {
 
     {"convolution",
      [](Scene& s) {
-       return ggml_conv_2d(s, p(s, {3, 2, 2, 4}), p(s, {7, 6, 2, 2}), 2, 1, 1, 2, 1, 2);
+       return exact_conv_2d(s, p(s, {3, 2, 2, 4}), p(s, {7, 6, 2, 2}), 2, 1, 1, 2, 1, 2);
      },
      Op::convolution},
     {"convolution with a frozen f16 kernel",

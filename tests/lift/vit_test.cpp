@@ -8,6 +8,7 @@
 #include "lifted.h"
 #include "support/devices.h"
 #include "support/files.h"
+#include "support/ggml_versions.h"
 #include "support/samples.h"
 
 namespace einloom::testing {
@@ -20,7 +21,7 @@ constexpr std::int64_t batch = 2, width = 8, heads = 2, hidden = 12, classes = 5
 struct Vit {
   Vit() {
     T kernel = draw({2, 2, 3, width});
-    T x = ggml_add(s, ggml_conv_2d(s, kernel, images, 2, 2, 0, 0, 1, 1), draw({1, 1, width}));
+    T x = ggml_add(s, exact_conv_2d(s, kernel, images, 2, 2, 0, 0, 1, 1), draw({1, 1, width}));
     x = ggml_cont(s, ggml_transpose(s, ggml_reshape_3d(s, x, 6, width, batch)));
     x = ggml_concat(s, ggml_repeat_4d(s, draw({width}), width, 1, batch, 1), x, 1);
     x = block(block(ggml_add(s, x, draw({width, 7}))));

@@ -33,6 +33,19 @@ inline ggml_tensor* diag_mask_inf(ggml_context* context, ggml_tensor* x, int pas
   return (in_place ? ggml_add_inplace : ggml_add)(context, x, mask);
 }
 
+/// `ggml_conv_2d` with patches in f32. From 1.0 on, that rounds them to f16 even for an f32 kernel.
+template <class... Sliding>
+ggml_tensor* exact_conv_2d(ggml_context* context, ggml_tensor* kernel, ggml_tensor* images,
+                           Sliding... sliding) {
+  ggml_tensor* patches = ggml_im2col(context, kernel, images, sliding..., true, GGML_TYPE_F32);
+  const auto [taps, width, height, batch] = patches->ne;
+  ggml_tensor* y =
+      ggml_mul_mat(context, ggml_reshape_2d(context, patches, taps, width * height * batch),
+                   ggml_reshape_2d(context, kernel, taps, kernel->ne[3]));
+  y = ggml_reshape_4d(context, y, width, height, batch, kernel->ne[3]);
+  return ggml_cont(context, ggml_permute(context, y, 0, 1, 3, 2));
+}
+
 /// With one slot for states.
 template <class... Sources>
 ggml_tensor* ssm_scan(ggml_context* context, Sources... sources) {

@@ -30,6 +30,8 @@ void check_code(const std::string& explanation, const std::string& name,
       "struct ggml_tensor ** out) {{ {}; }}\n",
       explanation.substr(explanation.find("#include")), call);
 
+  EXPECT_EQ(source.find("->op ="), std::string::npos) << "an op lacks its constructor\n" << source;
+
   const TemporaryFolder folder;
   const Finished compiled = run_command(
       {EINLOOM_C_COMPILER, "-std=c99", "-Wall", "-Werror", "-shared", "-fPIC", "-isystem",
@@ -88,6 +90,18 @@ TEST(Explain, GivesTheCodeOfAWholeProgram) {
   const std::vector inputs = {reals({2, 3, 2, 4}).draw(0), Array::of(DType::i32, {2}, {2, 0})};
   check_code(Program(function, Device::open("ggml:CPU")).explain(inputs), "build_graph", function,
              inputs);
+}
+
+TEST(Explain, ViewsLargeIntegersAsHalvesAndClampsOnlyCopies) {
+  const auto function = [](Trace&, Tensor x, Tensor counts) -> Outputs {
+    return {cast(x * 3, DType::i32) + counts, x};
+  };
+  const std::vector inputs = {Array::of(DType::f32, {3}, {1.5, -2.5, 7}),
+                              Array::of(DType::i32, {3}, {16777217, -5, 70000})};
+  const std::string text = Program(function, Device::open("ggml:CPU")).explain(inputs);
+  EXPECT_NE(text.find("->type = GGML_TYPE_F16;"), std::string::npos);
+  EXPECT_NE(text.find("ggml_clamp(ctx, t"), std::string::npos);
+  check_code(text, "build_graph", function, inputs);
 }
 
 TEST(Explain, AnswersInJsonAndTakesTypesAndLists) {

@@ -115,25 +115,6 @@ int judge(ggml_tensor* result, const Bytes& expected, const Bytes& allowed) {
 }
 )";
 
-inline constexpr std::string_view views = R"(
-void view(ggml_tensor* tensor, ggml_tensor* owner, size_t offset,
-          const std::vector<size_t>& strides) {
-  tensor->view_src = owner;
-  tensor->view_offs = offset;
-  for (int i = 0; i < 4; ++i) tensor->nb[i] = strides[i];
-}
-)";
-
-inline constexpr std::string_view ops = R"(
-// Sets what the op's constructor would, with the recorded parameters.
-void make_op(ggml_tensor* tensor, ggml_op op, const std::vector<ggml_tensor*>& sources,
-             const std::vector<int32_t>& parameters) {
-  tensor->op = op;
-  for (size_t i = 0; i < sources.size(); ++i) tensor->src[i] = sources[i];
-  for (size_t i = 0; i < parameters.size(); ++i) tensor->op_params[i] = parameters[i];
-}
-)";
-
 inline constexpr std::string_view places = R"(
 void place(ggml_tensor* tensor, ggml_backend_buffer_t block, size_t offset) {
   ggml_backend_tensor_alloc(block, tensor, (char*)ggml_backend_buffer_get_base(block) + offset);

@@ -1,4 +1,4 @@
-// ggml tensors as the C calls that make them.
+// An emitter's steps as a C function, with their sites as comments.
 #pragma once
 
 #include "targets/ggml/emitter.h"

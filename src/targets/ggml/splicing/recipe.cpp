@@ -1,6 +1,7 @@
 #include "targets/ggml/splicing/recipe.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "passes/decompose.h"
@@ -55,9 +56,9 @@ Dialect dialect_for(const ir::Graph& traced) {
 }
 
 /// The source whose memory a view or an in-place op shares.
-const ggml_tensor* viewed_by(const ggml_tensor* tensor) {
-  if (tensor->op == GGML_OP_SET_ROWS) return tensor->src[2];
-  return tensor->src[tensor->op == GGML_OP_CPY ? 1 : 0];
+const ggml_tensor* viewed_by(const ggml_tensor& node) {
+  if (node.op == GGML_OP_SET_ROWS) return node.src[2];
+  return node.src[node.op == GGML_OP_CPY ? 1 : 0];
 }
 
 }  // namespace
@@ -67,58 +68,55 @@ ir::Graph lower_for_splicing(const ir::Graph& traced) {
 }
 
 Recipe::Recipe(const ir::Graph& traced, std::span<ggml_tensor* const> inputs, ggml::Options options,
-               const OriginPtr& origin) {
+               const OriginPtr& origin)
+    : input_count_(inputs.size()) {
   // Copies, so that a tensor which is passed twice is still two inputs.
-  std::vector<ggml_tensor> stand_ins;
-  stand_ins.reserve(inputs.size());
-  std::unordered_map<const ggml_tensor*, int> numbers = {{nullptr, -1}};
-  const auto number = [&](const ggml_tensor* tensor) {
-    numbers.emplace(tensor, static_cast<int>(numbers.size()) - 1);
-  };
-  for (const ggml_tensor* input : inputs) number(&stand_ins.emplace_back(*input));
-
+  std::vector<ggml_tensor> stand_ins(inputs.size());
+  std::ranges::transform(inputs, stand_ins.begin(), [](ggml_tensor* input) { return *input; });
   Emitter emitter(dialect_for(traced));
   const std::vector<ggml_tensor*> results = emit(emitter, traced, stand_ins, options, origin);
   const std::vector<Step> steps = emitter.steps_for(results);
   if (options.strict) refuse_fallbacks(steps);
+
+  tensors_.reserve(inputs.size() + steps.size());
+  std::unordered_map<const ggml_tensor*, ggml_tensor*> kept = {{nullptr, nullptr}};
+  for (const ggml_tensor& input : stand_ins) kept[&input] = &tensors_.emplace_back();
   for (const Step& step : steps) {
-    const ggml_tensor* tensor = step.tensor;
-    number(tensor);
-    Node& node = nodes_.emplace_back(Node{*tensor});
-    for (const ggml_tensor* source : tensor->src) node.sources.push_back(numbers.at(source));
-    if (tensor->view_src != nullptr) {
-      node.viewed = numbers.at(viewed_by(tensor));
-      node.offset = tensor->view_offs - viewed_by(tensor)->view_offs;
+    ggml_tensor& node = *(kept[step.tensor] = &tensors_.emplace_back(*step.tensor));
+    if (node.view_src != nullptr) {
+      node.view_offs -= viewed_by(node)->view_offs;
+      node.view_src = kept.at(viewed_by(node));
     } else {
-      data_bytes_ += GGML_PAD(ggml_nbytes(tensor), GGML_MEM_ALIGN);
+      data_bytes_ += GGML_PAD(ggml_nbytes(&node), GGML_MEM_ALIGN);
     }
+    for (ggml_tensor*& source : node.src) source = kept.at(source);
   }
-  for (const ggml_tensor* result : results) results_.push_back(numbers.at(result));
+  for (const ggml_tensor* result : results) results_.push_back(number_of(kept.at(result)));
 }
 
 std::size_t Recipe::bytes_in(ggml_context* context) const {
-  return nodes_.size() * ggml_tensor_overhead() + (ggml_get_no_alloc(context) ? 0 : data_bytes_);
+  return node_count() * ggml_tensor_overhead() + (ggml_get_no_alloc(context) ? 0 : data_bytes_);
 }
 
 void Recipe::add_to(ggml_context* context, std::span<ggml_tensor* const> inputs,
                     std::span<ggml_tensor*> results, const char* name) const {
-  std::vector<ggml_tensor*> tensors;
-  tensors.reserve(inputs.size() + nodes_.size());
-  tensors.assign(inputs.begin(), inputs.end());
-  for (const auto& [pattern, sources, viewed, offset] : nodes_) {
-    ggml_tensor* tensor = tensors.emplace_back(
-        viewed < 0 ? ggml_new_tensor(context, pattern.type, GGML_MAX_DIMS, pattern.ne)
-                   : ggml_view_1d(context, tensors[viewed], 0, offset));
-    tensor->type = pattern.type;
-    tensor->op = pattern.op;
-    std::ranges::copy(pattern.ne, tensor->ne);
-    std::ranges::copy(pattern.nb, tensor->nb);
-    std::ranges::copy(pattern.op_params, tensor->op_params);
-    std::ranges::transform(sources, tensor->src,
-                           [&](int source) { return source < 0 ? nullptr : tensors[source]; });
-    ggml_set_name(tensor, name != nullptr ? name : pattern.name);
+  std::vector<ggml_tensor*> added;
+  added.reserve(tensors_.size());
+  added.assign(inputs.begin(), inputs.end());
+  const auto twin = [&](const ggml_tensor* own) { return own ? added[number_of(own)] : nullptr; };
+  for (const ggml_tensor& node : std::span(tensors_).subspan(input_count_)) {
+    ggml_tensor* tensor = added.emplace_back(
+        node.view_src == nullptr ? ggml_new_tensor(context, node.type, GGML_MAX_DIMS, node.ne)
+                                 : ggml_view_1d(context, twin(node.view_src), 0, node.view_offs));
+    tensor->type = node.type;
+    tensor->op = node.op;
+    std::ranges::copy(node.ne, tensor->ne);
+    std::ranges::copy(node.nb, tensor->nb);
+    std::ranges::copy(node.op_params, tensor->op_params);
+    std::ranges::transform(node.src, tensor->src, twin);
+    ggml_set_name(tensor, name != nullptr ? name : node.name);
   }
-  std::ranges::transform(results_, results.begin(), [&](int result) { return tensors[result]; });
+  std::ranges::transform(results_, results.begin(), [&](int result) { return added[result]; });
 }
 
 std::string recipe_as_c(std::string_view name, const ir::Graph& traced,

@@ -14,8 +14,9 @@ class Recipe {
   /// Errors name the site of their node, or else `origin`.
   Recipe(const ir::Graph& traced, std::span<ggml_tensor* const> inputs, ggml::Options options,
          const OriginPtr& origin);
+  Recipe(Recipe&&) = default;
 
-  std::size_t node_count() const { return nodes_.size(); }
+  std::size_t node_count() const { return tensors_.size() - input_count_; }
   std::size_t result_count() const { return results_.size(); }
   /// How much of `context` the nodes take.
   std::size_t bytes_in(ggml_context* context) const;
@@ -24,15 +25,14 @@ class Recipe {
               std::span<ggml_tensor*> results, const char* name = nullptr) const;
 
  private:
-  /// Tensors are numbered: the inputs first, then the nodes.
-  struct Node {
-    ggml_tensor pattern;       // without its pointers
-    std::vector<int> sources;  // -1 for none
-    int viewed = -1;           // the source whose memory it shares
-    std::size_t offset = 0;    // from that source
-  };
+  int number_of(const ggml_tensor* tensor) const {
+    return static_cast<int>(tensor - tensors_.data());
+  }
 
-  std::vector<Node> nodes_;
+  /// The inputs' stand-ins, then the nodes, which point only to each other. A node's `view_src` and
+  /// `view_offs` refer to the source whose memory it shares, even if that is a view.
+  std::vector<ggml_tensor> tensors_;
+  std::size_t input_count_;
   std::vector<int> results_;
   std::size_t data_bytes_ = 0;
 };

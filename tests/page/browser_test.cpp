@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "inspect/scene.h"
 #include "sketch.h"
 
 namespace einloom::testing {
@@ -61,6 +62,25 @@ TEST_F(Browser, OpensOnTheFirstWrongOpAndIsDrivenByKeysAndClicks) {
 TEST_F(Browser, AHealthyCaptureOpensFolded) {
   sketch.layers(6);
   play("healthy", sketch.save());
+}
+
+TEST_F(Browser, BoxesShowWeightsAndAreColouredByDeviceOrTime) {
+  Scene s;
+  ggml_tensor* x = ggml_mul_mat(s, s.reals({256, 64}, GGML_TYPE_Q4_K), s.reals({256, 3}));
+  x = ggml_rms_norm(s, ggml_reshape_3d(s, x, 32, 2, 3), 1e-5F);
+  s.add(ggml_rope(s, x, s.listed({3}, i32, {0, 1, 2}), 32, GGML_ROPE_TYPE_NEOX));
+  Forgery forgery(s.capture(sketch.path("sound.einloom")), sketch.path("split.einloom"));
+  forgery.graph.nodes[0].device = "Abacus0";
+  forgery.plant_error(2, 1);
+  play("colours", forgery.save());
+}
+
+TEST_F(Browser, AGroupTakesTheColourOfItsDeviceOrNamesThemAll) {
+  sketch.layers(3);
+  for (const int node : {3, 4, 5, 6}) sketch.graph.nodes[node].device = "Abacus0";
+  sketch.graph.buffers = {{.name = "CPU", .size = 128, .holds_weights = true}};
+  sketch.graph.tensors[sketch.graph.tensors[sketch.graph.nodes[1].tensor].sources[1]].buffer = 0;
+  play("groupColours", sketch.save());
 }
 
 TEST_F(Browser, NamesStayText) {

@@ -111,6 +111,82 @@ function healthy() {
   expectEqual(all(".box").length, 1);
 }
 
+const fillOf = (box) => getComputedStyle(box.querySelector("rect")).fill;
+const nodeBox = (node) => one(`[data-node='${node}']`);
+
+function legendColour(text) {
+  const entry = all("#legend li").find((item) => item.textContent === text);
+  return getComputedStyle(entry.firstChild).backgroundColor;
+}
+
+/** As the accessibility guidelines define it, for two "rgb(...)". */
+function contrast(...pair) {
+  const linear = (x) => (x <= 0.04045 ? x / 12.92 : ((x + 0.055) / 1.055) ** 2.4);
+  const luminances = pair.map((colour) => {
+    const [red, green, blue] = colour.match(/\d+/g).map((byte) => linear(byte / 255));
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
+  });
+  return Math.max(...luminances) / Math.min(...luminances);
+}
+
+function expectLegibleLegend() {
+  for (const swatch of all("#legend i")) {
+    const text = getComputedStyle(one(".painted text.faint")).fill;
+    expectEqual(contrast(getComputedStyle(swatch).backgroundColor, text) >= 4.5, true);
+  }
+}
+
+function colours() {
+  expectSelected(2);
+  expectText("#inspector", "eps=1e-05");
+  press("j");
+  expectText("#inspector", "n_dims=32", "mode=neox", "freq_base=10000");
+  expectEqual(all(".weight").length, 1);
+  expectText("[data-node='0'] .weight", "Q4_K");
+  search("mul_mat q4_k");
+  press("Enter");
+  expectText("#inspector dl", "weightq4_K[256 64]");
+  document.activeElement.blur();
+
+  for (const _theme of ["light", "dark"]) {
+    expectText("#colourings [aria-pressed='true']", "Op");
+    expectText("#legend", "product", "wrong");
+    const wrong = getComputedStyle(nodeBox(2).querySelector("rect")).stroke;
+
+    press("b");
+    expectText("#colourings [aria-pressed='true']", "Device");
+    expectText("[data-node='0']", "Abacus0");
+    expectEqual(fillOf(nodeBox(0)), legendColour("Abacus0"));
+    expectEqual(fillOf(nodeBox(3)), legendColour("CPU"));
+    expectEqual(legendColour("CPU") === legendColour("Abacus0"), false);
+    expectEqual(getComputedStyle(nodeBox(2).querySelector("rect")).stroke, wrong);
+    expectLegibleLegend();
+
+    const button = one("#colourings button:last-child");
+    button.focus();
+    click(button);
+    expectEqual(document.activeElement, button);
+    expectText("#legend", "s on ggml:CPU");
+    const { tensors } = JSON.parse(one("#content").textContent).graphs[0];
+    const slowest = [0, 2, 3].reduce((a, b) => (tensors[a].seconds > tensors[b].seconds ? a : b));
+    expectEqual(fillOf(nodeBox(slowest)), legendColour("≥ 10%"));
+    expectEqual(nodeBox(1).classList.contains("painted"), false);
+    expectLegibleLegend();
+    press("b", "t");
+  }
+}
+
+function groupColours() {
+  press("b");
+  click(scopeCalled("layer 0–2"));
+  expectEqual(fillOf(scopeCalled("▸ layer 0")), legendColour("CPU"));
+  expectEqual(fillOf(scopeCalled("▸ layer 1")), legendColour("Abacus0"));
+  expectEqual(scopeCalled("▸ layer 2").textContent.includes("Abacus0+CPU"), true);
+  press("e", "f");
+  expectEqual(all(".weight").length, 1);
+  expectText("[data-node='1'] .weight", "F32");
+}
+
 function hostileNames() {
   const name = String.raw`<img src=x onerror=document.title='run'><!${"--"}"];a->b\N&amp;@CONTENT@\n\xff`;
   expectSelected(0);
@@ -118,6 +194,8 @@ function hostileNames() {
     expectText(place, name);
   }
   expectText("#command", "<img src=x onerror=document.title='run'>");
+  press("b");
+  expectText("#legend", name);
   press("i");
   expectText("#inspector dl", name);
   expectEqual(all("img").length, 0);

@@ -5,8 +5,8 @@ einloom_path_definition(dot EINLOOM_DOT "${EINLOOM_DOT}")
 target_compile_definitions(einloom-internal PRIVATE "${dot}")
 
 # The page is one file, so its modules are joined, each after those that it imports.
-set(modules text.js model.js state.js geometry.js diagram.js charts.js rows.js inspector.js
-  finder.js plot.js keys.js main.js)
+set(modules text.js model.js state.js geometry.js colouring.js diagram.js charts.js rows.js
+  inspector.js finder.js plot.js keys.js main.js)
 foreach(asset IN LISTS modules ITEMS page.html page.css)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS assets/${asset})
 endforeach()

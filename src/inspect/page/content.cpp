@@ -50,6 +50,22 @@ void add_verdict(Json& node, const Verdict& verdict) {
                    {"allowed", number(seen.worst.allowed)}};
 }
 
+/// The source that is a weight, or `none`. Not every program marks its weights' memory, and a
+/// scheduler's copy of a weight is never marked.
+int find_weight(const capture::GraphRecord& graph, const capture::TensorRecord& node) {
+  if (computes_nothing(node) || node.sources.empty()) return none;
+  for (const int source : node.sources) {
+    const int buffer = source == none ? none : graph.tensors[source].buffer;
+    if (buffer != none && graph.buffers[buffer].holds_weights) return source;
+  }
+  const int first = node.sources[0];
+  if (first == none || graph.tensors[first].op != "NONE" || graph.tensors[first].copy_of != none)
+    return none;
+  const bool takes_weight = node.op == "GET_ROWS" || has_kind(node.op, ggml_ops::Kind::product) ||
+                            has_kind(node.op, ggml_ops::Kind::convolution);
+  return takes_weight ? first : none;
+}
+
 /// The page numbers a graph's nodes first, and then its leaves.
 class TensorList {
  public:
@@ -95,6 +111,8 @@ class TensorList {
     for (const int source : tensor.sources) {
       if (source != none && source != node.tensor) json["sources"].push_back(ids_[source]);
     }
+    if (const int weight = find_weight(graph_, tensor); weight != none)
+      json["weight"] = ids_[weight];
     if (computes_nothing(tensor)) json["isView"] = true;
     if (!node.note.empty()) json["notes"] = texts({node.note});
     if (const auto& seconds = content_.times[index]) json["seconds"] = number(*seconds);

@@ -1,4 +1,5 @@
 // The drawing of the graph. Only what lies near the window is in the document.
+import { paintOf } from "./colouring.js";
 import { BOX_WIDTH, edgePath, HEADER_HEIGHT, locate, measure } from "./geometry.js";
 import { ancestors, drawnNode } from "./model.js";
 import { on, select, setAllOpen, state, toggle } from "./state.js";
@@ -6,8 +7,6 @@ import { byId, clamp, html, plural, shortened, svg, timeText, typeText } from ".
 
 const LETTER_WIDTH = 6.63;
 const LETTERS = Math.floor((BOX_WIDTH - 14) / LETTER_WIDTH);
-const PRODUCTS = /MUL_MAT|OUT_PROD|ATTN|CONV/;
-const REDUCTIONS = /NORM|SOFT_MAX|SUM|MEAN|POOL|ARG|TOP_K|ENTROPY/;
 
 /** A point of the diagram is on the screen at `x + zoom * point`. */
 const camera = { x: 0, y: 0, zoom: 1 };
@@ -42,21 +41,30 @@ function line(y, style, left, right) {
   ];
 }
 
-function toneOf(node) {
-  if (node.verdict === "wrong" || node.verdict === "unchecked") return node.verdict;
-  if (node.isView) return "view";
-  if (PRODUCTS.test(node.op)) return "product";
-  return REDUCTIONS.test(node.op) ? "reduction" : "";
-}
-
 function nodeBox(node, { width, height }) {
+  const { style, note } = paintOf(node);
+  const isSuspect = node.verdict === "wrong" || node.verdict === "unchecked";
+  const mark = isSuspect ? node.verdict : node.isView ? "view" : "";
+  const weight = node.weight ? `\nweight: ${node.weight.name} ${typeText(node.weight)}` : "";
   return svg(
     "g",
-    { class: `box node ${toneOf(node)}`, "data-node": node.id, onclick: () => select(node) },
-    svg("title", {}, `${node.op} ${node.name}\n${typeText(node)}`),
+    { class: `box node ${style} ${mark}`, "data-node": node.id, onclick: () => select(node) },
+    svg("title", {}, `${node.op} ${node.name}\n${typeText(node)}${weight}`),
     svg("rect", { width, height, rx: 6 }),
     ...line(16, "strong", node.op, typeText(node)),
-    ...line(32, "", node.name, `#${node.id}`),
+    ...line(32, "", node.name, note || `#${node.id}`),
+    node.weight && weightTag(node.weight),
+  );
+}
+
+/** Sits on the upper edge, left of where edges arrive. */
+function weightTag({ type }) {
+  const text = shortened(type.toUpperCase(), 8);
+  return svg(
+    "g",
+    { class: "weight" },
+    svg("rect", { x: 4, y: -11, width: text.length * LETTER_WIDTH + 6, height: 15, rx: 4 }),
+    label(8, -1, "", text),
   );
 }
 
@@ -76,12 +84,13 @@ function turnsText(scope) {
 }
 
 function scopeBox(scope, { width, height }) {
+  const painting = paintOf(scope);
   const attributes = {
-    class: `box scope ${scope.wrongCount ? "wrong" : ""}`,
+    class: `box scope ${painting.style} ${scope.wrongCount ? "wrong" : ""}`,
     onclick: () => toggle(scope),
   };
   const time = scope.seconds ? timeText(scope.seconds) : "";
-  const note = scope.wrongCount ? `${scope.wrongCount} wrong` : time;
+  const note = scope.wrongCount ? `${scope.wrongCount} wrong` : painting.note || time;
   if (scope.isOpen) {
     const letters = (width - 30) / LETTER_WIDTH - note.length;
     return svg(
@@ -130,7 +139,7 @@ function scopeContents(scope, region, path) {
     }
     const input = state.graph.nodes[scope.inputs[index - scope.children.length]];
     const face = child ? (child.children ? scopeBox : nodeBox)(child, box) : inputBox(input, box);
-    if (index === chosen) face.append(halo(box));
+    if (index === chosen) face.insertBefore(halo(box), face.querySelector(".weight"));
     if (undrawn.has(index)) {
       face.append(label(box.width, box.height + 13, "faint end", `+${undrawn.get(index)} edges`));
     }
@@ -260,6 +269,7 @@ function scroll(event) {
 export function startDiagram() {
   on("selection", followSelection);
   on("scopes", followScopes);
+  on("colouring", () => show(true));
   byId("diagram").addEventListener("pointerdown", drag);
   byId("diagram").addEventListener("wheel", scroll, { passive: false });
   byId("open-all").addEventListener("click", () => setAllOpen(true));

@@ -5,9 +5,9 @@ import { announce, on, select, state } from "./state.js";
 import { byId, countText, html, numberText, timeText, typeText } from "./text.js";
 
 function searchText(tensor) {
-  const { op, name, group, verdict, device } = tensor;
+  const { op, name, group, verdict, device, weight } = tensor;
   const words = [op ?? "leaf", name, typeText(tensor), group, siteOf(tensor), verdict, device];
-  tensor.searchText ??= words.join("\n").toLowerCase();
+  tensor.searchText ??= [...words, weight?.type].join("\n").toLowerCase();
   return tensor.searchText;
 }
 

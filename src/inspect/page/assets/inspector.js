@@ -90,6 +90,7 @@ function tensorPane(tensor) {
     fields({
       type: typeText(tensor),
       strides: tensor.nb?.join(" "),
+      weight: tensor.weight && typeText(tensor.weight),
       parameters: tensor.parameters,
       site: siteOf(tensor),
       group: tensor.group,
@@ -116,7 +117,7 @@ function graphPane(graph) {
       unchecked: count("unchecked"),
       judged: content.judgedDevice ? `on ${content.judgedDevice}` : "the recorded values",
       replay: content.timedDevice && `${timeText(graph.root.seconds)} on ${content.timedDevice}`,
-      devices: [...new Set(graph.nodes.map((node) => node.device))].join(", "),
+      devices: [...graph.root.devices].join(", "),
       ggml: graph.ggml,
       program: content.command,
       ending: content.ending,

@@ -1,4 +1,5 @@
 // The keyboard. The help dialog is made from the same table.
+import { nextColouring } from "./colouring.js";
 import { fit, zoomBy } from "./diagram.js";
 import { selectNext } from "./finder.js";
 import { ancestors, content, counterpart, drawnNode, wrongNodes } from "./model.js";
@@ -42,6 +43,7 @@ const BINDINGS = [
   [["e", "E"], "Expand, collapse all", (step) => setAllOpen(step > 0)],
   [["+", "-"], "Zoom in, out", (step) => zoomBy(1.25 ** step)],
   [["f"], "Fit", fit],
+  [["b"], "Colour the boxes by op, device or time", nextColouring],
   [["p"], "Plot the next figure", nextMetric],
   [["t"], "Light or dark", toggleTheme],
   [["i"], "About this graph", () => showGraph(state.graph)],

@@ -1,4 +1,5 @@
 // Starts the panes, and opens on the node in the address, or else on the first wrong op.
+import { startColouring } from "./colouring.js";
 import { startDiagram } from "./diagram.js";
 import { startFinder } from "./finder.js";
 import { startInspector } from "./inspector.js";
@@ -53,6 +54,7 @@ function updateAddress() {
 
 const opening = linkedTensor() ?? wrongNodes[0] ?? firstNan;
 startHeader();
+startColouring();
 startDiagram();
 startInspector();
 startFinder();

@@ -8,12 +8,13 @@ function linkScope(graph, scope) {
   scope.children = scope.items.map((item) =>
     item < 0 ? linkScope(graph, graph.scopes[-item]) : graph.tensors[item],
   );
-  Object.assign(scope, { nodeCount: 0, wrongCount: 0, seconds: 0 });
+  Object.assign(scope, { nodeCount: 0, wrongCount: 0, seconds: 0, devices: new Set() });
   for (const child of scope.children) {
     child.parent = scope;
     scope.nodeCount += child.children ? child.nodeCount : 1;
     scope.wrongCount += child.children ? child.wrongCount : Number(child.verdict === "wrong");
     scope.seconds += child.seconds ?? 0;
+    for (const device of child.devices) scope.devices.add(device);
   }
   return scope;
 }
@@ -28,6 +29,8 @@ function linkGraph(graph) {
     tensor.stack = graph.stacks[tensor.stack] ?? [];
   }
   for (const node of graph.nodes) {
+    node.weight = graph.tensors[node.weight];
+    node.devices = node.isView ? [] : [node.device];
     node.sources = [...node.sources, ...node.reads.filter((id) => !node.sources.includes(id))].map(
       (id) => graph.tensors[id],
     );

@@ -9,7 +9,7 @@ export const state = {
   matches: new Set(),
 };
 
-const listeners = { selection: [], scopes: [], matches: [], theme: [] };
+const listeners = { selection: [], scopes: [], matches: [], colouring: [], theme: [] };
 
 export function on(change, listener) {
   listeners[change].push(listener);

@@ -12,7 +12,7 @@ endfunction()
 
 # What the recorder and the collector both need.
 file(GLOB protocol_sources CONFIGURE_DEPENDS
-  codec.cpp digest*.cpp records.cpp selection.cpp recorder/ring.cpp)
+  codec.cpp digest*.cpp modules.cpp records.cpp selection.cpp recorder/ring.cpp)
 add_library(einloom-protocol OBJECT ${protocol_sources})
 einloom_recorder_part(einloom-protocol)
 target_compile_options(einloom-protocol PRIVATE -O2)  # it hashes every value
@@ -30,7 +30,7 @@ set(recorder_objects $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom
 
 # The other end, which writes the file. It calls no function of ggml.
 file(GLOB collector_sources CONFIGURE_DEPENDS
-  collector/*.cpp database.cpp input_file.cpp privacy.cpp ranges.cpp writer.cpp)
+  collector/*.cpp database.cpp input_file.cpp model_files.cpp privacy.cpp ranges.cpp writer.cpp)
 add_library(einloom-collector OBJECT ${collector_sources})
 einloom_recorder_part(einloom-collector)
 target_include_directories(einloom-collector SYSTEM PRIVATE

@@ -13,6 +13,20 @@ Digest digest_of(std::span<const std::byte> bytes) {
   return {hash.low64, hash.high64};
 }
 
+std::string hexadecimal(std::span<const std::byte> bytes) {
+  std::string text;
+  for (const std::byte byte : bytes) {
+    for (const int shift : {4, 0}) text += "0123456789abcdef"[static_cast<int>(byte) >> shift & 15];
+  }
+  return text;
+}
+
+std::string hexadecimal(Digest digest) {
+  XXH128_canonical_t canonical;
+  XXH128_canonicalFromHash(&canonical, {digest.low, digest.high});
+  return hexadecimal(std::as_bytes(std::span(canonical.digest)));
+}
+
 std::span<const std::byte> chunk_of(std::span<const std::byte> value, std::size_t index) {
   const std::span<const std::byte> rest = value.subspan(index * chunk_bytes);
   return rest.size() > chunk_bytes ? rest.first(chunk_bytes) : rest;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <unordered_set>
 #include <vector>
 
@@ -28,6 +29,10 @@ using DigestSet = std::unordered_set<Digest, DigestHash>;
 Digest digest_of(std::span<const std::byte> bytes);
 /// The same digest, for `digest_of` to call where the processor has AVX2.
 Digest digest_with_avx2(const void* bytes, std::size_t size);
+
+std::string hexadecimal(std::span<const std::byte> bytes);
+/// As `xxh128sum` prints it.
+std::string hexadecimal(Digest digest);
 
 /// Chunk number `index` of a value.
 std::span<const std::byte> chunk_of(std::span<const std::byte> value, std::size_t index);

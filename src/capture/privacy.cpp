@@ -84,6 +84,7 @@ std::string without_folders(std::string_view text) {
 }
 
 void remove_folders(GraphRecord& graph) {
+  for (Library& library : graph.libraries) library.name = last_part(library.name);
   for (std::vector<Frame>& stack : graph.stacks) {
     for (Frame& frame : stack) {
       // moshi.cpp may cut a caller inside its path, and clang names a lambda after its file.

@@ -14,7 +14,7 @@ std::vector<std::string> public_command(const std::vector<std::string>& command)
 /// For a sentence or a function's name: each path in it becomes its last part.
 std::string without_folders(std::string_view text);
 
-/// Leaves the files and modules of every frame only their names.
+/// Leaves the libraries, and the files and modules of every frame, only their names.
 void remove_folders(GraphRecord& graph);
 
 }  // namespace einloom::capture

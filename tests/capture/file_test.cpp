@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "capture/collector/inference.h"
+#include "capture/recorder/layers.h"
 #include "capture/values.h"
 #include "capture/writer.h"
 #include "support/captures.h"

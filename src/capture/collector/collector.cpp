@@ -99,7 +99,6 @@ void Collector::begin_graph(Stream& stream, std::span<const std::byte> payload) 
   decode(payload, graph);
   for (std::vector<Frame>& stack : graph.stacks) stack = symbols_.resolve(stack);
   remove_folders(graph);
-  infer_layers(graph);
   if (options_.max_bytes > 0) {
     stream.record_bytes = std::ssize(encode(graph));
     if (stop_if_full(stream.record_bytes)) return;

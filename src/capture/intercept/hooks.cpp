@@ -38,6 +38,7 @@ using AnyConstructor = ggml_tensor*(PARAMETERS);
 #define CONSTRUCTOR(name)                                                                \
   EINLOOM_HOOK AnyConstructor hook_##name __asm__(#name);                                \
   ggml_tensor* hook_##name(PARAMETERS) {                                                 \
+    const CallFrom call(__builtin_return_address(0));                                    \
     return construct(EINLOOM_HOST_AS(AnyConstructor, name), __builtin_return_address(0), \
                      ARGUMENTS);                                                         \
   }
@@ -52,6 +53,7 @@ using namespace einloom::capture;
 
 EINLOOM_HOOK void ggml_build_backward_expand(ggml_context* context, ggml_cgraph* graph,
                                              ggml_tensor** accumulators) {
+  const CallFrom call(__builtin_return_address(0));
   const Nesting nesting;
   const std::size_t used_before = ggml_used_mem(context);
   EINLOOM_HOST(ggml_build_backward_expand)(context, graph, accumulators);
@@ -60,6 +62,7 @@ EINLOOM_HOOK void ggml_build_backward_expand(ggml_context* context, ggml_cgraph*
 }
 
 EINLOOM_HOOK void ggml_backend_tensor_copy(const ggml_tensor* from, ggml_tensor* to) {
+  const CallFrom call(__builtin_return_address(0));
   EINLOOM_HOST(ggml_backend_tensor_copy)(from, to);
   if (!is_repacked(buffer_of(to)) || !is_watching()) return;
   std::vector<std::byte> staging;
@@ -68,8 +71,11 @@ EINLOOM_HOOK void ggml_backend_tensor_copy(const ggml_tensor* from, ggml_tensor*
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and parameter lists
-#define HOOK(Result, name, parameters, how, ...) \
-  EINLOOM_HOOK Result name parameters { return detail::how(EINLOOM_HOST(name), __VA_ARGS__); }
+#define HOOK(Result, name, parameters, how, ...)         \
+  EINLOOM_HOOK Result name parameters {                  \
+    const CallFrom call(__builtin_return_address(0));    \
+    return detail::how(EINLOOM_HOST(name), __VA_ARGS__); \
+  }
 #define COMPUTE(name, parameters, ...) \
   HOOK(ggml_status, name, parameters, compute, #name, __VA_ARGS__)
 // NOLINTEND(bugprone-macro-parentheses)

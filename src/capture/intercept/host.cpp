@@ -2,32 +2,39 @@
 
 #include <dlfcn.h>
 #include <ggml-backend.h>
-#include <link.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <vector>
 
+#include "capture/modules.h"
+
 namespace einloom::capture {
 namespace {
 
-const void* module_of(const void* address) {
-  Dl_info module{};
-  dladdr(address, &module);
-  return module.dli_fbase;
-}
-
-std::vector<std::string> loaded_libraries() {
+std::vector<std::string> module_names() {
   std::vector<std::string> names;
-  dl_iterate_phdr(
-      [](dl_phdr_info* module, std::size_t, void* data) {
-        static_cast<std::vector<std::string>*>(data)->emplace_back(module->dlpi_name);
-        return 0;
-      },
-      &names);
+  for_each_module([&](const Module& module) { names.emplace_back(module.name); });
   return names;
 }
+
+/// 0 until this library is set up, which those that the program links may precede.
+const std::size_t modules_at_start = module_names().size();
+
+/// How many modules were loaded before the one at `address`.
+std::size_t rank_of(const void* address) {
+  std::size_t rank = 0, seen = 0;
+  for_each_module([&](const Module& module) {
+    if (module.contains(address)) rank = seen;
+    ++seen;
+  });
+  return rank;
+}
+
+bool is_in_recorder(const void* address) { return rank_of(address) == rank_of(&modules_at_start); }
 
 /// Keeps the library loaded, since the address is kept too.
 void* pinned(void* function) {
@@ -36,27 +43,109 @@ void* pinned(void* function) {
   return function;
 }
 
-}  // namespace
-
-void* find_in_host(const char* name) {
-  if (void* function = dlsym(RTLD_NEXT, name)) return pinned(function);
-  // A library that was loaded with RTLD_LOCAL, as Python does, is only found by its name.
-  const void* recorder = module_of(reinterpret_cast<const void*>(&loaded_libraries));
-  for (const std::string& library : loaded_libraries()) {
-    void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-    if (handle == nullptr) continue;
-    void* function = dlsym(handle, name);
-    dlclose(handle);
-    if (function != nullptr && module_of(function) != recorder) return pinned(function);
-  }
-  dlerror();  // not for the program to find
-  return nullptr;
+/// In a library and those that it links. One that was loaded with RTLD_LOCAL, as Python does, is
+/// only found by its name.
+void* find_from(const std::string& library, const char* name) {
+  void* handle = library.empty() ? nullptr : dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle == nullptr) return nullptr;
+  void* function = dlsym(handle, name);
+  dlclose(handle);
+  return function == nullptr || is_in_recorder(function) ? nullptr : function;
 }
 
-void* require_in_host(const char* name) {
-  if (void* function = find_in_host(name)) return function;
-  std::fprintf(stderr, "einloom: cannot record this program: its ggml has no %s\n", name);
-  std::abort();
+}  // namespace
+
+/// ggml as one program or library sees it. Never destroyed: a program may call ggml from its own
+/// static destructors.
+class Host {
+ public:
+  /// More than there are hooks and imports.
+  static constexpr int slots = 1024;
+
+  /// Takes no lock, since a library may call ggml while it holds the loader's.
+  static Host& of(const void* caller) {
+    static std::atomic<Host*> newest = nullptr;
+    for (Host* host = newest; host != nullptr; host = host->older_)
+      if (host->module_.contains(caller) || host->caller_ == caller) return *host;
+    Host* host = new Host(caller);
+    while (!newest.compare_exchange_weak(host->older_, host)) {
+    }
+    return *host;
+  }
+
+  /// False for a caller that was handed a hook's address, or that only seems to be the caller
+  /// because of a tail call.
+  bool links_ggml() const { return links_ggml_; }
+
+  /// Null if there is none. With `looks_anywhere`, any loaded library's will do.
+  void* find(const char* name, bool looks_anywhere) const {
+    void* function = dlsym(RTLD_NEXT, name);
+    // What became global after the caller was loaded did not take the place of its own.
+    const bool is_late = function != nullptr && modules_at_start > 0 &&
+                         rank_of(function) >= std::max(rank_of(caller_), modules_at_start);
+    if (function == nullptr || is_late) {
+      if (void* own = find_from(module_.name, name)) function = own;
+    }
+    if (function == nullptr && looks_anywhere) {
+      for (const std::string& library : module_names())
+        if (function == nullptr) function = find_from(library, name);
+    }
+    if (function != nullptr) pinned(function);
+    dlerror();  // not for the program to find
+    return function;
+  }
+
+  std::atomic<void*> functions[slots] = {};
+
+ private:
+  explicit Host(const void* caller) : caller_(caller) {
+    for_each_module([&](const Module& module) {
+      if (module.contains(caller)) module_ = module;
+    });
+    if (*module_.name != 0) dlopen(module_.name, RTLD_LAZY | RTLD_NOLOAD);  // which keeps it
+    links_ggml_ = !is_in_recorder(caller) && find("ggml_init", false) != nullptr;
+  }
+
+  const void* caller_;
+  Module module_;
+  bool links_ggml_ = false;
+  Host* older_ = nullptr;
+};
+
+namespace {
+
+/// It outlasts the outermost call, as the best guess for a caller that links no ggml.
+thread_local Host* current_host = nullptr;
+thread_local int open_calls = 0;
+
+}  // namespace
+
+CallFrom::CallFrom(const void* caller) : outer_(current_host) {
+  Host& host = Host::of(caller);
+  if (host.links_ggml() || current_host == nullptr) current_host = &host;
+  ++open_calls;
+}
+
+CallFrom::~CallFrom() {
+  if (--open_calls > 0) current_host = outer_;
+}
+
+HostFunction::HostFunction(const char* name) : name_(name) {
+  static std::atomic<int> slots_taken = 0;
+  slot_ = slots_taken++;
+}
+
+void* HostFunction::address() const {
+  const bool has_slot = slot_ < Host::slots;
+  void* function = has_slot ? current_host->functions[slot_].load() : nullptr;
+  if (function != nullptr) return function;
+  function = current_host->find(name_, true);
+  if (function == nullptr) {
+    std::fprintf(stderr, "einloom: cannot record this program: its ggml has no %s\n", name_);
+    std::abort();
+  }
+  if (has_slot) current_host->functions[slot_] = function;
+  return function;
 }
 
 }  // namespace einloom::capture
@@ -123,18 +212,13 @@ namespace {
 
 /// For the functions that older releases lack.
 const char* text_from_host(const char* name) {
-  const auto function = reinterpret_cast<const char* (*)()>(einloom::capture::find_in_host(name));
-  return function == nullptr ? "" : function();
+  const einloom::capture::Host& host = *einloom::capture::current_host;
+  const auto function = reinterpret_cast<const char* (*)()>(host.find(name, !host.links_ggml()));
+  return function == nullptr ? nullptr : function();
 }
 
 }  // namespace
 
-const char* ggml_version() {
-  static const char* const version = text_from_host("ggml_version");
-  return version;
-}
+const char* ggml_version() { return text_from_host("ggml_version"); }
 
-const char* ggml_commit() {
-  static const char* const commit = text_from_host("ggml_commit");
-  return commit;
-}
+const char* ggml_commit() { return text_from_host("ggml_commit"); }

@@ -7,7 +7,9 @@
 #include <optional>
 #include <string_view>
 
+#include "capture/modules.h"
 #include "capture/recorder/graph_recorder.h"
+#include "capture/recorder/layers.h"
 
 // Older releases lack these.
 #pragma weak ggml_version
@@ -56,15 +58,16 @@ const char* name_of(ggml_backend_t backend) {
 bool is_cpu(ggml_backend_t backend) { return std::string_view(name_of(backend)) == "CPU"; }
 
 Description describe(const Job& job, std::span<ggml_tensor* const> nodes, int threads) {
-  static const bool has_compute_flag = host_sets_compute_flag();
   Description description = capture::describe(nodes, job.origin_of);
   GraphRecord& graph = description.graph;
   graph.number = job.number;
   graph.entry = job.entry;
   graph.threads = threads;
-  if (ggml_version != nullptr) graph.ggml_version = ggml_version();
-  if (ggml_commit != nullptr) graph.ggml_commit = ggml_commit();
-  graph.has_compute_flag = has_compute_flag;
+  graph.ggml_version = text_or_nothing(ggml_version);
+  graph.ggml_commit = text_or_nothing(ggml_commit);
+  graph.has_compute_flag = host_sets_compute_flag();
+  graph.libraries = loaded_ggml(ggml_type_name(GGML_TYPE_F32));
+  infer_layers(graph);
   return description;
 }
 
@@ -141,16 +144,12 @@ class SchedulerWatch {
 }  // namespace
 
 bool host_is_compatible() {
-  static const bool is_compatible = [] {
-    const ggml_context_ptr context = small_context();
-    ggml_tensor* owner = ggml_new_tensor_2d(context.get(), GGML_TYPE_F16, 5, 7);
-    const ggml_tensor* view =
-        ggml_set_name(ggml_view_2d(context.get(), owner, 3, 2, 10, 4), "probe");
-    return view->type == GGML_TYPE_F16 && view->ne[0] == 3 && view->ne[3] == 1 &&
-           view->nb[1] == 10 && view->op_params[0] == 4 && view->src[0] == owner &&
-           view->view_src == owner && view->view_offs == 4 && view->name == ggml_get_name(view);
-  }();
-  return is_compatible;
+  const ggml_context_ptr context = small_context();
+  ggml_tensor* owner = ggml_new_tensor_2d(context.get(), GGML_TYPE_F16, 5, 7);
+  const ggml_tensor* view = ggml_set_name(ggml_view_2d(context.get(), owner, 3, 2, 10, 4), "probe");
+  return view->type == GGML_TYPE_F16 && view->ne[0] == 3 && view->ne[3] == 1 && view->nb[1] == 10 &&
+         view->op_params[0] == 4 && view->src[0] == owner && view->view_src == owner &&
+         view->view_offs == 4 && view->name == ggml_get_name(view);
 }
 
 std::span<ggml_tensor* const> nodes_of(const ggml_cgraph* graph) {

@@ -47,7 +47,7 @@ std::optional<CallbackOffsets> find_callback_offsets(ggml_backend_t cpu) {
 
 std::optional<EvalCallback> eval_callback_of(ggml_backend_sched_t scheduler) {
   // A scheduler's last back end is a CPU.
-  static const std::optional<CallbackOffsets> offsets = find_callback_offsets(
+  const std::optional<CallbackOffsets> offsets = find_callback_offsets(
       ggml_backend_sched_get_backend(scheduler, ggml_backend_sched_get_n_backends(scheduler) - 1));
   if (!offsets) return std::nullopt;
   return EvalCallback{pointer_at<ggml_backend_sched_eval_callback>(scheduler, offsets->function),

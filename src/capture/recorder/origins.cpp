@@ -1,12 +1,11 @@
 #include "capture/recorder/origins.h"
 
-#include <link.h>
-
 #include <algorithm>
-#include <climits>
-#include <cstdlib>
 #include <map>
 #include <mutex>
+#include <optional>
+
+#include "capture/modules.h"
 
 namespace einloom::capture {
 namespace {
@@ -33,36 +32,18 @@ Registry& registry() {
 
 std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
-const std::string& module_path(const char* loader_name) {
-  const auto [entry, is_new] = registry().module_paths.try_emplace(loader_name);
-  char path[PATH_MAX];
-  if (is_new && realpath(*loader_name == 0 ? "/proc/self/exe" : loader_name, path) != nullptr)
-    entry->second = path;
-  return entry->second;
-}
-
 Frame frame_at(const void* return_address) {
-  struct Search {
-    std::uintptr_t address;
-    const char* module = nullptr;
-  };
-  Search search{address_of(return_address) - 1};  // inside the call, not after it
-  dl_iterate_phdr(
-      [](dl_phdr_info* module, std::size_t, void* data) {
-        Search& search = *static_cast<Search*>(data);
-        const std::uintptr_t in_file = search.address - module->dlpi_addr;
-        for (const auto& segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
-          if (segment.p_type != PT_LOAD || in_file - segment.p_vaddr >= segment.p_memsz) continue;
-          search = {in_file, module->dlpi_name};
-          return 1;
-        }
-        return 0;
-      },
-      &search);
-  if (search.module == nullptr) return {};
+  const void* call = static_cast<const char*>(return_address) - 1;
+  std::optional<Module> found;
+  for_each_module([&](const Module& module) {
+    if (module.contains(call)) found = module;
+  });
+  if (!found) return {};
   const std::scoped_lock lock(registry().mutex);
-  return {.module = module_path(search.module),
-          .address = static_cast<std::int64_t>(search.address)};
+  const auto [path, is_new] = registry().module_paths.try_emplace(found->name);
+  if (is_new) path->second = found->path();
+  return {.module = path->second,
+          .address = static_cast<std::int64_t>(address_of(call) - found->base)};
 }
 
 void note_from(const ggml_tensor* tensor, std::uintptr_t first, std::uintptr_t end,

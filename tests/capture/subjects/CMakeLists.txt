@@ -33,4 +33,5 @@ target_link_libraries(other-ggml PRIVATE ${EINLOOM_GGML} ${CMAKE_DL_LIBS})
 
 add_dependencies(capture-tests plain inside late loader other-ggml einloom-command)
 find_path(EINLOOM_GGML_HEADERS ggml.h REQUIRED)
-target_compile_definitions(capture-tests PRIVATE EINLOOM_GGML_HEADERS="${EINLOOM_GGML_HEADERS}")
+target_compile_definitions(capture-tests PRIVATE EINLOOM_GGML_HEADERS="${EINLOOM_GGML_HEADERS}"
+  EINLOOM_GGML_LIBRARIES="$<TARGET_FILE_DIR:ggml::ggml>")

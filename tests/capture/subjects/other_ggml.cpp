@@ -35,6 +35,10 @@ const char* ggml_op_name(ggml_op op) {
   return acts_as("renumbered") && op == GGML_OP_ADD ? "NEWER_OP" : REAL(ggml_op_name)(op);
 }
 
+const char* ggml_version() { return acts_as("unversioned") ? nullptr : REAL(ggml_version)(); }
+
+const char* ggml_commit() { return acts_as("unversioned") ? nullptr : REAL(ggml_commit)(); }
+
 const char* ggml_get_name(const ggml_tensor* tensor) {
   return tensor->name + (acts_as("relaid") ? 8 : 0);
 }

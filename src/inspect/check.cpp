@@ -100,7 +100,7 @@ class Checker {
     ++report_.graphs;
     if (device_) require_chosen_ggml(reader_, graph, options_);
     needs_ggml_ = needs_ggml_ || !has_chosen_ggml(reader_, graph, options_);
-    const std::string maker = Build{graph.ggml_version, graph.ggml_commit}.text();
+    const std::string maker = build_of(graph).text();
     if (std::ranges::count(report_.recorded_with, maker) == 0)
       report_.recorded_with.push_back(maker);
     note_version(graph);
@@ -383,8 +383,7 @@ std::string backend_name(const std::string& device) {
 // moshi.cpp does not say which ggml it has, and its ops are translated to einloom's.
 bool has_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph,
                      const CheckOptions& options) {
-  return !options.ggml.empty() || reader.run().writer == "moshi.cpp" ||
-         Build{graph.ggml_version, graph.ggml_commit} == Build{ggml_version(), ggml_commit()};
+  return !options.ggml.empty() || reader.run().writer == "moshi.cpp" || build_of(graph).is_own();
 }
 
 void require_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph,
@@ -393,7 +392,7 @@ void require_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph
   fail(
       "{} was recorded with {}, but einloom has {}, so a replay would test other kernels. Add "
       "--ggml DIR with the folder of that program's ggml libraries, or --ggml own for einloom's",
-      reader.path(), capture::printable(Build{graph.ggml_version, graph.ggml_commit}.text()),
+      reader.path(), capture::printable(build_of(graph).text()),
       Build{ggml_version(), ggml_commit()}.text());
 }
 

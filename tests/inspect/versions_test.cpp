@@ -133,6 +133,19 @@ TEST_F(OtherGgml, IsNotReplayedUntilOneIsChosen) {
   EXPECT_FALSE(std::filesystem::exists(folder / "bug"));
 }
 
+TEST_F(OtherGgml, IsToldByItsLibrariesIfItHasEinloomsVersion) {
+  Forgery patched(folder / "own.einloom", folder / "patched.einloom");
+  patched.graph.libraries.back() = {"libggml-cpu.so.0", "c0ffee0123456789"};
+  const std::string capture = patched.save();
+  EXPECT_TRUE(ends(einloom({"profile", capture}), 2, "[libggml-cpu c0ffee01], but einloom has"));
+  EXPECT_TRUE(ends(einloom({"check", capture, "--device", "ggml:CPU", "--ggml", faulty_build()}), 0,
+                   "[libfaulty-ggml "));
+
+  Forgery older(folder / "own.einloom", folder / "older.einloom");
+  older.graph.libraries.clear();
+  EXPECT_TRUE(ends(einloom({"check", older.save(), "--device", "ggml:CPU"}), 0, "0 wrong"));
+}
+
 TEST_F(OtherGgml, HasAPageWithoutTimes) {
   ASSERT_TRUE(ends(einloom({"view", path, "-o", folder / "run.html"}), 0, "0 unchecked, 0 wrong"));
   const std::string page = read_file(folder / "run.html");

@@ -72,7 +72,7 @@ std::string setting_text(const Reduction& reduction, const capture::GraphRecord&
       {"device", fmt::format("{} ({})", reduction.finding->device,
                              was_replayed ? reduction.device_description : "not on this machine")},
       {"threads", fmt::to_string(std::max(graph.threads, 1))},
-      {"recorded on", Build{graph.ggml_version, graph.ggml_commit}.text()},
+      {"recorded on", build_of(graph).text()},
       {"reduced on", was_replayed ? reduction.build : "nothing"},
       {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)},
       {"variables", ggml_variables()},

@@ -55,7 +55,8 @@ class Cutter {
                       .ggml_version = whole.ggml_version,
                       .ggml_commit = whole.ggml_commit,
                       .has_compute_flag = whole.has_compute_flag,
-                      .buffers = whole.buffers};
+                      .buffers = whole.buffers,
+                      .libraries = whole.libraries};
     for (const int node : nodes) add_node(node);
     add_owners();
     mark_outputs();

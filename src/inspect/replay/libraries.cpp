@@ -33,17 +33,35 @@ FilesByLibrary ggml_files(const std::filesystem::path& folder) {
   return files;
 }
 
+/// Plug-ins have none.
+bool has_version(const std::vector<std::string>& names) {
+  return !std::ranges::max(names).ends_with(".so");
+}
+
+/// As opposed to being one of ggml's own libraries.
+bool has_ggml_inside(const std::filesystem::path& library) {
+  return !library.filename().string().starts_with("libggml");
+}
+
+/// A Python module links no libpython, and yet cannot be loaded without one.
+bool load_python() {
+  for (int minor = 20; minor >= 8; --minor) {
+    if (dlopen(fmt::format("libpython3.{}.so.1.0", minor).c_str(), RTLD_NOW | RTLD_GLOBAL))
+      return true;
+  }
+  return false;
+}
+
 std::vector<std::string> libraries_in(const std::filesystem::path& folder) {
   std::vector<std::string> base, back_ends, registry;
   for (const auto& [library, names] : ggml_files(folder)) {
     // The shortest name is the link to the latest build.
     const std::string path = folder / std::ranges::min(names);
-    const bool has_version = !std::ranges::max(names).ends_with(".so");
     if (library.starts_with("libggml-base")) {
       base.push_back(path);
     } else if (library == "libggml") {
       registry.push_back(path);
-    } else if (has_version) {  // plug-ins have none
+    } else if (has_version(names)) {
       back_ends.push_back(path);
     }
   }
@@ -74,20 +92,42 @@ std::vector<std::string> libraries_in(const std::filesystem::path& folder) {
 }  // namespace
 
 std::vector<std::string> ggml_libraries(const std::string& folder) {
-  for (const char* inside : {"", "lib", "lib64", "bin", "build/bin"}) {
+  if (std::error_code missing; std::filesystem::is_regular_file(folder, missing)) {
+    const std::filesystem::path file = std::filesystem::absolute(folder);
+    if (has_ggml_inside(file)) return {file};
+    return ggml_libraries(file.parent_path());
+  }
+  for (const char* inside : {"", "lib", "lib64", "lib/ollama", "bin", "build/bin"}) {
     if (folder.empty()) break;
     std::vector<std::string> found = libraries_in(std::filesystem::absolute(folder) / inside);
     if (!found.empty()) return found;
   }
   fail(
       "--ggml {:?}: it has no libggml-base.so. Name the folder of ggml's shared libraries, which "
-      "-DBUILD_SHARED_LIBS=ON builds, or `own` for einloom's",
+      "-DBUILD_SHARED_LIBS=ON builds, or a library with ggml inside, or `own` for einloom's",
       folder);
 }
 
+std::vector<std::string> ggml_plug_ins(const std::string& folder) {
+  std::vector<std::string> paths;
+  for (const auto& [library, names] : ggml_files(folder))
+    if (!has_version(names)) paths.push_back(std::filesystem::path(folder) / names[0]);
+  return paths;
+}
+
 void* load_library(const std::string& path, int flags) {
+  // Or its constructors would set up the objects of einloom's ggml a second time.
+  if ((flags & RTLD_GLOBAL) == 0 && has_ggml_inside(path)) flags |= RTLD_DEEPBIND;
   void* library = dlopen(path.c_str(), flags);
-  if (library == nullptr) fail("{} cannot be loaded: {}", path, dlerror());
+  if (library != nullptr) return library;
+  const std::string reason = dlerror();
+  const bool needs_python =
+      reason.find("symbol: Py") != reason.npos || reason.find("symbol: _Py") != reason.npos;
+  if (needs_python && load_python()) library = dlopen(path.c_str(), flags);
+  if (library == nullptr) {
+    fail("{} cannot be loaded: {}{}", path, reason,
+         needs_python ? ". Put the libpython that it was built for in LD_PRELOAD" : "");
+  }
   return library;
 }
 

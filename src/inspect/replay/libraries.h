@@ -9,8 +9,12 @@ namespace einloom::inspect {
 
 /// The libraries in `folder`, which may also be an install, a build folder or a checkout that has
 /// one in build/. libggml-base comes first, and each after those that it needs. Back ends that ggml
-/// loads by itself are left out. Throws if there is no ggml.
+/// loads by itself are left out. In place of a folder, a library that has all of ggml inside stands
+/// for itself. Throws if there is no ggml.
 std::vector<std::string> ggml_libraries(const std::string& folder);
+
+/// The back ends in `folder` that ggml loads by itself.
+std::vector<std::string> ggml_plug_ins(const std::string& folder);
 
 /// Throws with the loader's reason. The library stays loaded.
 void* load_library(const std::string& path, int flags);

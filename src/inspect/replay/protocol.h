@@ -20,8 +20,9 @@ enum class Verb : std::uint8_t {
 
 enum class Answer : std::uint8_t { done, unfit, unsupported };
 
-/// A request or its answer. The child speaks first: a line each for ggml's version, its commit and
-/// the device's description, or `unsupported` with the devices that it has.
+/// A request or its answer. The child speaks first: a line each for ggml's version, its commit, the
+/// device's description and each library's name and build id, or `unsupported` with the devices
+/// that it has.
 struct Message {
   /// A `Verb` or an `Answer`.
   std::int64_t kind = 0;

@@ -7,6 +7,7 @@
 #include <bit>
 #include <chrono>
 
+#include "capture/modules.h"
 #include "inspect/referee/comparison.h"
 #include "inspect/replay/libraries.h"
 
@@ -22,11 +23,16 @@ std::vector<std::string> names_from(const char* (*name_of)(Enum)) {
   return listed_names([&](int number) { return name_of(std::bit_cast<Enum>(number)); });
 }
 
+std::string loaded_release() {
+  const std::string version = capture::text_or_nothing(ggml_version);
+  return version.empty() ? "this ggml" : "ggml " + version;
+}
+
 int number_of(const std::vector<std::string>& names, const std::string& name,
               std::string_view kind) {
   const auto found = std::ranges::find(names, name);
   if (found == names.end())
-    throw Unfit(fmt::format("ggml {} has no {} {:?}", ggml_version(), kind, name));
+    throw Unfit(fmt::format("{} has no {} {:?}", loaded_release(), kind, name));
   return static_cast<int>(found - names.begin());
 }
 
@@ -69,7 +75,7 @@ ggml_op Numbering::op(const std::string& name) const {
 ggml_type Numbering::type(const TensorRecord& tensor) const {
   const auto type = std::bit_cast<ggml_type>(number_of(types_, tensor.type, "type"));
   if (ggml_blck_size(type) != tensor.block_elements || ggml_type_size(type) != tensor.block_bytes)
-    throw Unfit(fmt::format("ggml {} has other blocks of {}", ggml_version(), tensor.type));
+    throw Unfit(fmt::format("{} has other blocks of {}", loaded_release(), tensor.type));
   return type;
 }
 

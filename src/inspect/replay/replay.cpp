@@ -80,12 +80,6 @@ void require_same_meaning(const Excerpt& excerpt, const Build& other) {
 
 }  // namespace
 
-std::string Build::text() const {
-  if (version.empty()) return "a ggml of unknown version";
-  const bool has_commit = !commit.empty() && commit != "unknown";
-  return has_commit ? fmt::format("ggml {} (commit {})", version, commit) : "ggml " + version;
-}
-
 Replayer::Replayer(std::vector<std::string> server, const std::string& device, double time_limit)
     : command_(std::move(server)), time_limit_(time_limit) {
   if (!(time_limit > 0)) fail("the time limit must be more than 0 seconds, not {}", time_limit);
@@ -131,8 +125,10 @@ void Replayer::start() {
                                     others.empty() ? "none" : "ggml:" + others));
   }
   std::vector<std::string> lines = lines_of(greeting->bytes);
-  lines.resize(3);
+  lines.resize(std::max<std::size_t>(lines.size(), 3));
   build_ = {lines[0], lines[1]};
+  for (std::size_t line = 3; line + 1 < lines.size(); line += 2)
+    build_.libraries.push_back({lines[line], lines[line + 1]});
   description_ = lines[2];
   limit_waiting(time_limit_);
 }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "inspect/replay/build.h"
 #include "inspect/replay/excerpt.h"
 #include "inspect/replay/protocol.h"
 #include "inspect/report.h"
@@ -21,15 +22,6 @@ class Fault : public Error {
 class MissingDevice : public Unfit {
  public:
   using Unfit::Unfit;
-};
-
-/// A ggml, as it names itself.
-struct Build {
-  std::string version, commit;
-
-  /// As "ggml 0.12.0 (commit 3c585b3)".
-  std::string text() const;
-  bool operator==(const Build&) const = default;
 };
 
 struct Replayed {

@@ -1,0 +1,48 @@
+#include "inspect/replay/build.h"
+
+#include <fmt/ranges.h>
+#include <ggml-backend.h>
+
+#include <algorithm>
+
+#include "capture/modules.h"
+
+namespace einloom::inspect {
+namespace {
+
+using capture::Library;
+
+std::vector<Library> foreign_libraries(const std::vector<Library>& libraries) {
+  const auto not_loaded = [&] {
+    std::vector<Library> others = libraries;
+    for (const Library& own : capture::loaded_ggml(ggml_type_name(GGML_TYPE_F32)))
+      std::erase_if(others, [&](const Library& other) { return other.build_id == own.build_id; });
+    return others;
+  };
+  const std::vector<Library> others = not_loaded();
+  const bool may_be_plug_ins = !others.empty() && others[0] != libraries[0];
+  if (may_be_plug_ins && ggml_backend_reg_count() == 0) ggml_backend_load_all();
+  return may_be_plug_ins ? not_loaded() : others;
+}
+
+}  // namespace
+
+bool Build::is_own() const {
+  return version == ggml_version() && commit == ggml_commit() &&
+         foreign_libraries(libraries).empty();
+}
+
+std::string Build::text() const {
+  std::string words = version.empty() ? "a ggml of unknown version" : "ggml " + version;
+  if (!commit.empty() && commit != "unknown") words += fmt::format(" (commit {})", commit);
+  std::vector<std::string> others;
+  for (const auto& [name, id] : foreign_libraries(libraries))
+    others.push_back(fmt::format("{} {}", name.substr(0, name.find(".so")), id.substr(0, 8)));
+  return others.empty() ? words : fmt::format("{} [{}]", words, fmt::join(others, ", "));
+}
+
+Build build_of(const capture::GraphRecord& graph) {
+  return {graph.ggml_version, graph.ggml_commit, graph.libraries};
+}
+
+}  // namespace einloom::inspect

@@ -27,8 +27,9 @@ target_compile_definitions(einloom-command PRIVATE
 einloom_unity_build(einloom-command)
 
 # The front program links no ggml, so it takes just the parts that `record` needs.
-add_executable(einloom-front front/main.cpp record.cpp
-  ../src/base/error.cpp ../src/base/module.cpp ../src/inspect/replay/libraries.cpp
+add_executable(einloom-front front/main.cpp record.cpp selection_option.cpp
+  ../src/base/error.cpp ../src/base/module.cpp ../src/ggml_ops/table.cpp
+  ../src/inspect/replay/libraries.cpp
   ../src/storage/atomic_file.cpp ../src/storage/mapped_file.cpp ../src/storage/output.cpp
   ../src/storage/write_lock.cpp
   $<TARGET_OBJECTS:einloom-protocol> $<TARGET_OBJECTS:einloom-collector>)

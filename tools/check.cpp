@@ -4,6 +4,7 @@
 
 #include "checking.h"
 #include "ggml_option.h"
+#include "model_option.h"
 #include "print_json.h"
 #include "selection_option.h"
 
@@ -151,6 +152,7 @@ void add_check(CLI::App& app) {
   const auto arguments = std::make_shared<CheckArguments>();
   CLI::App* verb = app.add_subcommand("check", "Name the first wrong op of a capture");
   verb->add_option("FILE", arguments->path, "The capture")->required();
+  add_model_option(*verb);
   add_check_options(*verb, arguments->options);
   add_selection_options(*verb, arguments->options.selection);
   verb->add_flag("--json", arguments->json, "Print one JSON object");

@@ -4,7 +4,9 @@
 #include <fmt/format.h>
 
 #include "ggml_option.h"
+#include "model_option.h"
 #include "print_json.h"
+#include "selection_option.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -94,7 +96,8 @@ void add_diff(CLI::App& app) {
       app.add_subcommand("diff", "Find where a capture parts from another, or PyTorch");
   verb->add_option("A", request->a, "A capture")->required();
   verb->add_option("B", request->b, "Another capture, or activations in safetensors")->required();
-  verb->add_option("--graphs", options.graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
+  add_model_option(*verb);
+  verb->add_option("--graphs", options.graphs, graphs_help);
   verb->add_option("--other-graphs", options.other_graphs, "B's graphs, if their numbers differ");
   verb->add_option("--tolerance", options.tolerance,
                    "The largest error that agrees, in place of what noise explains");

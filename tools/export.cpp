@@ -16,7 +16,9 @@
 #include "inspect/page/dot_file.h"
 #include "inspect/page/trace_file.h"
 #include "inspect/referee/types.h"
+#include "model_option.h"
 #include "print_json.h"
+#include "selection_option.h"
 #include "storage/interchange.h"
 #include "storage/safetensors.h"
 #include "verbs.h"
@@ -238,10 +240,11 @@ void add_export(CLI::App& app) {
   CLI::App* verb = app.add_subcommand(
       "export", "Write a capture's tensors, its graphs, or a trace of its ops' times");
   verb->add_option("FILE", options->path, "The capture")->required();
+  add_model_option(*verb);
   verb->add_option("-o,--output", options->output,
                    "A .npy, .safetensors, .dot (Graphviz) or .json (Perfetto) file")
       ->required();
-  verb->add_option("--graphs", options->graphs, "Only from these graphs: 3, 3-5 or 3-");
+  verb->add_option("--graphs", options->graphs, graphs_help);
   verb->add_option("--nodes", options->nodes, "Only these nodes: 3, 3-5 or 3-");
   verb->add_option("--name", options->names, "Only nodes and leaves so named; * and ? are wild")
       ->allow_extra_args(false);

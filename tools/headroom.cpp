@@ -5,7 +5,9 @@
 
 #include "checking.h"
 #include "ggml_option.h"
+#include "model_option.h"
 #include "print_json.h"
+#include "selection_option.h"
 
 namespace einloom::tools {
 namespace {
@@ -79,8 +81,8 @@ void add_headroom(CLI::App& app) {
   const auto arguments = std::make_shared<HeadroomArguments>();
   CLI::App* verb = app.add_subcommand("headroom", "Predict which ops of a capture overflow f16");
   verb->add_option("FILE", arguments->path, "A capture of a run that works")->required();
-  verb->add_option("--graphs", arguments->options.graphs,
-                   "Only these graphs, counted from 0: 3, 3-5 or 3-");
+  add_model_option(*verb);
+  verb->add_option("--graphs", arguments->options.graphs, graphs_help);
   verb->add_option("--margin", arguments->options.margin, "Less headroom than this is a risk")
       ->capture_default_str();
   verb->add_option("--top", arguments->top, "How many ops to list")

@@ -7,7 +7,9 @@
 #include "capture/printable.h"
 #include "capture/reader.h"
 #include "ggml_ops/nodes.h"
+#include "model_option.h"
 #include "print_json.h"
+#include "selection_option.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -66,6 +68,9 @@ Json describe_graph(const GraphRecord& graph, bool with_nodes) {
   Json stopped_in;
   Json notes = Json::array();
   Json nodes = Json::array();
+  Json libraries = Json::array();
+  for (const auto& [name, build_id] : graph.libraries)
+    libraries.push_back({{"name", name}, {"build_id", build_id}});
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     const NodeRecord& node = graph.nodes[index];
     ++devices[node.device];
@@ -86,6 +91,7 @@ Json describe_graph(const GraphRecord& graph, bool with_nodes) {
                  {"threads", graph.threads},
                  {"ggml_version", graph.ggml_version},
                  {"ggml_commit", graph.ggml_commit},
+                 {"libraries", libraries},
                  {"devices", devices},
                  {"groups", groups},
                  {"outcome", outcome_names[static_cast<int>(graph.outcome)]},
@@ -98,11 +104,16 @@ Json describe_graph(const GraphRecord& graph, bool with_nodes) {
 Json describe(const InfoOptions& options) {
   const capture::Reader reader(options.path);
   const capture::RunRecord& run = reader.run();
+  Json models = Json::array();
+  for (const auto& [name, size, checksum] : run.model_files)
+    models.push_back({{"name", name}, {"bytes", size}, {"xxh128", checksum}});
   Json graphs = Json::array();
   for (const std::int64_t number : choose_graphs(reader, "--graphs", options.graphs))
     graphs.push_back(describe_graph(reader.graph(number), options.nodes));
-  return {{"writer", run.writer},           {"command", run.command}, {"ending", run.ending},
-          {"graphs_seen", run.graphs_seen}, {"notes", run.notes},     {"graphs", graphs}};
+  return {{"writer", run.writer}, {"command", run.command},
+          {"ending", run.ending}, {"graphs_seen", run.graphs_seen},
+          {"notes", run.notes},   {"model_files", models},
+          {"graphs", graphs}};
 }
 
 std::string text(const Json& value) {
@@ -120,11 +131,13 @@ void add_once(std::vector<std::string>& values, const std::string& value) {
 }
 
 void print_summary(const Json& info) {
-  std::vector<std::string> command, versions, groups;
+  std::vector<std::string> command, versions, libraries, groups;
   for (const Json& word : info["command"]) command.push_back(text(word));
   for (const Json& graph : info["graphs"]) {
     const std::string version = text(graph["ggml_version"]), commit = text(graph["ggml_commit"]);
     add_once(versions, version.empty() ? "unknown" : fmt::format("{} ({})", version, commit));
+    for (const Json& library : graph["libraries"])
+      add_once(libraries, fmt::format("{} ({})", text(library["name"]), text(library["build_id"])));
     for (const auto& group : graph["groups"].items()) add_once(groups, text(group.key()));
   }
   constexpr std::size_t groups_shown = 12;
@@ -136,6 +149,11 @@ void print_summary(const Json& info) {
   print_field("program", command, " ");
   print_field("ending", {text(info["ending"])});
   print_field("ggml", versions);
+  for (const std::string& library : libraries) print_field("library", {library});
+  for (const Json& file : info["model_files"]) {
+    const capture::ModelFile model{text(file["name"]), file["bytes"], text(file["xxh128"])};
+    print_field("model", {to_text(model)});
+  }
   print_field("groups", groups);
   for (const Json& note : info["notes"]) print_field("note", {text(note)});
 }
@@ -181,7 +199,8 @@ void add_info(CLI::App& app) {
   CLI::App* verb =
       app.add_subcommand("info", "List a capture's graphs, groups, devices and versions");
   verb->add_option("FILE", options->path, "The capture")->required();
-  verb->add_option("--graphs", options->graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
+  add_model_option(*verb);
+  verb->add_option("--graphs", options->graphs, graphs_help);
   verb->add_flag("--nodes", options->nodes, "List every node too");
   verb->add_flag("--json", options->json, "Print one JSON object");
   add_epilogue(*verb, {.example = "run.einloom --graphs 0 --nodes", .page = "recording.md"});

@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "ggml_option.h"
+#include "model_option.h"
 #include "print_json.h"
+#include "selection_option.h"
 
 namespace einloom::tools {
 namespace {
@@ -46,11 +48,8 @@ Json profile_json(const inspect::Profile& profile) {
   for (const inspect::Kernel& kernel : profile.untimed) untimed.push_back(kernel_json(kernel));
   for (const auto& [name, nodes, seconds] : profile.groups)
     groups.push_back({{"group", name}, {"nodes", nodes}, {"seconds", seconds}});
-  return {{"device", profile.device},
-          {"builds", profile.builds},
-          {"kernels", kernels},
-          {"untimed", untimed},
-          {"groups", groups}};
+  return {{"device", profile.device}, {"builds", profile.builds}, {"kernels", kernels},
+          {"untimed", untimed},       {"groups", groups},         {"left_out", profile.left_out}};
 }
 
 void run(ProfileArguments arguments) {
@@ -74,14 +73,14 @@ void add_profile(CLI::App& app) {
   const auto arguments = std::make_shared<ProfileArguments>();
   CLI::App* verb = app.add_subcommand("profile", "Time a capture's ops, on one ggml or on two");
   verb->add_option("FILE", arguments->path, "The capture")->required();
+  add_model_option(*verb);
   verb->add_option("--device", arguments->common.device,
                    "Where to time them; ggml:CPU if not given");
   verb->add_option("--ggml", arguments->builds,
                    "The folder of ggml's libraries, or `own`; twice, to compare two builds")
       ->allow_extra_args(false)
       ->type_name("DIR");
-  verb->add_option("--graphs", arguments->common.graphs,
-                   "Only these graphs, counted from 0: 3, 3-5 or 3-");
+  verb->add_option("--graphs", arguments->common.graphs, graphs_help);
   verb->add_option("--repeats", arguments->repeats, "How often each kernel is timed")
       ->check(CLI::Range(1, 1'000'000).description(""))
       ->capture_default_str();

@@ -7,6 +7,7 @@
 #include "capture/collector/launch.h"
 #include "capture/ranges.h"
 #include "command.h"
+#include "selection_option.h"
 
 namespace einloom::tools {
 namespace {
@@ -18,9 +19,11 @@ struct RecordOptions {
 };
 
 void tell_contents(const capture::Collected& collected, const std::string& path) {
-  if (collected.graphs_stored == 0) return;
-  fmt::println(stderr, "einloom: {} holds the prompt and the weights. Share it as you would those",
-               path);
+  if (collected.graphs_stored == 0 || (collected.bytes == 0 && collected.failure.empty())) return;
+  fmt::println(
+      stderr, "einloom: {} holds the prompt and the {}. Share it as you would those{}", path,
+      collected.refers_to_models && collected.copied_bytes == 0 ? "activations" : "weights",
+      collected.refers_to_models ? ". Its readers need --model too" : "");
 }
 
 /// Says how the recording went. False if it did not give what was asked for.
@@ -42,7 +45,7 @@ bool report(const capture::Collected& collected, const RecordOptions& options) {
                  static_cast<double>(collected.bytes) / 1e6);
   }
   tell_contents(collected, path);
-  return collected.graphs_stored > 0 || options.collector.seeks_non_finite;
+  return collected.graphs_stored > 0 ? collected.is_as_asked : options.collector.seeks_non_finite;
 }
 
 void report_no_graph(const capture::Launched& launched, const RecordOptions& options) {
@@ -58,13 +61,17 @@ void report_no_graph(const capture::Launched& launched, const RecordOptions& opt
             "from inside with <einloom/capture.h>.");
 }
 
-int record(const RecordOptions& options) {
+int record(RecordOptions options) {
   if (options.collects)
     return report(capture::collect(STDIN_FILENO, options.collector), options) ? 0 : bad_input;
   if (options.collector.command.empty())
     fail("name the program after the options, as in: einloom record -o run.einloom -- PROGRAM");
-  const capture::Range graphs =
-      options.graphs.empty() ? capture::Range() : capture::parse_range("--graphs", options.graphs);
+  options.collector.keeps_last = options.graphs == capture::last_graph;
+  if (options.collector.keeps_last && options.collector.seeks_non_finite)
+    fail("--first-nan and --graphs last each choose one graph. Leave one of them out");
+  const capture::Range graphs = options.graphs.empty() || options.collector.keeps_last
+                                    ? capture::Range()
+                                    : capture::parse_range("--graphs", options.graphs);
   const capture::Launched launched = capture::launch(
       {options.collector, installed_path("lib/libeinloom-record.so"), graphs.first, graphs.last});
   const bool saw_graphs = launched.collected.graphs_seen > 0;
@@ -79,7 +86,12 @@ void add_record(CLI::App& app, std::vector<const char*>& arguments) {
   const auto options = std::make_shared<RecordOptions>();
   CLI::App* verb = app.add_subcommand("record", "Run a ggml program and record its graphs");
   verb->add_option("-o,--output", options->collector.path, "The capture to write")->required();
-  verb->add_option("--graphs", options->graphs, "Only these graphs, counted from 0: 3, 3-5 or 3-");
+  verb->add_option("--graphs", options->graphs, graphs_help);
+  add_selection_options(*verb, options->collector.selection);
+  verb->add_option("-m,--model", options->collector.models,
+                   "Refer to this GGUF file, in place of copying its weights")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
   verb->add_flag("--first-nan", options->collector.seeks_non_finite,
                  "Only the first graph that makes a NaN or an infinity");
   verb->add_option("--max-size", options->collector.max_bytes, "Stop at this size, as 500MB")

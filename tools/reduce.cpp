@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "checking.h"
+#include "model_option.h"
 #include "print_json.h"
 
 namespace einloom::tools {
@@ -54,6 +55,7 @@ void add_reduce(CLI::App& app) {
   CLI::App* verb =
       app.add_subcommand("reduce", "Shrink a wrong op to a reproducer that needs only ggml");
   verb->add_option("FILE", arguments->path, "The capture")->required();
+  add_model_option(*verb);
   verb->add_option("-o,--output", arguments->options.folder,
                    "The folder for repro.cpp, repro.einloom and summary.md")
       ->required();

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "checking.h"
 #include "inspect/page/page.h"
+#include "model_option.h"
 #include "print_json.h"
 #include "verbs.h"
 
@@ -49,6 +50,7 @@ void add_view(CLI::App& app) {
   const auto arguments = std::make_shared<ViewArguments>();
   CLI::App* verb = app.add_subcommand("view", "Write a capture as one self-contained HTML page");
   verb->add_option("FILE", arguments->path, "The capture")->required();
+  add_model_option(*verb);
   verb->add_option("-o,--output", arguments->output, "The page, a .html file")->required();
   add_check_options(*verb, arguments->options);
   verb->add_flag("--token-ids", arguments->token_ids,

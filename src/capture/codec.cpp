@@ -51,6 +51,12 @@ void fields(auto& visit, Is<RunRecord> auto& run) {
   if (visit.version >= 2) visit(run.model_files);
 }
 
+// These two go only to the recorder.
+
+void fields(auto& visit, Is<Range> auto& range) { visit(range.first, range.last); }
+
+void fields(auto& visit, Is<Selection> auto& selection) { visit(selection.layers, selection.ops); }
+
 class Encoder {
  public:
   void operator()(const auto&... values) { (put(values), ...); }
@@ -175,6 +181,7 @@ std::vector<std::byte> encode(const RunRecord& run) { return encode_whole(run); 
 std::vector<std::byte> encode(const std::vector<std::int64_t>& numbers) {
   return encode_whole(numbers);
 }
+std::vector<std::byte> encode(const Selection& selection) { return encode_whole(selection); }
 
 void decode(std::span<const std::byte> bytes, GraphRecord& graph, int version) {
   decode_whole(bytes, graph, version);
@@ -184,6 +191,9 @@ void decode(std::span<const std::byte> bytes, RunRecord& run, int version) {
 }
 void decode(std::span<const std::byte> bytes, std::vector<std::int64_t>& numbers, int version) {
   decode_whole(bytes, numbers, version);
+}
+void decode(std::span<const std::byte> bytes, Selection& selection) {
+  decode_whole(bytes, selection, format_version);
 }
 
 }  // namespace einloom::capture

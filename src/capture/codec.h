@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "capture/records.h"
+#include "capture/selection.h"
 
 namespace einloom::capture {
 
@@ -16,6 +17,7 @@ inline constexpr int format_version = 2;
 std::vector<std::byte> encode(const GraphRecord& graph);
 std::vector<std::byte> encode(const RunRecord& run);
 std::vector<std::byte> encode(const std::vector<std::int64_t>& numbers);
+std::vector<std::byte> encode(const Selection& selection);
 
 // Each throws an `Error` unless the bytes are exactly one such record.
 
@@ -23,5 +25,6 @@ void decode(std::span<const std::byte> bytes, GraphRecord& graph, int version = 
 void decode(std::span<const std::byte> bytes, RunRecord& run, int version = format_version);
 void decode(std::span<const std::byte> bytes, std::vector<std::int64_t>& numbers,
             int version = format_version);
+void decode(std::span<const std::byte> bytes, Selection& selection);
 
 }  // namespace einloom::capture

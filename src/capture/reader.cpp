@@ -11,6 +11,7 @@
 #include "capture/database.h"
 #include "capture/digest.h"
 #include "capture/input_file.h"
+#include "capture/model_files.h"
 #include "capture/printable.h"
 #include "capture/privacy.h"
 #include "capture/ranges.h"
@@ -43,8 +44,12 @@ class EinloomSource : public Source {
     if (std::ssize(chunks) == divide_up(bytes, chunk_bytes)) {
       value.reserve(bytes);
       for (const std::int64_t chunk : chunks) {
-        const std::vector<std::byte> part = row(Table::chunks, chunk, chunk_bytes);
-        value.insert(value.end(), part.begin(), part.end());
+        const auto append = [&](const auto& part) {
+          value.insert(value.end(), part.begin(), part.end());
+        };
+        const auto size = std::clamp<std::int64_t>(bytes - std::ssize(value), 0, chunk_bytes);
+        chunk < 0 ? append(model_bytes(run.model_files, -1 - chunk, size))
+                  : append(row(Table::chunks, chunk, chunk_bytes));
       }
     }
     return value;
@@ -112,6 +117,10 @@ Reader::Reader(const std::string& path)
     : path_(path), source_(reading(path, [&] { return open_source(path); })) {
   // Older captures hold the whole command line, and whole paths.
   source_->run.command = public_command(source_->run.command);
+  // Without any, a verb can still do what needs no weights.
+  if (offered_models().empty()) return;
+  for (const ModelFile& file : run().model_files)
+    reading(path_, [&] { return model_bytes({&file, 1}, 0, 0); });
 }
 
 Reader::~Reader() = default;

@@ -16,6 +16,7 @@ class Source;
 /// threads may use one reader. It gives nothing that capture/privacy.h withholds.
 class Reader {
  public:
+  /// If any model was offered, throws unless all that the capture refers to were.
   explicit Reader(const std::string& path);
   ~Reader();
 
@@ -28,7 +29,8 @@ class Reader {
   /// A graph without its values, which has passed `validate`.
   GraphRecord graph(std::int64_t number) const;
 
-  /// The `span_bytes(tensor)` bytes of a value. Only an empty tensor's may be `no_value`.
+  /// The `span_bytes(tensor)` bytes of a value. Only an empty tensor's may be `no_value`. One
+  /// that lies in a model's file needs `offer_model`.
   std::vector<std::byte> value(ValueId id, const TensorRecord& tensor) const;
 
  private:

@@ -112,6 +112,10 @@ void Writer::add_chunk(const Digest& digest, std::span<const std::byte> bytes) {
   state_->chunks[digest] = state_->last_chunk;
 }
 
+void Writer::refer_to_model(const Digest& digest, std::int64_t place) {
+  state_->chunks.try_emplace(digest, -1 - place);
+}
+
 ValueId Writer::add_value(std::span<const Digest> chunks) {
   if (chunks.empty()) return no_value;
   const Digest digest = digest_of(std::as_bytes(chunks));
@@ -151,7 +155,7 @@ void Writer::remove_graph(std::int64_t number) { state_->erase(Table::graphs, nu
 void Writer::keep_only(const DigestSet& chunks) {
   std::unordered_set<std::int64_t> removed;
   std::erase_if(state_->chunks, [&](const auto& chunk) {
-    return !chunks.contains(chunk.first) && removed.insert(chunk.second).second;
+    return chunk.second > 0 && !chunks.contains(chunk.first) && removed.insert(chunk.second).second;
   });
   for (const std::int64_t id : removed) state_->erase(Table::chunks, id);
   std::erase_if(state_->values, [&](const auto& entry) {

@@ -31,6 +31,8 @@ class Writer {
   /// The two halves of `add_value`, for bytes that are cut into chunks already.
   void add_chunk(const Digest& digest, std::span<const std::byte> bytes);
   ValueId add_value(std::span<const Digest> chunks);
+  /// In place of `add_chunk`, for bytes at `place` in the run's model files, laid end to end.
+  void refer_to_model(const Digest& digest, std::int64_t place);
 
   /// Adds a graph, or replaces the one of its number.
   void save(const GraphRecord& graph);
@@ -42,7 +44,7 @@ class Writer {
   bool is_in_place() const;
 
   void remove_graph(std::int64_t number);
-  /// Removes every chunk but these, and the values that needed one of the removed.
+  /// Removes every stored chunk but these, and the values that needed one of the removed.
   void keep_only(const DigestSet& chunks);
   /// Gives the room of what was removed back to the file system. A commit must follow.
   void shrink();

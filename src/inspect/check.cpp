@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "capture/model_files.h"
 #include "capture/printable.h"
 #include "inspect/referee/parts.h"
 #include "inspect/referee/referee.h"
@@ -163,7 +164,9 @@ class Checker {
     std::set<std::string> backends = judged_backends_;
     if (backends.erase("unknown") > 0 || backends.empty()) backends.insert("CPU");
     if (backends.contains("BLAS")) backends.erase("CPU");  // its replay has the CPU beside it
-    const std::string choice = choice_text(options_);
+    std::string choice = choice_text(options_);
+    for (const std::string& model : capture::offered_models())
+      choice.append(choice.empty() ? "--model " : " --model ").append(shell_word(model));
     const std::string ggml = !options_.ggml.empty() ? " --ggml " + shell_word(options_.ggml)
                              : needs_ggml_          ? " --ggml DIR"
                                                     : "";

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "capture/collector/inference.h"
+#include "capture/database.h"
 #include "capture/recorder/layers.h"
 #include "capture/values.h"
 #include "capture/writer.h"
@@ -62,6 +63,8 @@ TEST_F(Capture, VersionOneStaysReadable) {
   const GraphRecord graph = reader.graph(0);
   EXPECT_EQ(graph.ggml_version, "0.12.0");
   EXPECT_EQ(graph.threads, 3);
+  EXPECT_EQ(Database(fixture, Database::Mode::read).version(), 1);
+  EXPECT_TRUE(graph.libraries.empty() && reader.run().model_files.empty());
   EXPECT_EQ(tensor_of(graph, 1).op, "SCALE");
   EXPECT_EQ(tensor_of(graph, 1).groups, (Words{"block", "inner"}));
   EXPECT_TRUE(contains(site_text(graph, tensor_of(graph, 1)), "subject.cpp:"));
@@ -292,6 +295,22 @@ TEST_F(Capture, RefusesRecordsThatPointOutsideThemselves) {
   EXPECT_TRUE(fails_with([&] { reader.value(1, longer); }, {"does not have its 20 bytes"}));
 }
 
+TEST_F(Capture, RefusesAPlaceOutsideItsModelFiles) {
+  const TensorRecord tensor = tensor_of(Reader(fixture).graph(0), 0);
+  for (const auto& [place, size] : {std::pair<std::int64_t, std::int64_t>(100, 100),
+                                    {90, 100},
+                                    {0, INT64_MIN},
+                                    {INT64_MAX, INT64_MAX}}) {
+    Writer writer(path);
+    const Digest chunk{1, 2};
+    writer.refer_to_model(chunk, place);
+    const ValueId value = writer.add_value(std::span(&chunk, 1));
+    writer.save(RunRecord{.model_files = {{"a.gguf", size}}});
+    writer.commit();
+    EXPECT_TRUE(fails_with([&] { Reader(path).value(value, tensor); }, {"outside the model's"}));
+  }
+}
+
 TEST(Inference, LinksASchedulersCopyToItsOriginal) {
   GraphRecord graph{
       .tensors = {{.name = "q", .op = "ADD"},
@@ -314,6 +333,18 @@ TEST(Inference, FindsTheLayerInANameOrNone) {
     infer_layers(graph);
     EXPECT_EQ(group_text(graph.tensors[0]), group) << name;
   }
+}
+
+TEST(Inference, TakesTheLayersOfUnnamedNodesFromTheirWeights) {
+  GraphRecord graph{.tensors = {{.name = "blk.4.ffn_up.weight"},
+                                {.name = "blk.5.ffn_up.weight"},
+                                {.sources = {0}},
+                                {.sources = {2}},
+                                {.sources = {1, 3}}},
+                    .nodes = {{.tensor = 2}, {.tensor = 3}, {.tensor = 4}}};
+  infer_layers(graph);
+  for (const int node : {0, 1, 2})
+    EXPECT_EQ(group_text(tensor_of(graph, node)), node == 0 ? "layer 4" : "layer 5");
 }
 
 TEST_F(Capture, OwnProgramsRecordWithSitesAndGroups) {

@@ -1,8 +1,10 @@
 // Recording other programs: by preloading, and with the header.
+#include <ggml-cpp.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <set>
 #include <sstream>
 
@@ -90,6 +92,22 @@ class Record : public ::testing::Test {
       expect_entry(reader, reader.graph(entry), entry);
   }
 
+  static Finished einloom(Words words) {
+    words.insert(words.begin(), built_program("einloom"));
+    return run_command(words);
+  }
+
+  /// But for `headroom`, which finds nothing to read in the subject's graphs.
+  std::vector<Words> every_reading_verb() const {
+    return {{"info", path},
+            {"check", path},
+            {"diff", path, path},
+            {"profile", path, "--repeats", "1"},
+            {"reduce", path, "-o", folder / "bug"},
+            {"view", path, "-o", folder / "run.html"},
+            {"export", path, "-o", folder / "run.safetensors"}};
+  }
+
   static Words on_other_ggml(const std::string& build) {
     return {"/usr/bin/env", "OTHER_GGML=" + build, "LD_PRELOAD=" + subject("libother-ggml.so")};
   }
@@ -124,6 +142,44 @@ TEST_F(RecordALoader, SeesEveryEntryPointHoweverGgmlIsLoaded) {
     expect_every_entry({subject("loader"), how, subject("liblate.so"), "each-entry"});
     const GraphRecord graph = Reader(path).graph(0);
     EXPECT_EQ(site_text(graph, tensor_of(graph, 1)), "(anonymous namespace)::Model::build");
+  }
+}
+
+/// Copies a library, with texts of the same length in place of some of its own.
+void copy_renamed(const std::string& from, const std::string& to) {
+  std::string bytes = read_file(from);
+  for (const auto& [old, renamed] : {std::pair<std::string, std::string>("-base.so", "-core.so"),
+                                     {"-cpu.so", "-alu.so"},
+                                     {std::string("SCALE") + '\0', std::string("TIMES") + '\0'}}) {
+    for (std::size_t at = 0; (at = bytes.find(old, at)) != std::string::npos;)
+      bytes.replace(at, old.size(), renamed);
+  }
+  write_file(to, bytes);
+}
+
+TEST_F(RecordALoader, KeepsTwoGgmlsApart) {
+  for (const auto& entry : std::filesystem::directory_iterator(EINLOOM_GGML_LIBRARIES)) {
+    const std::string name = entry.path().filename();
+    if (!entry.is_symlink()) continue;
+    if (name.starts_with("libggml-base.so"))
+      copy_renamed(entry.path(), folder / std::string(name).replace(8, 4, "core"));
+    if (name.starts_with("libggml-cpu.so"))
+      copy_renamed(entry.path(), folder / std::string(name).replace(8, 3, "alu"));
+  }
+  const std::string first = subject("liblate.so"), second = folder / "second.so";
+  copy_renamed(first, second);
+  record_unchanged({"/usr/bin/env", "LD_LIBRARY_PATH=" + folder.path() + ":" EINLOOM_GGML_LIBRARIES,
+                    subject("loader"), "local", first + ":" + second + ":" + first, "each-entry"});
+  const Reader reader(path);
+  ASSERT_EQ(reader.graph_numbers().size(), 3 * entries.size());
+  for (const std::int64_t number : reader.graph_numbers()) {
+    const GraphRecord graph = reader.graph(number);
+    const bool is_second = number / entries.size() == 1;
+    expect_entry(reader, graph, number % entries.size());
+    EXPECT_EQ(tensor_of(graph, 1).op, is_second ? "TIMES" : "SCALE");
+    ASSERT_EQ(graph.libraries.size(), 2);
+    EXPECT_TRUE(graph.libraries[0].name.starts_with(is_second ? "libggml-core" : "libggml-base"));
+    EXPECT_TRUE(graph.libraries[1].name.starts_with(is_second ? "libggml-alu" : "libggml-cpu"));
   }
 }
 
@@ -220,6 +276,115 @@ TEST_F(Record, ReadsAReusedGraphAfreshAndOnlyInTheRange) {
   EXPECT_TRUE(contains(beyond.err, "recorded 0 of 6 graphs")) << beyond.err;
 }
 
+TEST_F(Record, KeepsOnlyTheLastGraph) {
+  record_unchanged({plain, "large"}, {"--graphs", "11"});
+  const std::size_t size_of_one = read_file(path).size();
+  record_unchanged({plain, "large"}, {"--graphs", "last"});
+  EXPECT_EQ(Reader(path).graph_numbers(), std::vector<std::int64_t>{11});
+  EXPECT_EQ(whole_graphs(), 1);
+  EXPECT_EQ(input_of(Reader(path), Reader(path).graph(11), 0, 1).back(), 655360);
+  EXPECT_LE(read_file(path).size(), size_of_one);
+
+  record_unchanged({plain, "threads"}, {"--graphs", "last"});
+  const Reader reader(path);
+  ASSERT_EQ(reader.graph_numbers(), std::vector<std::int64_t>{19});
+  expect_model(reader, reader.graph(19), input_of(reader, reader.graph(19), 0, 0)[0]);
+
+  EXPECT_EQ(record({plain, "crash"}, {"--graphs", "last"}).status, 137);
+  EXPECT_EQ(Reader(path).graph_numbers(), std::vector<std::int64_t>{1});
+}
+
+TEST_F(Record, StoresValuesOnlyForTheChosenNodes) {
+  record_unchanged({plain, "once"}, {"--layers", "2-3", "--ops", "scale,NEG"});
+  const Reader reader(path);
+  const GraphRecord graph = reader.graph(0);
+  EXPECT_EQ(graph.outcome, Outcome::completed);
+  EXPECT_EQ(graph.nodes[0],
+            (NodeRecord{graph.nodes[0].tensor, "CPU", NodeState::left_out, {no_value, no_value}}));
+  expect_site(graph, 0, "add");
+  for (const TensorRecord& tensor : graph.tensors) EXPECT_EQ(tensor.initial, no_value);
+  EXPECT_EQ(input_of(reader, graph, 1, 0), (Floats{11, 22, 33, 44}));
+  EXPECT_EQ(output_of(reader, graph, 2), (Floats{-22, -44, -66, -88}));
+  EXPECT_TRUE(contains(reader.run().notes.at(0), "--layers 2-3 --ops SCALE,NEG"));
+  for (const Words& verb : every_reading_verb()) EXPECT_EQ(einloom(verb).status, 0) << verb[0];
+  EXPECT_TRUE(contains(einloom({"diff", path, path}).out, "2 identical; 0 nodes only in A"));
+  EXPECT_TRUE(contains(einloom({"profile", path}).out, "1 nodes that the recording left out"));
+}
+
+TEST_F(Record, NamesASelectionThatMatchesNothing) {
+  const Finished partly = record({plain, "once"}, {"--layers", "3,7"});
+  EXPECT_EQ(partly.status, 0);
+  EXPECT_TRUE(contains(partly.err, "--layers 7 matches no node")) << partly.err;
+  const std::string old = read_file(path);
+  const Finished nothing = record({plain, "once"}, {"--ops", "ROPE"});
+  EXPECT_EQ(nothing.status, 2);
+  EXPECT_TRUE(contains(nothing.err, "--ops ROPE matches no node")) << nothing.err;
+  EXPECT_TRUE(read_file(path) == old);
+}
+
+TEST_F(Record, BlamesANanOnItsNodeAlthoughThatIsLeftOut) {
+  const Finished run = record({plain, "reuse"}, {"--first-nan", "--ops", "NEG"});
+  EXPECT_TRUE(contains(run.err, "node 1 of graph 3, SCALE")) << run.err;
+}
+
+/// A GGUF file with one tensor, which counts up in steps of `step`. The subject's `w` has 10.
+std::string write_counting_model(const std::string& path, float step) {
+  const ggml_context_ptr context(ggml_init({.mem_size = std::size_t{1} << 20}));
+  ggml_tensor* tensor = ggml_new_tensor_1d(context.get(), GGML_TYPE_F32, 65536);
+  for (int i = 0; i < 65536; ++i) ggml_get_data_f32(tensor)[i] = step * static_cast<float>(i + 1);
+  const gguf_context_ptr file(gguf_init_empty());
+  const char* tokens[] = {"a", "bc"};
+  gguf_set_arr_str(file.get(), "tokens", tokens, 2);
+  gguf_set_val_f64(file.get(), "scale", 1);
+  gguf_add_tensor(file.get(), ggml_set_name(tensor, "another name"));
+  gguf_write_to_file(file.get(), path.c_str(), false);
+  return path;
+}
+
+TEST_F(Record, RefersToAModelInSeveralParts) {
+  const std::string first = write_counting_model(folder / "m-00001-of-00002.gguf", 3);
+  const std::string second = write_counting_model(folder / "m-00002-of-00002.gguf", 10);
+  for (const std::string build : {"plain", "repacking", "device"}) {
+    SCOPED_TRACE(build);
+    const Finished run = record({plain, "large"}, {"--graphs", "last", "--ops", "ADD", "-m", first},
+                                on_other_ggml(build));
+    ASSERT_EQ(run.status, 0) << run.err;
+    EXPECT_FALSE(contains(run.err, "copied") || contains(run.err, "the weights")) << run.err;
+    const Finished without = einloom({"check", path});
+    EXPECT_EQ(without.status, 2);
+    EXPECT_TRUE(contains(without.err, "weights are in m-00002-of-00002.gguf")) << without.err;
+    EXPECT_EQ(einloom({"check", path, "--model", first}).status, 0);
+  }
+  EXPECT_EQ(Reader(path).run().model_files.at(1).name, "m-00002-of-00002.gguf");
+  EXPECT_TRUE(contains(einloom({"info", path}).out, "m-00001-of-00002.gguf"));
+
+  const std::string moved = folder / "moved";
+  std::filesystem::rename(second, moved);
+  for (Words verb : every_reading_verb()) {
+    verb.insert(verb.end(), {"--model", first});
+    const Finished wrong = einloom(verb);
+    EXPECT_EQ(wrong.status, 2) << verb[0];
+    for (const char* part : {"weights are in m-00002", "00002.gguf has XXH128", "No such file"})
+      EXPECT_TRUE(contains(wrong.err, part)) << wrong.err;
+    verb.insert(verb.end(), {"--model", moved});
+    EXPECT_EQ(einloom(verb).status, 0) << verb[0];
+  }
+}
+
+TEST_F(Record, CopiesTheWeightsThatTheModelLacksAndSaysSo) {
+  const std::string other = write_counting_model(folder / "other.gguf", 3);
+  const Finished run = record({plain, "large"}, {"--graphs", "0", "--model", other});
+  EXPECT_EQ(run.status, 2);
+  EXPECT_TRUE(contains(run.err, "262144 bytes of weights are not in the file")) << run.err;
+  EXPECT_EQ(whole_graphs(), 1);
+
+  const std::string bytes = read_file(other);
+  for (const std::size_t size : {0, 3, 30, 70, 120}) {
+    const Finished cut = record({plain, "once"}, {"-m", write_file(other, bytes.substr(0, size))});
+    EXPECT_TRUE(cut.out.empty() && contains(cut.err, "not a whole GGUF file")) << cut.err;
+  }
+}
+
 TEST_F(Record, KeepsOnlyTheFirstGraphWithANewInfinity) {
   const Finished run = record({plain, "reuse"}, {"--first-nan"});
   EXPECT_TRUE(contains(run.err, "node 1 of graph 3, SCALE")) << run.err;
@@ -273,6 +438,27 @@ TEST_F(Record, FetchesValuesFromADeviceAndNamesFromTheHost) {
   expect_model(Reader(path), Reader(path).graph(0));
   ASSERT_EQ(record({plain, "once"}, {}, on_other_ggml("renumbered")).status, 0);
   EXPECT_EQ(tensor_of(Reader(path).graph(0), 0).op, "NEWER_OP");
+}
+
+TEST_F(Record, TakesAGgmlWhoseVersionIsNull) {
+  ASSERT_EQ(record({plain, "once"}, {}, on_other_ggml("unversioned")).status, 0);
+  expect_model(Reader(path), Reader(path).graph(0));
+  EXPECT_EQ(Reader(path).graph(0).ggml_version, "");
+}
+
+TEST_F(Record, NamesTheLibrariesWhichMakesThemEinloomsOwn) {
+  record_unchanged({plain, "once"});
+  const std::string info = einloom({"info", path}).out;
+  const std::vector<Library> libraries = Reader(path).graph(0).libraries;
+  ASSERT_GE(libraries.size(), 2);
+  EXPECT_NE(libraries[0].build_id, libraries[1].build_id);
+  for (const auto& [name, build_id] : libraries) {
+    EXPECT_TRUE(contains(info, name + " (" + build_id + ")")) << info;
+    const std::string notes =
+        run_command({"/usr/bin/env", "readelf", "-n", EINLOOM_GGML_LIBRARIES "/" + name}).out;
+    EXPECT_EQ(contains(notes, "Build ID: " + build_id), contains(notes, "Build ID")) << notes;
+  }
+  EXPECT_EQ(einloom({"check", path, "--device", "ggml:CPU"}).status, 0);
 }
 
 TEST_F(Record, RefusesAGgmlWithAnotherTensorLayout) {
@@ -382,7 +568,7 @@ TEST_F(Record, StoresNoSecretAndNoFolderAndSaysWhatItHolds) {
   for (const Table table : {Table::run, Table::graphs}) {
     const std::vector<std::byte> record = decompress(database.get(table, 0), 1 << 20);
     const std::string text(reinterpret_cast<const char*>(record.data()), record.size());
-    for (const char* secret : {"hf_secret", "diary", "/subjects/"})
+    for (const char* secret : {"hf_secret", "diary", "/subjects/", EINLOOM_GGML_LIBRARIES})
       EXPECT_FALSE(contains(text, secret)) << secret;
     EXPECT_TRUE(contains(text, table == Table::run ? "--hf-token" : "subject.cpp"));
   }
@@ -414,6 +600,10 @@ TEST_F(Record, NamesBadUsageBeforeItRunsAnything) {
       {{"-o", folder / "no/run.einloom", "--", plain, "once"}, "No such file"},
       {{"-o", folder.path(), "--", plain, "once"}, "is a directory"},
       {{"-o", path, "--graphs", "5-2", "--", plain, "once"}, "rising range"},
+      {{"-o", path, "--layers", "1,x", "--", plain, "once"}, "--layers: \"x\""},
+      {{"-o", path, "--ops", "ADD,MATMUL", "--", plain, "once"}, "no op \"MATMUL\""},
+      {{"-o", path, "--graphs", "last", "--first-nan", "--", plain, "once"}, "each choose one"},
+      {{"-o", path, "--model", folder / "no.gguf", "--", plain, "once"}, "no.gguf: cannot be"},
       {{"-o", path, "--max-size", "lots", "--", plain, "once"}, "--max-size"},
       {{"-o", path, plain, "once"}, "Put -- before the program"},
       {{"-o", path}, "name the program"}};

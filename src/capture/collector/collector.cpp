@@ -57,13 +57,15 @@ std::string crash_note(const GraphRecord& graph) {
 
 }  // namespace
 
-Collector::Collector(CollectorOptions options) : options_(std::move(options)) {
+Collector::Collector(CollectorOptions options)
+    : options_(std::move(options)), models_(options_.models), matches_(options_.selection) {
   options_.command = public_command(options_.command);
   writer_.emplace(options_.path);
   writer().save(RunRecord{.writer = writer_name(),
                           .command = options_.command,
                           .notes = {"The recording did not end in order: the disk was full, or "
-                                    "the recorder was killed. Later graphs are missing."}});
+                                    "the recorder was killed. Later graphs are missing."},
+                          .model_files = models_.files()});
 }
 
 void Collector::guarded(const auto& action) {
@@ -108,9 +110,14 @@ void Collector::begin_graph(Stream& stream, std::span<const std::byte> payload) 
 
 void Collector::take_chunk(Stream& stream, std::span<const std::byte> payload) {
   const auto digest = take_front<Digest>(payload);
+  if (const std::optional<std::int64_t> place = models_.find(payload)) {
+    writer().refer_to_model(digest, *place);
+    in_models_.insert(digest);
+    return;
+  }
   if (stop_if_full(std::ssize(payload))) return;
   writer().add_chunk(digest, payload);
-  if (options_.seeks_non_finite) stream.of_this_graph.insert(digest);
+  if (options_.drops_graphs()) stream.of_this_graph.insert(digest);
   unsaved_bytes_ += std::ssize(payload);
 }
 
@@ -120,7 +127,24 @@ void Collector::take_value(Stream& stream, std::span<const std::byte> payload) {
   while (!payload.empty()) chunks.push_back(take_front<Digest>(payload));
   if (stop_if_full(0)) return;
   place_of(*stream.graph, slot) = writer().add_value(chunks);
-  if (options_.seeks_non_finite) stream.of_this_graph.insert(chunks.begin(), chunks.end());
+  if (options_.drops_graphs()) stream.of_this_graph.insert(chunks.begin(), chunks.end());
+  if (!options_.models.empty()) count_copies(*stream.graph, slot, chunks);
+}
+
+// A node's input is a leaf or an earlier node, but the values of that node may be left out.
+void Collector::count_copies(const GraphRecord& graph, Slot slot, std::span<const Digest> chunks) {
+  int index = slot.kind == Slot::Kind::initial ? slot.index : graph.nodes[slot.index].tensor;
+  if (slot.kind == Slot::Kind::input) index = item(item(graph.tensors, index).sources, slot.source);
+  const TensorRecord& tensor = item(graph.tensors, index);
+  if (tensor.buffer == none || !item(graph.buffers, tensor.buffer).holds_weights) return;
+  std::int64_t rest = span_bytes(tensor);
+  for (const Digest& chunk : chunks) {
+    const auto bytes = std::min<std::int64_t>(rest, chunk_bytes);
+    rest -= bytes;
+    if (bytes >= ModelIndex::key_bytes && !in_models_.contains(chunk) &&
+        copied_.insert(chunk).second)
+      result_.copied_bytes += bytes;
+  }
 }
 
 void Collector::end_graph(Stream& stream, Ending ending) {
@@ -137,6 +161,12 @@ void Collector::end_graph(Stream& stream, Ending ending) {
 void Collector::drop_graph(Stream& stream) {
   writer().remove_graph(stream.graph->number);
   stream.graph.reset();
+  forget_chunks(stream);
+  writer().commit_unfinished();
+}
+
+/// After a graph of `stream`: keeps what a stored graph needs, or a recorder will not send again.
+void Collector::forget_chunks(Stream& stream) {
   stream.of_last_graph = std::exchange(stream.of_this_graph, {});
   DigestSet needed = of_stored_graphs_;
   for (const auto& [number, other] : streams_) {
@@ -144,16 +174,26 @@ void Collector::drop_graph(Stream& stream) {
     needed.insert(other.of_this_graph.begin(), other.of_this_graph.end());
   }
   writer().keep_only(needed);
-  writer().commit_unfinished();
 }
 
 void Collector::store_graph(Stream& stream, Outcome outcome) {
+  if (options_.keeps_last && last_stored_ >= 0) {
+    if (stream.graph->number < last_stored_) return drop_graph(stream);
+    writer().remove_graph(last_stored_);
+    of_stored_graphs_.clear();
+    matches_ = Matches(options_.selection);
+    result_.graphs_stored = 0;
+  }
   GraphRecord graph = *std::exchange(stream.graph, std::nullopt);
   graph.outcome = outcome;
   infer_copies(graph);
   writer().save(graph);
-  writer().commit();
-  of_stored_graphs_.merge(stream.of_this_graph);
+  last_stored_ = graph.number;
+  matches_.add(graph);
+  of_stored_graphs_.insert(stream.of_this_graph.begin(), stream.of_this_graph.end());
+  if (options_.keeps_last) forget_chunks(stream);
+  const bool has_values = matches_.any() || options_.selection.is_everything();
+  has_values ? writer().commit() : writer().commit_unfinished();
   ++result_.graphs_stored;
   unsaved_bytes_ = 0;
   saved_at_ = std::chrono::steady_clock::now();
@@ -208,14 +248,35 @@ void Collector::save_progress() {
   saved_at_ = now;
 }
 
+void Collector::add_closing_notes() {
+  std::vector<std::string>& notes = result_.notes;
+  if (options_.seeks_non_finite && !is_stopped_)
+    notes.emplace_back("No graph made a NaN or an infinity.");
+  if (result_.graphs_stored == 0) return;
+  if (!options_.selection.is_everything()) {
+    result_.is_as_asked = matches_.any();
+    if (matches_.any())
+      notes.push_back(fmt::format("Values were recorded only for {}.", options_.selection.text()));
+    if (!matches_.complaint().empty()) notes.push_back(matches_.complaint());
+  }
+  if (result_.copied_bytes == 0) return;
+  // Another model may have a few tensors in common, such as a norm's ones.
+  const bool is_another_model = copied_.size() > in_models_.size();
+  if (is_another_model) result_.is_as_asked = false;
+  notes.push_back(fmt::format(
+      "{} bytes of weights are not in the file of --model, and were copied.{}",
+      result_.copied_bytes, is_another_model ? " Is it the one that the program loads?" : ""));
+}
+
 Collected Collector::finish(std::int64_t graphs_seen, const std::string& ending) {
   result_.graphs_seen = graphs_seen;
+  result_.refers_to_models = !in_models_.empty();
   if (graphs_seen == 0) return result_;
   guarded([&] {
-    if (options_.seeks_non_finite && !is_stopped_)
-      result_.notes.emplace_back("No graph made a NaN or an infinity.");
-    writer().save(RunRecord{writer_name(), options_.command, ending, graphs_seen, result_.notes});
-    if (options_.seeks_non_finite) {
+    add_closing_notes();
+    writer().save(RunRecord{writer_name(), options_.command, ending, graphs_seen, result_.notes,
+                            in_models_.empty() ? std::vector<ModelFile>() : models_.files()});
+    if (options_.drops_graphs()) {
       writer().keep_only(of_stored_graphs_);
       writer().shrink();
     }

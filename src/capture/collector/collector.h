@@ -6,8 +6,10 @@
 #include <optional>
 #include <string>
 
+#include "capture/collector/model_index.h"
 #include "capture/collector/symbols.h"
 #include "capture/recorder/protocol.h"
+#include "capture/selection.h"
 #include "capture/writer.h"
 
 namespace einloom::capture {
@@ -19,6 +21,14 @@ struct CollectorOptions {
   bool seeks_non_finite = false;
   /// For the file; 0 for no limit.
   std::int64_t max_bytes = 0;
+  /// Keep only the graph with the highest number.
+  bool keeps_last = false;
+  /// The nodes whose values the recorders send.
+  Selection selection;
+  /// GGUF files to refer to, in place of storing what they hold.
+  std::vector<std::string> models;
+
+  bool drops_graphs() const { return seeks_non_finite || keeps_last; }
 };
 
 struct Collected {
@@ -30,6 +40,11 @@ struct Collected {
   std::vector<std::string> notes;
   /// Why the file could not be written to the end; empty if it could.
   std::string failure;
+  /// False if the selection chose no node, or the models lack most weights. A note says which.
+  bool is_as_asked = true;
+  bool refers_to_models = false;
+  /// Of weights that the models lack.
+  std::int64_t copied_bytes = 0;
 };
 
 /// Leaves an older capture alone until it has stored a graph. Only the constructor throws.
@@ -63,17 +78,25 @@ class Collector {
   void take_chunk(Stream& stream, std::span<const std::byte> payload);
   void take_value(Stream& stream, std::span<const std::byte> payload);
   void end_graph(Stream& stream, Ending ending);
+  void count_copies(const GraphRecord& graph, Slot slot, std::span<const Digest> chunks);
   void drop_graph(Stream& stream);
+  void forget_chunks(Stream& stream);
   void store_graph(Stream& stream, Outcome outcome);
   bool stop_if_full(std::int64_t more_bytes);
   void stop(std::string note);
+  void add_closing_notes();
 
   CollectorOptions options_;
+  ModelIndex models_;
   std::optional<Writer> writer_;
   Symbols symbols_;
   std::map<int, Stream> streams_;
   Collected result_;
   DigestSet of_stored_graphs_;
+  std::int64_t last_stored_ = -1;
+  Matches matches_;
+  /// The chunks that lie in a model, and those of weights that were counted as copied.
+  DigestSet in_models_, copied_;
   bool is_stopped_ = false;
   std::int64_t unsaved_bytes_ = 0;
   std::chrono::steady_clock::time_point saved_at_ = std::chrono::steady_clock::now();

@@ -8,11 +8,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <map>
 
 #include "base/error.h"
+#include "capture/codec.h"
 #include "capture/collector/server.h"
 
 namespace einloom::capture {
@@ -121,6 +123,17 @@ pid_t spawn(std::vector<std::string> command, std::vector<std::string> environme
   return program;
 }
 
+void instruct(Control& control, const LaunchOptions& options) {
+  control.first_graph = options.first_graph;
+  control.last_graph = options.last_graph;
+  control.seeks_non_finite = options.collector.seeks_non_finite;
+  control.drops_graphs = options.collector.drops_graphs();
+  const std::vector<std::byte> selection = encode(options.collector.selection);
+  if (selection.size() > sizeof control.selection) fail("--layers and --ops have too many items");
+  std::ranges::copy(selection, control.selection);
+  control.selection_size = selection.size();
+}
+
 Launched ending_of(int status) {
   if (WIFEXITED(status)) {
     return {.exit_status = WEXITSTATUS(status),
@@ -143,9 +156,7 @@ Launched launch(const LaunchOptions& options) {
   const HeldSignals signals;
   Collector collector(options.collector);
   Server server(collector);
-  server.control().first_graph = options.first_graph;
-  server.control().last_graph = options.last_graph;
-  server.control().seeks_non_finite = options.collector.seeks_non_finite;
+  instruct(server.control(), options);
   const Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
                             "create a socket");
   const pid_t program =

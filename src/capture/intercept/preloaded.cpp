@@ -7,6 +7,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "capture/codec.h"
 #include "capture/intercept/claim.h"
 #include "capture/recorder/ring.h"
 
@@ -30,6 +31,12 @@ std::unique_ptr<RingSink> connect_to_collector() {
   return nullptr;
 }
 
+Wishes wishes_in(const Control& control) {
+  Wishes wishes{.seeks_non_finite = control.seeks_non_finite, .drops_graphs = control.drops_graphs};
+  decode(std::span(control.selection, control.selection_size), wishes.selection);
+  return wishes;
+}
+
 /// Each graph that is being computed has a session to itself, so threads never wait for each other.
 class Sessions {
  public:
@@ -49,7 +56,7 @@ class Sessions {
     if (idle_.empty()) {
       std::unique_ptr<RingSink> sink = connect_to_collector();
       if (!sink) return nullptr;
-      return std::make_unique<Session>(std::move(sink), control()->seeks_non_finite);
+      return std::make_unique<Session>(std::move(sink), wishes_in(*control()));
     }
     std::unique_ptr<Session> session = std::move(idle_.back());
     idle_.pop_back();

@@ -17,7 +17,12 @@ GraphRecorder::GraphRecorder(Session& session, Description description)
       graph_(std::move(description.graph)),
       tensors_(std::move(description.tensors)) {
   session_.sink().send(Message::graph, encode(graph_), {});
-  for (const TensorRecord& tensor : graph_.tensors) lacks_initial_.push_back(tensor.op == "NONE");
+  lacks_initial_.resize(tensors_.size());
+  for (const NodeRecord& node : graph_.nodes) {
+    if (!is_chosen(graph_.tensors[node.tensor])) continue;
+    want_initial(node.tensor);
+    for (const int source : graph_.tensors[node.tensor].sources) want_initial(source);
+  }
   // A copy is filled just before its first use. Weights wait too, so as to be read only once.
   for (int index = 0; index < std::ssize(tensors_); ++index) {
     const TensorRecord& tensor = graph_.tensors[index];
@@ -27,6 +32,10 @@ GraphRecorder::GraphRecorder(Session& session, Description description)
 
 bool GraphRecorder::is_skipped(const TensorRecord& tensor) const {
   return graph_.has_compute_flag && (tensor.flags & compute_flag) == 0 && !computes_nothing(tensor);
+}
+
+bool GraphRecorder::is_chosen(const TensorRecord& tensor) const {
+  return session_.wishes().selection.contains(tensor);
 }
 
 bool GraphRecorder::is_weight(const TensorRecord& tensor) const {
@@ -47,17 +56,19 @@ void GraphRecorder::before_node(int node) {
   for (const int source : tensor.sources) send_initial(source);
   if (!computes(node)) return;
 
+  // A NaN is looked for in the other nodes too, or a later one would get the blame.
+  const bool is_kept = is_chosen(tensor);
   in_inputs_ = in_destination_ = {};
   for (int position = 0; position < std::ssize(tensor.sources); ++position) {
     const int source = tensor.sources[position];
     if (source == none) continue;
-    send_value({Slot::Kind::input, node, position}, source);
+    if (is_kept) send_value({Slot::Kind::input, node, position}, source);
     // The second source of a CPY is its destination, and holds whatever was there before.
     const bool is_read = tensor.op != "CPY" || position == 0;
     if (is_read && !is_weight(graph_.tensors[source])) look_at(source, in_inputs_);
   }
   if (tensor.view_source == none) return;
-  send_value({Slot::Kind::before, node}, index);
+  if (is_kept) send_value({Slot::Kind::before, node}, index);
   if (tensor.op != "CPY") look_at(index, in_destination_);
 }
 
@@ -66,14 +77,21 @@ void GraphRecorder::after_node(int node) {
   const int index = graph_.nodes[node].tensor;
   if (is_skipped(graph_.tensors[index])) return send_state(node, NodeState::skipped);
   if (computes(node)) unchanged_.clear();
-  send_value({Slot::Kind::output, node}, index);
-  send_state(node, NodeState::finished);
+  const bool is_kept = is_chosen(graph_.tensors[index]);
+  if (is_kept) send_value({Slot::Kind::output, node}, index);
+  send_state(node, is_kept ? NodeState::finished : NodeState::left_out);
   if (computes(node) && made_non_finite(node)) non_finite_node_ = node;
 }
 
 GraphRecorder::~GraphRecorder() {
   const bool is_complete = nodes_done_ == graph_.nodes.size();
   session_.end_graph({is_complete ? Outcome::completed : Outcome::failed, non_finite_node_});
+}
+
+void GraphRecorder::want_initial(int tensor) {
+  if (tensor == none) return;
+  lacks_initial_[tensor] = graph_.tensors[tensor].op == "NONE";
+  want_initial(graph_.tensors[tensor].view_source);
 }
 
 void GraphRecorder::send_initial(int tensor) {
@@ -110,7 +128,7 @@ void GraphRecorder::send_state(int node, NodeState state) {
 }
 
 void GraphRecorder::look_at(int tensor, NonFinite& found) {
-  if (session_.seeks_non_finite() && non_finite_node_ == none)
+  if (session_.wishes().seeks_non_finite && non_finite_node_ == none)
     found.add(graph_.tensors[tensor], read_tensor(tensors_[tensor], staging_));
 }
 
@@ -121,7 +139,7 @@ bool GraphRecorder::made_non_finite(int node) {
   look_at(index, result);
   // A NaN from an input counts, since no earlier node has shown it. One left in a cache does not.
   if (result.nan && !in_destination_.nan) return true;
-  if (op == "DIAG_MASK_INF" || op == "FILL") return false;
+  if (op == "DIAG_MASK_INF" || op == "FILL" || op == "TOP_K_MASK") return false;
   return (result.plus_infinity && !in_inputs_.plus_infinity) ||
          (result.minus_infinity && !in_inputs_.minus_infinity);
 }

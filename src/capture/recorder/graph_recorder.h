@@ -35,7 +35,9 @@ class GraphRecorder {
   };
 
   bool is_skipped(const TensorRecord& tensor) const;
+  bool is_chosen(const TensorRecord& tensor) const;
   bool is_weight(const TensorRecord& tensor) const;
+  void want_initial(int tensor);
   void send_initial(int tensor);
   void send_value(Slot slot, int tensor);
   void send_state(int node, NodeState state);

@@ -22,6 +22,10 @@ struct Control {
   std::int64_t first_graph;
   std::int64_t last_graph;
   bool seeks_non_finite;
+  bool drops_graphs;
+  /// An encoded `Selection`.
+  std::size_t selection_size;
+  std::byte selection[8192];
 };
 
 struct Ring {

@@ -9,12 +9,12 @@ void Session::send_chunks(std::span<const std::byte> value, std::span<const Dige
     if (sent_.insert(digests[index]).second)
       sink_->send(Message::chunk, bytes_of(digests[index]), chunk_of(value, index));
   }
-  if (seeks_non_finite_) of_this_graph_.insert(digests.begin(), digests.end());
+  if (wishes_.drops_graphs) of_this_graph_.insert(digests.begin(), digests.end());
 }
 
 void Session::end_graph(Ending ending) {
   sink_->send(Message::end, bytes_of(ending), {});
-  if (seeks_non_finite_) sent_ = std::exchange(of_this_graph_, {});
+  if (wishes_.drops_graphs) sent_ = std::exchange(of_this_graph_, {});
 }
 
 }  // namespace einloom::capture

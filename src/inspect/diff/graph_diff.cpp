@@ -17,6 +17,16 @@ double error_of(const Judgement& judgement) {
   return judgement.distance ? judgement.distance->error() : INFINITY;
 }
 
+bool is_left_out(const capture::NodeRecord& node) {
+  return node.state == capture::NodeState::left_out;
+}
+
+std::int64_t count_recorded_nodes(const capture::GraphRecord& graph) {
+  return std::ranges::count_if(graph.nodes, [&](const capture::NodeRecord& node) {
+    return computes_values(graph, node) && !is_left_out(node);
+  });
+}
+
 /// One graph, and what has become of its tensors.
 struct Side {
   explicit Side(RunGraph graph)
@@ -69,7 +79,7 @@ struct Side {
       const bool writes_cache = owner != none && run.graph.tensors[owner].op == "NONE" &&
                                 node + 1 < std::ssize(run.graph.nodes);
       if (computes_values(run.graph, run.graph.nodes[node]) && !covered[run.tensor_of(node)] &&
-          !writes_cache) {
+          !writes_cache && !is_left_out(run.graph.nodes[node])) {
         nodes.push_back(node);
       }
     }
@@ -102,8 +112,8 @@ class GraphDiff {
           "model, input and batch size?",
           a_.run.graph.number, b_.run.graph.number));
     }
-    report_.unpaired[0] += count_computing_nodes(a_.run.graph) - std::ssize(judgements_);
-    report_.unpaired[1] += count_computing_nodes(b_.run.graph) - std::ssize(judgements_);
+    report_.unpaired[0] += count_recorded_nodes(a_.run.graph) - std::ssize(judgements_);
+    report_.unpaired[1] += count_recorded_nodes(b_.run.graph) - std::ssize(judgements_);
     report_.rounding = std::max(
         {report_.rounding, a_.run.noise.coarsest_rounding(), b_.run.noise.coarsest_rounding()});
     for (const Judgement& judgement : judgements_) publish(judgement);
@@ -214,6 +224,10 @@ class GraphDiff {
   }
 
   void note_loose_ends(const Side& side, char name) {
+    const std::string partial = fmt::format("{} was recorded only for some layers or ops", name);
+    if (std::ranges::any_of(side.run.graph.nodes, is_left_out) &&
+        std::ranges::count(report_.notes, partial) == 0)
+      report_.notes.push_back(partial);
     const std::vector<int> loose = side.loose_ends();
     if (loose.empty()) return;
     leave_unjudged(

@@ -98,7 +98,7 @@ class TensorList {
     if (computes_nothing(tensor)) json["isView"] = true;
     if (!node.note.empty()) json["notes"] = texts({node.note});
     if (const auto& seconds = content_.times[index]) json["seconds"] = number(*seconds);
-    json["verdict"] = "skipped";
+    json["verdict"] = node.state == capture::NodeState::skipped ? "skipped" : "omitted";
     if (const auto& verdict = content_.verdicts[index]) add_verdict(json, *verdict);
     return json;
   }

@@ -84,9 +84,9 @@ class Profiler {
     require_chosen_ggml(reader_, graph, options_.builds[0]);
     for (int node = 0; node < std::ssize(graph.nodes); ++node) {
       const TensorRecord& tensor = graph.tensors[graph.nodes[node].tensor];
-      if (graph.nodes[node].state != capture::NodeState::finished || computes_nothing(tensor) ||
-          element_count(tensor) == 0)
-        continue;
+      if (computes_nothing(tensor) || element_count(tensor) == 0) continue;
+      profile_.left_out += graph.nodes[node].state == capture::NodeState::left_out;
+      if (graph.nodes[node].state != capture::NodeState::finished) continue;
       const auto [known, is_new] = kernels_.try_emplace(kernel_key(graph, tensor));
       if (is_new) known->second = measured(graph, node);
       ++known->second.count;

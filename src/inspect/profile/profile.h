@@ -51,6 +51,8 @@ struct Profile {
   std::vector<Kernel> untimed;
   /// By outermost group, in the order in which they ran.
   std::vector<GroupTime> groups;
+  /// How many nodes have no part in it, since `record` was told to store none of their values.
+  std::int64_t left_out = 0;
 
   double total(std::size_t build) const;
 };

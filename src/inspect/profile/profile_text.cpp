@@ -80,6 +80,8 @@ std::string to_text(const Profile& profile, std::size_t top) {
     text += fmt::format("Not timed: {} of {}: {}\n", kernel.count, kernel_text(kernel),
                         printable(kernel.first.reason));
   }
+  if (profile.left_out > 0)
+    text += fmt::format("Not timed: {} nodes that the recording left out\n", profile.left_out);
   for (std::size_t build = 0; build < profile.builds.size(); ++build) {
     text += fmt::format("{}{:.3f} ms in {} kernels on {}, with {}\n",
                         compares ? build == 0 ? "A: " : "B: " : "", profile.total(build) * 1e3,

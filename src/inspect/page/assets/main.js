@@ -12,7 +12,8 @@ function showStatus() {
   const status = byId("status");
   const suspects = wrongNodes.length > 0 ? wrongNodes : uncheckedNodes;
   const verdict = suspects[0]?.verdict ?? "right";
-  const share = suspects.length > 0 ? `${countText(suspects.length)} of` : "All";
+  const count = suspects.length || allNodes.filter((node) => node.verdict !== "omitted").length;
+  const share = suspects.length > 0 || count < allNodes.length ? `${countText(count)} of` : "All";
   status.className = `badge ${verdict}`;
   status.textContent = `${share} ${plural(allNodes.length, "node")} ${verdict}`;
   status.addEventListener("click", () => select(suspects[0]));

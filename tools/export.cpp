@@ -114,6 +114,12 @@ class Selection {
 
   void add(const std::string& place, const TensorRecord& tensor, capture::ValueId value) {
     if (!is_named(tensor.name)) return;
+    if (!inspect::find_type(tensor)) {
+      fail(
+          "{}: {:?} has the type {:?}, which cannot be exported without a --ggml DIR that decodes "
+          "it",
+          options_.path, tensor.name, tensor.type);
+    }
     const bool widens = tensor.block_elements > 1 || is_borrowed(tensor) ||
                         (tensor.type == "bf16" && options_.is_npy());
     Shape shape(tensor.ne.rbegin(), tensor.ne.rend());

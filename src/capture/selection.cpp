@@ -16,7 +16,7 @@ bool has_op(const TensorRecord& node, const std::string& op) {
 }
 
 std::string range_text(Range range) {
-  const std::string first = std::to_string(range.first);
+  std::string first = std::to_string(range.first);
   if (range.last == range.first) return first;
   return first + '-' + (range.last == Range().last ? "" : std::to_string(range.last));
 }

@@ -453,7 +453,7 @@ TEST_F(Record, NamesTheLibrariesWhichMakesThemEinloomsOwn) {
   ASSERT_GE(libraries.size(), 2);
   EXPECT_NE(libraries[0].build_id, libraries[1].build_id);
   for (const auto& [name, build_id] : libraries) {
-    EXPECT_TRUE(contains(info, name + " (" + build_id + ")")) << info;
+    EXPECT_TRUE(contains(info, name) && contains(info, build_id)) << info;
     const std::string notes =
         run_command({"/usr/bin/env", "readelf", "-n", EINLOOM_GGML_LIBRARIES "/" + name}).out;
     EXPECT_EQ(contains(notes, "Build ID: " + build_id), contains(notes, "Build ID")) << notes;

@@ -178,6 +178,12 @@ TEST_F(OtherGgml, IsNeverBlamedForWhatAnOlderOneLacks) {
   EXPECT_EQ(report["unchecked"] == 0, ggml_ops::linked_version() >= ggml_ops::newest_known);
 }
 
+TEST_F(OtherGgml, IsAskedForWhenOnlyItCanDecodeAnExport) {
+  const Finished run = einloom({"export", newest_capture, "-o", folder / "all.safetensors"});
+  const bool is_known = ggml_ops::linked_version() >= ggml_ops::newest_known;
+  EXPECT_TRUE(is_known || ends(run, 2, "without a --ggml DIR")) << run.err;
+}
+
 TEST_F(OtherGgml, IsProfiledAgainstAnother) {
   const Finished run = einloom(
       {"profile", path, "--ggml", "own", "--ggml", faulty_build(), "--repeats", "1", "--json"},

@@ -63,7 +63,7 @@ class TensorStarts {
   template <class Unsigned>
   Unsigned number() {
     Unsigned value = 0;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

@@ -11,6 +11,7 @@
 #include "capture/database.h"
 #include "capture/digest.h"
 #include "capture/input_file.h"
+#include "capture/model_files.h"
 #include "capture/printable.h"
 #include "capture/privacy.h"
 #include "capture/ranges.h"
@@ -43,8 +44,12 @@ class EinloomSource : public Source {
     if (std::ssize(chunks) == divide_up(bytes, chunk_bytes)) {
       value.reserve(bytes);
       for (const std::int64_t chunk : chunks) {
-        const std::vector<std::byte> part = row(Table::chunks, chunk, chunk_bytes);
-        value.insert(value.end(), part.begin(), part.end());
+        const auto append = [&](const auto& part) {
+          value.insert(value.end(), part.begin(), part.end());
+        };
+        const auto size = std::clamp<std::int64_t>(bytes - std::ssize(value), 0, chunk_bytes);
+        chunk < 0 ? append(model_bytes(run.model_files, -1 - chunk, size))
+                  : append(row(Table::chunks, chunk, chunk_bytes));
       }
     }
     return value;
@@ -63,7 +68,7 @@ class EinloomSource : public Source {
     const std::vector<std::byte> bytes = row(table, id, max_record_bytes);
     Record record;
     try {
-      decode(bytes, record);
+      decode(bytes, record, database_.version());
     } catch (const Error& error) {
       fail("it is damaged: {}", error.what());
     }
@@ -112,6 +117,10 @@ Reader::Reader(const std::string& path)
     : path_(path), source_(reading(path, [&] { return open_source(path); })) {
   // Older captures hold the whole command line, and whole paths.
   source_->run.command = public_command(source_->run.command);
+  // Without any, a verb can still do what needs no weights.
+  if (offered_models().empty()) return;
+  for (const ModelFile& file : run().model_files)
+    reading(path_, [&] { return model_bytes({&file, 1}, 0, 0); });
 }
 
 Reader::~Reader() = default;
@@ -151,7 +160,8 @@ std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view o
                                         std::string_view text) {
   std::vector<std::int64_t> numbers = reader.graph_numbers();
   if (text.empty()) return numbers;
-  const Range range = parse_range(option, text);
+  if (text == last_graph && !numbers.empty()) return {numbers.back()};
+  const Range range = text == last_graph ? Range() : parse_range(option, text);
   std::erase_if(numbers, [&](std::int64_t number) { return !range.contains(number); });
   if (numbers.empty())
     fail("{}: has no graph {}. `einloom info` lists its graphs", reader.path(), text);

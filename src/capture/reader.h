@@ -16,6 +16,7 @@ class Source;
 /// threads may use one reader. It gives nothing that capture/privacy.h withholds.
 class Reader {
  public:
+  /// If any model was offered, throws unless all that the capture refers to were.
   explicit Reader(const std::string& path);
   ~Reader();
 
@@ -28,7 +29,8 @@ class Reader {
   /// A graph without its values, which has passed `validate`.
   GraphRecord graph(std::int64_t number) const;
 
-  /// The `span_bytes(tensor)` bytes of a value. Only an empty tensor's may be `no_value`.
+  /// The `span_bytes(tensor)` bytes of a value. Only an empty tensor's may be `no_value`. One
+  /// that lies in a model's file needs `offer_model`.
   std::vector<std::byte> value(ValueId id, const TensorRecord& tensor) const;
 
  private:
@@ -36,8 +38,8 @@ class Reader {
   std::unique_ptr<Source> source_;
 };
 
-/// The numbers of a capture's graphs in the range `text`, or all if that is empty. Throws if the
-/// range holds none.
+/// The numbers of a capture's graphs in the range `text`, the highest for "last", or all if `text`
+/// is empty. Throws if that chooses none.
 std::vector<std::int64_t> choose_graphs(const Reader& reader, std::string_view option,
                                         std::string_view text);
 

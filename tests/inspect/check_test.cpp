@@ -59,7 +59,7 @@ double largest_allowance(const std::string& path, int index) {
   whole.result = {tensor,
                   std::make_shared<const inspect::Bytes>(reader.value(node.output, tensor))};
   inspect::Expectation expected;
-  EXPECT_EQ(judge(whole, precision_of(whole, "CPU"), expected).wrong, 0);
+  EXPECT_EQ(judge(whole, precision_of(whole, "CPU"), &expected).wrong, 0);
   return std::ranges::max(expected.allowed);
 }
 
@@ -75,9 +75,9 @@ void expect_whole_ops_pass(const std::string& path) {
     inspect::Operation whole = inspect::load_operation(reader, graph, node);
     whole.result = {tensor,
                     std::make_shared<const inspect::Bytes>(reader.value(node.output, tensor))};
-    if (whole.op == "SET_ROWS" && ggml_is_quantized(whole.result.type())) continue;
+    if (whole.op() == "SET_ROWS" && ggml_is_quantized(whole.result.type())) continue;
     EXPECT_EQ(judge(whole, precision_of(whole, "CPU")).wrong, 0)
-        << whole.op << " at node " << index;
+        << whole.op() << " at node " << index;
   }
 }
 
@@ -479,7 +479,9 @@ TEST_F(Check, SurvivesAnyParameters) {
   int refused = 0;
   for_each_op(folder / "run.einloom", [&](const auto& reader, const auto& graph, int index) {
     inspect::Operation operation = inspect::load_operation(reader, graph, graph.nodes[index]);
-    for (std::int32_t& word : operation.parameters) {
+    capture::TensorRecord changed = *operation.record;
+    operation.record = &changed;
+    for (std::int32_t& word : changed.op_params) {
       const std::int32_t kept = word;
       for (const std::int32_t odd : {0, -1, INT32_MAX, INT32_MIN}) {
         word = odd;
@@ -646,6 +648,63 @@ TEST(MoshiCheck, PassesEveryOpAndFlagsTheWritersQuirks) {
     wrong.push_back(finding.function.empty() ? finding.op : finding.function);
   }
   EXPECT_EQ(wrong, (std::vector<std::string>{"SUM_ROWS", "SILU", "NEG"}));
+}
+
+// Selections.
+
+TEST_F(Check, JudgesOnlyTheChosenNodesAndSaysSo) {
+  add_chain();
+  Forgery forgery = forged();
+  for (const int node : {0, 1, 2}) forgery.result(node).groups = {"layer " + std::to_string(node)};
+  forgery.set_result(2, {}, -1);
+  const auto run = [&](std::vector<std::string> options) {
+    options.insert(options.begin(), {built_program("einloom"), "check", forgery.save()});
+    const Finished finished = run_command(options);
+    return std::to_string(finished.status) + " " + finished.out + finished.err;
+  };
+  const auto gives = [](const std::string& text, char status, std::string_view part) {
+    return text[0] == status && text.find(part) != std::string::npos
+               ? ::testing::AssertionSuccess()
+               : ::testing::AssertionFailure() << text;
+  };
+  const std::string clean = run({"--layers", "0-1", "--graphs", "last"});
+  EXPECT_TRUE(gives(clean, '0',
+                    "selection was judged: --graphs last --layers 0-1 left out 1 node.\n2 nodes"));
+  EXPECT_TRUE(gives(clean, '0', "--device ggml:CPU --graphs last --layers 0-1\n"));
+  EXPECT_TRUE(
+      gives(run({"--layers", "0,2", "--ops", "SILU,SQR"}), '1', "1 checked, 0 unchecked, 1 wrong"));
+  EXPECT_TRUE(gives(run({"--ops", "SILU", "--json"}), '0',
+                    R"("left_out":{"options":"--ops SILU","graphs":0,"nodes":2,"unrecorded":0})"));
+  EXPECT_TRUE(gives(run({"--json"}), '1', R"("left_out":null)"));
+  EXPECT_TRUE(gives(run({"--layers", "0,9"}), '0', "--layers 9 matches no node"));
+  EXPECT_TRUE(gives(run({"--layers", "9"}), '2', "--layers 9 matches no node"));
+  EXPECT_TRUE(gives(run({"--layers", "0", "--ops", "SQR"}), '2', "matches no node"));
+  EXPECT_TRUE(
+      gives(run({"--layers", "0-1", "--device", "ggml:CPU"}), '0', "2 ops also ran together"));
+}
+
+TEST_F(Check, CountsWhatTheRecordingLeftOutApartFromUncheckedNodes) {
+  add_chain();
+  Forgery forgery = forged();
+  capture::NodeRecord& middle = forgery.graph.nodes[1];
+  middle = {middle.tensor, middle.device, NodeState::left_out, {capture::no_value}};
+  const std::string path = forgery.save();
+  for (const char* device : {"", "ggml:CPU"}) {
+    EXPECT_TRUE(says(checked(path, device), 0,
+                     "the recording left out 1 node.\n2 nodes in 1 graph: 2 checked, 0 unchecked"));
+  }
+  EXPECT_TRUE(fails_with([&] { inspect::check(path, {.selection = {.ops = {"SILU"}}}); },
+                         {"left out every node"}));
+}
+
+TEST_F(Check, NamesACrashOutsideTheSelection) {
+  add_chain();
+  Forgery forgery = forged();
+  forgery.graph.outcome = capture::Outcome::crashed;
+  forgery.graph.nodes[2].state = NodeState::started;
+  forgery.graph.nodes[2].output = capture::no_value;
+  EXPECT_TRUE(says(inspect::check(forgery.save(), {.selection = {.ops = {"SILU"}}}), 0,
+                   "ended inside graph 0, node 2: SQR"));
 }
 
 // The command.

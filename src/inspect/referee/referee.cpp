@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "inspect/referee/estimate.h"
+#include "inspect/referee/vectors.h"
 
 namespace einloom::inspect {
 namespace {
@@ -33,16 +34,16 @@ void add_quantizing_variances(Estimate& source, const Precision& precision) {
 }
 
 Estimate read_source(const Operation& part, int index, const Precision& precision) {
-  if (ignores_values(part.op, index)) return {};
+  if (ignores_values(part.op(), index)) return {};
   const View& view = part.sources[index];
   Estimate source{.values = view.decode()};
   const bool rounded =
       precision.sources.relative > 0 || index == precision.quantized_source || view.is_uncertain();
   if (precision.exact || !rounded || view.lifted_type().dtype != DType::f32) return source;
-  source.variances.reserve(source.values.size());
-  for (const double value : source.values) {
-    source.variances.push_back(is_finite(value) ? precision.sources.variance(value) : 0);
-  }
+  source.variances = tabulate(source.values.size(),
+                              [x = source.values.data(), rounding = precision.sources](auto i) {
+                                return is_finite(x[i]) ? rounding.variance(x[i]) : 0;
+                              });
   if (view.is_uncertain()) {
     std::ranges::transform(
         source.variances, view.deviations(), source.variances.begin(),
@@ -70,12 +71,12 @@ class Judgement {
   Judgement(const Operation& part, const Precision& precision)
       : part_(part), precision_(precision), actual_(part.result.decode()) {}
 
-  Comparison run(const ir::Graph& graph, Expectation& expectation) && {
+  Comparison run(const ir::Graph& graph, Expectation* expectation) && {
     Estimate result = estimate(graph, read_sources(), precision_);
     expected_ = std::move(result.values);
     allowed_.resize(expected_.size());
     const bool is_float = part_.result.lifted_type().dtype == DType::f32;
-    if (sorts(part_.op)) {
+    if (sorts(part_.op())) {
       allow_ties();
     } else if (is_coded(part_.result.type())) {
       allow_quantizing(result.variances);
@@ -92,8 +93,9 @@ class Judgement {
     }
     Comparison comparison = compare(part_.result, actual_, expected_, allowed_);
     comparison.reads_nan = reads_nan_;
+    if (expectation == nullptr) return comparison;
     for (double& variance : result.variances) variance = std::sqrt(variance);
-    expectation = {std::move(expected_), std::move(allowed_), std::move(result.variances)};
+    *expectation = {std::move(expected_), std::move(allowed_), std::move(result.variances)};
     return comparison;
   }
 
@@ -103,7 +105,7 @@ class Judgement {
     for (int index = 0; index < std::ssize(part_.sources); ++index) {
       if (!part_.has(index)) continue;
       const Values& values = sources.emplace_back(read_source(part_, index, precision_)).values;
-      if (std::ranges::all_of(values, is_finite)) continue;
+      if (all_finite(values)) continue;
       reads_nan_ = reads_nan_ || std::ranges::any_of(values, is_nan);
       reads_non_finite_ = true;
     }
@@ -113,15 +115,18 @@ class Judgement {
   // Which NaN or infinity comes out of an undefined step is up to the kernel.
   void allow_rounding(const Values& variances) {
     const DType stored = storable_type(part_.result.type()).value_or(DType::f32);
+    if (!variances.empty()) allowed_ = variances;
+    assign_each(allowed_, [own = allowed_.data(), values = expected_.data(),
+                           result = precision_.result](auto i) {
+      return deviations_allowed * std::sqrt(own[i] + result.variance(values[i]));
+    });
+    if (all_finite(expected_) && all_finite(actual_)) return;
     for (std::size_t i = 0; i < expected_.size(); ++i) {
       const double value = expected_[i];
       if (!is_finite(value)) {
         allowed_[i] = is_nan(value) || (reads_non_finite_ && !is_finite(actual_[i])) ? anything : 0;
         continue;
       }
-      const double variance =
-          (variances.empty() ? 0 : variances[i]) + precision_.result.variance(value);
-      allowed_[i] = deviations_allowed * std::sqrt(variance);
       if (std::isinf(actual_[i]) &&
           convert(value + std::copysign(allowed_[i], value), stored) == actual_[i]) {
         allowed_[i] = anything;  // the true value overflows too
@@ -132,7 +137,7 @@ class Judgement {
 
   // An activation of -infinity has a limit, but its formula gives NaN.
   void allow_inherited() {
-    if (part_.op == "SOFT_MAX" || ignores_values(part_.op, 0)) return;
+    if (part_.op() == "SOFT_MAX" || ignores_values(part_.op(), 0)) return;
     const Values inputs = part_.sources[0].decode();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (!is_finite(inputs[i]) && is_nan(actual_[i])) allowed_[i] = anything;
@@ -182,8 +187,7 @@ class Judgement {
     std::ranges::transform(losses, expected_, losses.begin(), std::minus());
     for (std::size_t start = 0; start < losses.size(); start += block) {
       const std::span<const double> values = std::span(expected_).subspan(start, block);
-      const double slack =
-          std::ranges::all_of(values, is_finite) ? largest_finite(values) / 1024 : anything;
+      const double slack = all_finite(values) ? largest_finite(values) / 1024 : anything;
       const double widest = 2 * largest_finite(std::span(losses).subspan(start, block));
       for (std::size_t i = start; i < start + block; ++i) {
         allowed_[i] =
@@ -200,7 +204,7 @@ class Judgement {
     const Values deviations =
         precision_.inherits ? part_.sources[0].deviations() : Values(keys.size());
     const std::size_t length = part_.sources[0].size(0);
-    const std::size_t count = part_.op == "ARGMAX" ? 1 : part_.result.size(0);
+    const std::size_t count = part_.op() == "ARGMAX" ? 1 : part_.result.size(0);
     for (std::size_t row = 0; row * count < actual_.size(); ++row) {
       const std::span<const double> own = std::span(keys).subspan(row * length, length);
       const bool unordered = std::ranges::any_of(own, is_nan);
@@ -212,7 +216,7 @@ class Judgement {
         const bool inside = actual_[i] >= 0 && actual_[i] < static_cast<double>(length);
         const std::size_t pick = inside ? static_cast<std::size_t>(actual_[i]) : 0;
         const double due = own[static_cast<std::size_t>(expected_[i])];
-        const bool fits = part_.op == "TOP_K"
+        const bool fits = part_.op() == "TOP_K"
                               ? own[pick] >= least - slack
                               : own[pick] >= due - slack && own[pick] <= due + slack;
         if (unordered || (inside && !taken[pick] && fits)) {
@@ -222,7 +226,7 @@ class Judgement {
         }
         if (inside) taken[pick] = true;
       }
-      if (part_.op == "TOP_K" && !unordered)
+      if (part_.op() == "TOP_K" && !unordered)
         require_larger_keys(own, least + slack, taken, row * count);
     }
   }
@@ -243,12 +247,7 @@ class Judgement {
 
 }  // namespace
 
-Comparison judge(const Operation& part, const Precision& precision) {
-  Expectation unused;
-  return judge(part, precision, unused);
-}
-
-Comparison judge(const Operation& part, const Precision& precision, Expectation& expectation) {
+Comparison judge(const Operation& part, const Precision& precision, Expectation* expectation) {
   const ir::Graph graph = lifted_graph(part);
   for (const ir::Node& node : graph.nodes) {
     if (node.type().elements() > most_elements) {

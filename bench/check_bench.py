@@ -55,7 +55,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     llama = [str(ROOT / ".deps/bin/llama-completion"), "-m", str(arguments.model)]
-    llama += ["-p", SENTENCE * arguments.sentences, *"-n 1 -t 1 -no-cnv --no-warmup".split()]
+    llama += ["-p", SENTENCE * arguments.sentences, "-n", "1", "-t", "1", "-no-cnv", "--no-warmup"]
     with tempfile.TemporaryDirectory() as folder:
         capture = Path(folder) / "run.einloom"
         run([arguments.einloom, "record", "-o", str(capture), "--", *llama])

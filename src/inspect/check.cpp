@@ -80,7 +80,7 @@ std::string shell_word(const std::string& text) {
 
 /// The options that choose graphs and nodes, as on a command line.
 std::string choice_text(const CheckOptions& options) {
-  const std::string nodes = options.selection.text();
+  std::string nodes = options.selection.text();
   if (options.graphs.empty()) return nodes;
   return "--graphs " + options.graphs + (nodes.empty() ? "" : " " + nodes);
 }

@@ -308,6 +308,8 @@ TEST_F(Check, BlamesTheOpThatRanAtTheEndOnlyForACrash) {
   forgery.graph.outcome = capture::Outcome::crashed;
   forgery.graph.nodes[2].state = NodeState::started;
   forgery.graph.nodes[2].output = capture::no_value;
+  EXPECT_TRUE(says(inspect::check(forgery.save(), {.selection = {.ops = {"SILU"}}}), 0,
+                   "ended inside graph 0, node 2: SQR"));
   const auto after = [&](const char* ending) {
     forgery.run.ending = ending;
     return checked(forgery.save());
@@ -695,16 +697,6 @@ TEST_F(Check, CountsWhatTheRecordingLeftOutApartFromUncheckedNodes) {
   }
   EXPECT_TRUE(fails_with([&] { inspect::check(path, {.selection = {.ops = {"SILU"}}}); },
                          {"left out every node"}));
-}
-
-TEST_F(Check, NamesACrashOutsideTheSelection) {
-  add_chain();
-  Forgery forgery = forged();
-  forgery.graph.outcome = capture::Outcome::crashed;
-  forgery.graph.nodes[2].state = NodeState::started;
-  forgery.graph.nodes[2].output = capture::no_value;
-  EXPECT_TRUE(says(inspect::check(forgery.save(), {.selection = {.ops = {"SILU"}}}), 0,
-                   "ended inside graph 0, node 2: SQR"));
 }
 
 // The command.

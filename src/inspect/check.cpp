@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "capture/model_files.h"
 #include "capture/printable.h"
 #include "inspect/referee/parts.h"
 #include "inspect/referee/referee.h"
@@ -80,7 +81,7 @@ std::string shell_word(const std::string& text) {
 
 /// The options that choose graphs and nodes, as on a command line.
 std::string choice_text(const CheckOptions& options) {
-  const std::string nodes = options.selection.text();
+  std::string nodes = options.selection.text();
   if (options.graphs.empty()) return nodes;
   return "--graphs " + options.graphs + (nodes.empty() ? "" : " " + nodes);
 }
@@ -100,7 +101,7 @@ class Checker {
     ++report_.graphs;
     if (device_) require_chosen_ggml(reader_, graph, options_);
     needs_ggml_ = needs_ggml_ || !has_chosen_ggml(reader_, graph, options_);
-    const std::string maker = Build{graph.ggml_version, graph.ggml_commit}.text();
+    const std::string maker = build_of(graph).text();
     if (std::ranges::count(report_.recorded_with, maker) == 0)
       report_.recorded_with.push_back(maker);
     note_version(graph);
@@ -163,7 +164,9 @@ class Checker {
     std::set<std::string> backends = judged_backends_;
     if (backends.erase("unknown") > 0 || backends.empty()) backends.insert("CPU");
     if (backends.contains("BLAS")) backends.erase("CPU");  // its replay has the CPU beside it
-    const std::string choice = choice_text(options_);
+    std::string choice = choice_text(options_);
+    for (const std::string& model : capture::offered_models())
+      choice.append(choice.empty() ? "--model " : " --model ").append(shell_word(model));
     const std::string ggml = !options_.ggml.empty() ? " --ggml " + shell_word(options_.ggml)
                              : needs_ggml_          ? " --ggml DIR"
                                                     : "";
@@ -383,8 +386,7 @@ std::string backend_name(const std::string& device) {
 // moshi.cpp does not say which ggml it has, and its ops are translated to einloom's.
 bool has_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph,
                      const CheckOptions& options) {
-  return !options.ggml.empty() || reader.run().writer == "moshi.cpp" ||
-         Build{graph.ggml_version, graph.ggml_commit} == Build{ggml_version(), ggml_commit()};
+  return !options.ggml.empty() || reader.run().writer == "moshi.cpp" || build_of(graph).is_own();
 }
 
 void require_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph,
@@ -393,7 +395,7 @@ void require_chosen_ggml(const capture::Reader& reader, const GraphRecord& graph
   fail(
       "{} was recorded with {}, but einloom has {}, so a replay would test other kernels. Add "
       "--ggml DIR with the folder of that program's ggml libraries, or --ggml own for einloom's",
-      reader.path(), capture::printable(Build{graph.ggml_version, graph.ggml_commit}.text()),
+      reader.path(), capture::printable(build_of(graph).text()),
       Build{ggml_version(), ggml_commit()}.text());
 }
 

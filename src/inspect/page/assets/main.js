@@ -1,4 +1,5 @@
 // Starts the panes, and opens on the node in the address, or else on the first wrong op.
+import { startColouring } from "./colouring.js";
 import { startDiagram } from "./diagram.js";
 import { startFinder } from "./finder.js";
 import { startInspector } from "./inspector.js";
@@ -12,7 +13,8 @@ function showStatus() {
   const status = byId("status");
   const suspects = wrongNodes.length > 0 ? wrongNodes : uncheckedNodes;
   const verdict = suspects[0]?.verdict ?? "right";
-  const share = suspects.length > 0 ? `${countText(suspects.length)} of` : "All";
+  const count = suspects.length || allNodes.filter((node) => node.verdict !== "omitted").length;
+  const share = suspects.length > 0 || count < allNodes.length ? `${countText(count)} of` : "All";
   status.className = `badge ${verdict}`;
   status.textContent = `${share} ${plural(allNodes.length, "node")} ${verdict}`;
   status.addEventListener("click", () => select(suspects[0]));
@@ -53,6 +55,7 @@ function updateAddress() {
 
 const opening = linkedTensor() ?? wrongNodes[0] ?? firstNan;
 startHeader();
+startColouring();
 startDiagram();
 startInspector();
 startFinder();

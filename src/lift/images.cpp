@@ -54,6 +54,11 @@ class Windows {
     return where(inside(), patches(images), std::numeric_limits<float>::lowest());
   }
 
+  /// ggml's search starts from the lowest float, and so never gives -infinity.
+  Tensor largest(Tensor images) const {
+    return maximum(max(candidates(images), 4), std::numeric_limits<float>::lowest());
+  }
+
   /// The images in which each pixel is the sum of the taps that fall on it.
   Tensor summed(Tensor patches) const {
     const std::int64_t batch = patches.shape()[0];
@@ -188,13 +193,13 @@ Tensor transposed_convolution_1d(const Use& x) {
 // In one dimension the mean leaves padding out; in two it counts it as zeros.
 Tensor pool_1d(const Use& x) {
   const Windows windows(x, sliding_of_pool_1d(x));
-  if (pools_largest(x)) return max(windows.candidates(x[0]), 4);
+  if (pools_largest(x)) return windows.largest(x[0]);
   return sum(windows.patches(x[0]), 4) / maximum(sum(windows.inside().as(DType::f32), 2), 1);
 }
 
 Tensor pool_2d(const Use& x) {
   const Windows windows(x, sliding_of_pool_2d(x, x[0].shape()));
-  return pools_largest(x) ? max(windows.candidates(x[0]), 4) : mean(windows.patches(x[0]), 4);
+  return pools_largest(x) ? windows.largest(x[0]) : mean(windows.patches(x[0]), 4);
 }
 
 Tensor pool_2d_back(const Use& x) {

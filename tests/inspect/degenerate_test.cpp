@@ -1,5 +1,7 @@
-// Corners that ggml's own tests reach, and no model does.
+// Corners of ops that few models reach.
 #include <gtest/gtest.h>
+
+#include <cmath>
 
 #include "inspect/check.h"
 #include "scene.h"
@@ -30,6 +32,20 @@ TEST(Degenerate, AnEmbeddingOfOneChannelIsOnlyPadding) {
   Scene s;
   s.add(ggml_timestep_embedding(s, s.positives({5}), 1, 10000));
   expect_judged(s, 1e-6);
+}
+
+TEST(Degenerate, TheLargestOfAMaskedWindowIsTheLowestFloatOrMinusInfinity) {
+  for (const bool is_2d : {false, true}) {
+    Scene s;
+    ggml_tensor* x = s.listed({4, 2}, f32, {-INFINITY, -INFINITY, -INFINITY, 3});
+    s.add(is_2d ? ggml_pool_2d(s, x, GGML_OP_POOL_MAX, 2, 2, 2, 2, 0, 0)
+                : ggml_pool_1d(s, x, GGML_OP_POOL_MAX, 2, 2, 0));
+    expect_judged(s, -1e38);
+    const TemporaryFolder folder;
+    Forgery forgery(s.capture(folder / "run.einloom"), folder / "forged.einloom");
+    forgery.set_result(0, {}, -INFINITY);
+    EXPECT_EQ(inspect::check(forgery.save(), {}).exit_status(), 0);
+  }
 }
 
 // Here the table's entries are below the smallest normal f16.

@@ -131,6 +131,9 @@ class Judgement {
           convert(value + std::copysign(allowed_[i], value), stored) == actual_[i]) {
         allowed_[i] = anything;  // the true value overflows too
       }
+      // Metal's pooling starts from -infinity, where the others' starts from the lowest float.
+      if (value == std::numeric_limits<float>::lowest() && actual_[i] == -INFINITY)
+        allowed_[i] = anything;
     }
     if (reads_non_finite_ && part_.sources[0].sizes() == part_.result.sizes()) allow_inherited();
   }

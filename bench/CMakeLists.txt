@@ -29,3 +29,8 @@ einloom_program(lora-bench einloom-internal)
 
 add_executable(growth-bench growth_bench.cpp)
 einloom_program(growth-bench einloom)
+
+add_executable(layer-bench layer_bench.cpp step_timing.cpp)
+einloom_program(layer-bench einloom)
+target_include_directories(layer-bench PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(layer-bench PRIVATE ${EINLOOM_GGML})

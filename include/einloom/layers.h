@@ -14,6 +14,12 @@ Tensor linear(Tensor x, Tensor weight, Tensor bias = {}, Here here = Here::curre
 Tensor embedding(Tensor tokens, Tensor table, IndexOptions options = {},
                  Here here = Here::current());
 
+/// A mixture of experts: `x[... used in]` times the matrices of `weight[experts out in]` that the
+/// integers `indices[... used]` pick, giving `[... used out]`. With `x[... 1 in]`, all the experts
+/// of a token read one row. Work and memory grow with the experts used, not with those there are.
+Tensor expert_linear(Tensor x, Tensor weight, Tensor indices, IndexOptions options = {},
+                     Here here = Here::current());
+
 /// Options of the norms.
 struct NormOptions {
   /// Added to the variance or the mean square.
@@ -60,12 +66,62 @@ struct AttentionOptions {
   Tensor mask;
   /// The factor on the scores. Without it, `1 / sqrt(d)`.
   std::optional<double> scale;
+  /// With `causal`, how many keys a query sees, the one at its own position included.
+  OptionalWholeNumber window;
+  /// The first key that each query sees, as integers `[t]` or `[b t]`: where its example starts, if
+  /// several are packed in a row. Unlike a mask, it saves the work on the keys that it hides.
+  Tensor first_keys;
+  /// Scaled scores become `cap * tanh(score / cap)`, before the mask is added.
+  std::optional<double> cap;
+  /// `[h]`: for each head, a score that takes its share of the softmax and has no value.
+  Tensor sinks;
+  /// `[h]`, for ALiBi: scores fall by the head's slope times the distance from query to key. A
+  /// float mask takes the place of the negated distances, and is multiplied by the slope.
+  Tensor slopes;
 };
 
 /// Scaled dot-product attention of `queries[b t h d]` over `keys[b s g d]` and `values[b s g e]`,
 /// giving `[b t h e]`. Each of the g key heads serves h / g neighbouring query heads.
 Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOptions& options = {},
                  Here here = Here::current());
+
+/// Options of `linear_recurrence`.
+struct RecurrenceOptions {
+  /// The factor on the state at each token. It broadcasts to `[b t h k]`. Without it, 1.
+  Tensor decay;
+  /// `[h k]`. With it, `decay` holds time steps `[b t h 1]`, and the factor is
+  /// `exp(step * rate)`, as in Mamba.
+  Tensor rates;
+  /// Both or neither; they broadcast to `[b t h k]`. The gated delta rule has `probe = decay * key`
+  /// and `erase = -beta * key`, with `beta * value` as its values.
+  ///@{
+  Tensor probe;
+  Tensor erase;
+  ///@}
+  /// The state before the first token. It broadcasts to `[b h v k]`. Without it, zeros.
+  Tensor state;
+  /// Bool `[t]` or `[b t]`: the tokens before which the state is cleared, such as the first of each
+  /// example that is packed in a row.
+  Tensor starts;
+};
+
+/// What `linear_recurrence` gives.
+struct RecurrenceResult {
+  /// `[b t h v]`.
+  Tensor outputs;
+  /// `[b h v k]`: the state after the last token.
+  Tensor state;
+};
+
+/// The recurrence of Mamba, the gated delta rule, RWKV and gated linear attention, for
+/// `queries[b t g k]`, `keys[b t g k]` and `values[b t h v]`. Each of the g key heads serves h / g
+/// neighbouring heads. A head's state is a matrix `S[v k]`, and at each token
+///
+///     S = S diag(decay) + (S probe) erase' + value key'
+///     output = S query
+RecurrenceResult linear_recurrence(Tensor queries, Tensor keys, Tensor values,
+                                   const RecurrenceOptions& options = {},
+                                   Here here = Here::current());
 
 /// One size for all spatial axes, or a size for each.
 struct Sizes {

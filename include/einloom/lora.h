@@ -24,6 +24,10 @@ struct LoraOptions {
   double alpha = 16;
   /// In training, the rate of dropout on what a product feeds to A.
   double dropout = 0;
+  /// Patterns for the targets that are stacks of matrices `[experts out in]`, as `expert_linear`
+  /// takes them. Each expert gets adapters of its own: A is `[experts rank in]`, and B is
+  /// `[experts out rank]`.
+  std::vector<std::string> experts = {};
 };
 
 /// Writes the adapters with their alpha to a GGUF file, with what else the base lacks, such as a

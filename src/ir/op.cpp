@@ -1,6 +1,7 @@
 #include "ir/op.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/dtype.h"
 
@@ -40,8 +41,13 @@ std::string_view name_of(Op op) {
     case Op::rms_norm: return "rms_norm";
     case Op::cross_entropy: return "cross_entropy";
     case Op::rope: return "rope";
+    case Op::short_convolution: return "short_convolution";
     case Op::attention: return "attention";
     case Op::attention_gradient: return "attention_gradient";
+    case Op::expert_matmul: return "expert_matmul";
+    case Op::expert_weight_gradient: return "expert_weight_gradient";
+    case Op::recurrence: return "recurrence";
+    case Op::recurrence_gradient: return "recurrence_gradient";
     case Op::convolution: return "convolution";
     case Op::transposed_convolution: return "transposed_convolution";
     case Op::convolution_weight_gradient: return "convolution_weight_gradient";
@@ -74,6 +80,19 @@ double identity_of(Combine combine, DType dtype) {
   if (combine == Combine::min) return convert(INFINITY, dtype);
   if (combine == Combine::max) return convert(-INFINITY, dtype);
   return combine == Combine::product ? 1 : 0;
+}
+
+Attention::Slots Attention::slots(std::size_t inputs) const {
+  int next = 4;
+  const auto slot = [&](bool is_there) { return is_there ? next++ : 0; };
+  const bool has_bias = std::cmp_greater(inputs, next + has_first_keys + has_sinks + has_slopes);
+  return {slot(has_bias), slot(has_first_keys), slot(has_sinks), slot(has_slopes)};
+}
+
+Recurrence::Slots Recurrence::slots() const {
+  int next = Slots::state + 1;
+  const auto slot = [&](bool is_there) { return is_there ? next++ : 0; };
+  return {slot(erases), slot(erases), slot(has_rates), slot(true)};
 }
 
 Shape Window::output() const {

@@ -63,12 +63,25 @@ enum class Op {
   rms_norm,       // x[... n]; Epsilon
   cross_entropy,  // logits[... n], i32[... 1]: [... 1], NaN for a label outside [0, n)
   rope,           // x[b t h d], positions i32[b|1 t]; Rope
-  // q[b t h d], k[b s g d], v[b s g e], offset i32[], and optionally bias[b|1 h|1 t|1 s];
+  // x[b t+k-1 c], w[b k c], and optionally bool[b t k], for whether each tap counts: [b t c], the
+  // sum over j of x[t + j] w[j]
+  short_convolution,
+  // q[b t h d], k[b s g d], v[b s g e], offset i32[], and those of `Attention::Slots`;
   // Attention: out[b t h e] and the scores' logsumexp [b h t]. If causal, query i sees the keys
-  // up to i + offset. A query that sees no key gives zeros in both results.
+  // up to i + offset. A query that sees no key, and no sink, gives zeros in both results.
   attention,
   // out, logsumexp, out's gradient, then the inputs of `attention`; Attention: dq, dk, dv
   attention_gradient,
+  // x[t u|1 k], w[e n k], i32[t u]; Experts: [t u n], or [t 1 n] if it sums over u. Each row is
+  // multiplied with the matrix that its index picks. An index outside [0, e) gives zeros.
+  expert_matmul,
+  expert_weight_gradient,  // x[t u|1 k], y[t u|1 n], i32[t u]; Experts: [e n k]
+  // The inputs of `Recurrence::Slots`; Recurrence: out[b t h v] and the last state [b h v k], as
+  // `linear_recurrence` in einloom/layers.h gives them.
+  recurrence,
+  // The gradients of its two results, then the inputs of `recurrence`; Recurrence: the gradient by
+  // each of those but the last.
+  recurrence_gradient,
   convolution,                  // x[b c input...], w[o c/groups kernel...]; Window: [b o output...]
   transposed_convolution,       // y[b o output...], w; Window: [b c input...]
   convolution_weight_gradient,  // x, y; Window: as w
@@ -173,7 +186,45 @@ struct Rope {
 struct Attention {
   double scale = 1;
   bool causal = false;
+  double cap = 0;  // none if 0
+  bool has_first_keys = false, has_sinks = false, has_slopes = false;
+
+  /// Where the optional inputs are, in this order. 0 for one that is missing.
+  struct Slots {
+    int bias = 0;        // [b|1 h|1 t|1 s]
+    int first_keys = 0;  // i32[b|1 t]
+    int sinks = 0;       // [b|1 h]
+    // [b|1 h]: factors on the bias, whose -infinity stays. Without a bias, on -|i + s - t - j|.
+    int slopes = 0;
+  };
+  /// For an `attention` node with this many inputs.
+  Slots slots(std::size_t inputs) const;
+  /// Whether it has nothing but a scale, causality and a bias.
+  bool is_plain() const { return cap == 0 && !has_first_keys && !has_sinks && !has_slopes; }
   bool operator==(const Attention&) const = default;
+};
+
+struct Experts {
+  std::int64_t count = 0;
+  bool sums = false;
+  bool operator==(const Experts&) const = default;
+};
+
+struct Recurrence {
+  bool erases = false, has_rates = false;
+
+  /// Where the inputs are. 0 for an optional one that is missing.
+  struct Slots {
+    static constexpr int query = 0, key = 1;  // [b t g k]
+    static constexpr int value = 2;           // [b t h v]
+    static constexpr int decay = 3;           // [b t h k|1], or with rates, steps [b t h 1]
+    static constexpr int state = 4;           // [b h v k]
+    int probe = 0, erase = 0;                 // [b t h k]
+    int rates = 0;                            // [b 1 h k]
+    int starts = 0;                           // bool[b t 1 1], always there and the last
+  };
+  Slots slots() const;
+  bool operator==(const Recurrence&) const = default;
 };
 
 /// A kernel sliding over the spatial axes. Each member has an entry for each of them.
@@ -185,8 +236,9 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
-using Attributes = std::variant<std::monostate, InputSlot, Literal, Constant, RandomStream, Scalar,
-                                DType, Quantized, Type, Bound, AxisList, Lattice, Padding, Combine,
-                                Reduction, SortOrder, Epsilon, Rope, Attention, Window>;
+using Attributes =
+    std::variant<std::monostate, InputSlot, Literal, Constant, RandomStream, Scalar, DType,
+                 Quantized, Type, Bound, AxisList, Lattice, Padding, Combine, Reduction, SortOrder,
+                 Epsilon, Rope, Attention, Experts, Recurrence, Window>;
 
 }  // namespace einloom::ir

@@ -58,8 +58,13 @@ class Rule {
       case Op::argmax: return {argmax()};
       case Op::cross_entropy: return {cross_entropy()};
       case Op::rope: return {rope()};
+      case Op::short_convolution: return {short_convolution()};
       case Op::attention: return attention(0);
       case Op::attention_gradient: return attention_gradient();
+      case Op::expert_matmul: return {expert_matmul()};
+      case Op::expert_weight_gradient: return {expert_weight_gradient()};
+      case Op::recurrence: return recurrence(0);
+      case Op::recurrence_gradient: return recurrence_gradient();
       case Op::convolution: return {convolution()};
       case Op::transposed_convolution: return {transposed_convolution()};
       case Op::convolution_weight_gradient: return {convolution_weight_gradient()};
@@ -282,6 +287,17 @@ class Rule {
     return in(0);
   }
 
+  Type short_convolution() const {
+    const Shape& x = floats(0, 3).shape;
+    const Shape& w = floats(1, 3).shape;
+    const std::int64_t tokens = x[1] - w[1] + 1;
+    require(x[0] == w[0] && x[2] == w[2] && w[1] > 0 && tokens >= 0,
+            "needs x[b t+k-1 c] and a kernel [b k c]");
+    require(inputs_.size() == 2 || in(2) == Type{DType::boolean, {x[0], tokens, w[1]}},
+            "needs a bool for each token and tap");
+    return {DType::f32, {x[0], tokens, x[2]}};
+  }
+
   std::vector<Type> attention(std::size_t first) const {
     const Shape& q = floats(first, 4).shape;
     const Shape& k = floats(first + 1, 4).shape;
@@ -290,7 +306,17 @@ class Rule {
             "needs queries [b t h d], keys [b s g d] and values [b s g e]");
     require(k[2] > 0 && q[2] % k[2] == 0, "the query heads must be a multiple of the key heads");
     require(in(first + 3) == Type{DType::i32, {}}, "the offset must be one i32");
-    if (inputs_.size() > first + 4) {
+    const Attention::Slots slots = get<Attention>().slots(inputs_.size() - first);
+    const auto has_one_for_each = [&](int slot, DType dtype, std::int64_t count) {
+      return slot == 0 || in(first + slot) == Type{dtype, {1, count}} ||
+             in(first + slot) == Type{dtype, {q[0], count}};
+    };
+    require(has_one_for_each(slots.first_keys, DType::i32, q[1]),
+            "the first keys must be i32 [t] or [b t]");
+    require(has_one_for_each(slots.sinks, DType::f32, q[2]) &&
+                has_one_for_each(slots.slopes, DType::f32, q[2]),
+            "sinks and slopes must have one number for each query head");
+    if (slots.bias != 0) {
       const Shape& bias = floats(first + 4, 4).shape;
       const Shape scores = {q[0], q[2], q[1], k[1]};
       for (int axis = 0; axis < 4; ++axis) {
@@ -304,6 +330,59 @@ class Rule {
   std::vector<Type> attention_gradient() const {
     require(attention(3) == std::vector{in(0), in(1)} && in(2) == in(0), "not attention's results");
     return {in(3), in(4), in(5)};
+  }
+
+  /// The width of the rows in an input that has one for each index, or one for each token.
+  std::int64_t routed_width(std::size_t index) const {
+    const Shape& rows = floats(index, 3).shape;
+    require(in(2).dtype == DType::i32 && in(2).rank() == 2 && rows[0] == in(2).shape[0] &&
+                (rows[1] == 1 || rows[1] == in(2).shape[1]),
+            "needs indices i32[t u], and rows [t u k] or [t 1 k]");
+    require(get<Experts>().count > 0, "needs at least one expert");
+    require_countable(2 * in(2).elements() + get<Experts>().count);
+    return rows[2];
+  }
+
+  Type expert_matmul() const {
+    const Shape& w = floats(1, 3).shape;
+    require(routed_width(0) == w[2] && w[0] == get<Experts>().count, "needs a weight [e n k]");
+    return {DType::f32, {in(2).shape[0], get<Experts>().sums ? 1 : in(2).shape[1], w[1]}};
+  }
+
+  Type expert_weight_gradient() const {
+    return {DType::f32, {get<Experts>().count, routed_width(1), routed_width(0)}};
+  }
+
+  std::vector<Type> recurrence(std::size_t first) const {
+    using Slots = Recurrence::Slots;
+    const Slots slots = get<Recurrence>().slots();
+    const Shape& k = floats(first + Slots::key, 4).shape;
+    const Shape& v = floats(first + Slots::value, 4).shape;
+    const auto is = [&](int slot, const Shape& shape) {
+      return in(first + slot) == Type{DType::f32, shape};
+    };
+    require(is(Slots::query, k) && leading(k, 2) == leading(v, 2),
+            "needs queries and keys [b t g k], and values [b t h v]");
+    require(k[2] > 0 && v[2] % k[2] == 0, "the value heads must be a multiple of the key heads");
+    const Shape per_channel = {v[0], v[1], v[2], k[3]};
+    require(is(Slots::decay, {v[0], v[1], v[2], 1}) ||
+                (slots.rates == 0 && is(Slots::decay, per_channel)),
+            "needs a decay [b t h k] or [b t h 1], and with rates the latter");
+    require(is(Slots::state, {v[0], v[2], v[3], k[3]}), "needs a state [b h v k]");
+    require(slots.probe == 0 || (is(slots.probe, per_channel) && is(slots.erase, per_channel)),
+            "needs a probe and an erase [b t h k]");
+    require(slots.rates == 0 || is(slots.rates, {v[0], 1, v[2], k[3]}), "needs rates [b 1 h k]");
+    require(in(first + slots.starts) == Type{DType::boolean, {v[0], v[1], 1, 1}},
+            "needs starts bool[b t 1 1]");
+    return {in(first + Slots::value), in(first + Slots::state)};
+  }
+
+  std::vector<Type> recurrence_gradient() const {
+    require(recurrence(2) == std::vector{in(0), in(1)}, "not the recurrence's results");
+    std::vector<Type> gradients;
+    for (const Type* input : inputs_.subspan(2, get<Recurrence>().slots().starts))
+      gradients.push_back(*input);
+    return gradients;
   }
 
   const Type& spatial(std::size_t index, const Shape& sizes) const {

@@ -57,7 +57,13 @@ struct AttributeText {
         a.divisors.empty() ? "" : fmt::format(" divisors=[{:g}]", fmt::join(a.divisors, " ")));
   }
   std::string operator()(const Attention& a) const {
-    return fmt::format(" scale={:g}{}", a.scale, a.causal ? " causal" : "");
+    return fmt::format(" scale={:g}{}{}{}{}{}", a.scale, a.causal ? " causal" : "",
+                       a.cap != 0 ? fmt::format(" cap={:g}", a.cap) : "",
+                       a.has_first_keys ? " first_keys" : "", a.has_sinks ? " sinks" : "",
+                       a.has_slopes ? " slopes" : "");
+  }
+  std::string operator()(const Recurrence& a) const {
+    return fmt::format("{}{}", a.erases ? " erases" : "", a.has_rates ? " rates" : "");
   }
   std::string operator()(const Window& a) const {
     return fmt::format(" kernel={} stride={} padding={} dilation={} groups={}", to_text(a.kernel),

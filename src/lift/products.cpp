@@ -1,6 +1,7 @@
 // Matrix products, and attention with the softmax that it shares with SOFT_MAX.
 #include <cmath>
 
+#include "lift/layers.h"
 #include "lift/rule.h"
 
 namespace einloom::lift {
@@ -39,14 +40,6 @@ Tensor expert_product(const Use& x) {
         take(reshape(x[0], {experts[1], experts[2], experts[3]}), reshape(ids, {tokens, used}));
     return reshape(matmul(rows, chosen), {1, tokens, used, experts[2]});
   });
-}
-
-/// ALiBi's factor on the mask of each head, as `[1 h 1 1]`.
-Tensor slopes(const Use& x, std::int64_t heads, double largest_bias) {
-  const auto even = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(heads)));
-  Tensor head = x.counting(heads, 1).as(DType::f32);
-  Tensor rank = where(head < even, head + 1, head - even + 0.5);
-  return pow(2.0, rank * (-largest_bias / static_cast<double>(even)));
 }
 
 Tensor masked(const Use& x, Tensor scores, std::size_t source) {
@@ -116,12 +109,23 @@ Tensor rows_by_id(const Use& x, const std::function<Tensor(Tensor)>& rows) {
   return where(reshape(skipped, {1, shape[2], shape[3], 1}), 0, rows(where(skipped, 0, x[2])));
 }
 
+Tensor alibi_slopes(const Use& x, std::int64_t heads, double largest_bias) {
+  const auto even = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(heads)));
+  Tensor head = x.counting(heads, 1).as(DType::f32);
+  Tensor rank = where(head < even, head + 1, head - even + 0.5);
+  return pow(2.0, rank * (-largest_bias / static_cast<double>(even)));
+}
+
 // The mask may have spare rows.
-Tensor score_bias(const Use& x, std::size_t source, const Shape& scores) {
+Tensor score_mask(const Use& x, std::size_t source, const Shape& scores) {
   x.require(x[source].shape()[3] == scores[3] && x[source].shape()[2] >= scores[2],
             "a mask that covers the scores");
-  Tensor mask = x.broadcastable(slice(x[source], 2, {0, scores[2]}), scores);
-  return x.real(1) > 0 ? mask * slopes(x, scores[1], x.real(1)) : mask;
+  return x.broadcastable(slice(x[source], 2, {0, scores[2]}), scores);
+}
+
+Tensor score_bias(const Use& x, std::size_t source, const Shape& scores) {
+  Tensor mask = score_mask(x, source, scores);
+  return x.real(1) > 0 ? mask * alibi_slopes(x, scores[1], x.real(1)) : mask;
 }
 
 std::span<const Rule> product_rules() { return product_table; }

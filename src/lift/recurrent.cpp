@@ -1,8 +1,13 @@
 // The recurrent layers, which are all one linear recurrence, and the ops that go with them.
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <utility>
 
+#include "lift/layers.h"
 #include "lift/rule.h"
+#include "ops/composites.h"
+#include "ops/short_convolution.h"
 
 namespace einloom::lift {
 namespace {
@@ -10,67 +15,73 @@ namespace {
 /// Each step adds nodes to the graph.
 constexpr std::int64_t most_steps = 1 << 16;
 
-/// Halving keeps the work of the slices, and of their gradients, near linear in the length.
-void add_steps(Tensor x, std::vector<Tensor>& steps) {
-  const std::int64_t length = x.shape()[2];
-  if (length == 1) return steps.push_back(x);
-  for (const Tensor& half : split(x, {length / 2, length - length / 2}, 2)) add_steps(half, steps);
-}
-
 /// `x[b t h d]` as a row `[b h 1 d]` for each token.
 std::vector<Tensor> by_token(Tensor x) {
-  std::vector<Tensor> steps;
-  if (x.defined()) add_steps(permute(x, {0, 2, 1, 3}), steps);
-  return steps;
+  return x.defined() ? steps_of(permute(x, {0, 2, 1, 3})) : std::vector<Tensor>();
 }
 
-/// For each token and head, with the state S as a matrix of values by keys:
-///
-///     S = S diag(decay) + (S probe) eraseᵀ + value keyᵀ,    output = S query
+/// The operands of `linear_recurrence`, with a state for each head.
 struct Recurrence {
   /// `[b h v k]`.
   Tensor state;
-  /// `[b t h k]`, or `[b t h v]`. The decay may be one number for each head.
+  /// `[b t h k|1]`, `[b t g k]`, `[b t h v]` and `[b t g k]`.
   Tensor decay, key, value, query;
   /// Both or neither.
   Tensor probe, erase;
+  /// `[1 1 h k]`, if the decay holds time steps.
+  Tensor rates;
   /// The output is of the state before the token.
   bool reads_first = false;
 };
 
-struct Unrolled {
+struct Solved {
   /// `[b t h v]`.
   Tensor outputs;
-  /// After each token.
+  /// After each of the last tokens.
   std::vector<Tensor> states;
 };
 
-/// With `by_matrix`, the state is multiplied by diag(decay) + probe eraseᵀ. That takes more work,
-/// but shows the referee that an error in the state shrinks. In the other form the error reaches
-/// the new state twice, and so seems to grow with each token.
-Unrolled unroll(const Use& x, const Recurrence& layer, bool by_matrix = false) {
-  const Shape& keys = layer.key.shape();
-  const std::int64_t width = layer.value.shape()[3];
-  x.require(keys[1] > 0 && keys[1] <= most_steps, "from 1 to 65536 tokens");
-  const auto fits = [&](const Tensor& one, std::int64_t last) {
-    return !one.defined() || one.shape() == Shape{keys[0], keys[1], keys[2], last};
-  };
-  x.require(layer.state.shape() == Shape{keys[0], keys[2], width, keys[3]} &&
-                (fits(layer.decay, keys[3]) || fits(layer.decay, 1)) && fits(layer.value, width) &&
-                fits(layer.query, keys[3]) && fits(layer.probe, keys[3]) &&
-                fits(layer.erase, keys[3]),
-            "sources with the same tokens and heads");
+/// How a rule works out its recurrence: for the referee, or for speed.
+struct Method {
+  bool unrolls = false;
+  /// If it does not: as in `lift_recurrent`.
+  Tensor starts;
+};
 
-  const std::vector<Tensor> decay = by_token(layer.decay), key = by_token(layer.key),
-                            value = by_token(layer.value), query = by_token(layer.query),
+void check_recurrence(const Use& x, const Recurrence& layer) {
+  const Shape& values = layer.value.shape();
+  const Shape& keys = layer.key.shape();
+  const auto fits = [&](const Tensor& one, std::int64_t last) {
+    return !one.defined() || one.shape() == Shape{values[0], values[1], values[2], last};
+  };
+  x.require(values[1] > 0, "a token");
+  x.require(layer.state.shape() == Shape{values[0], values[2], values[3], keys[3]} &&
+                keys[0] == values[0] && keys[1] == values[1] && layer.query.shape() == keys &&
+                (fits(layer.decay, keys[3]) || fits(layer.decay, 1)) &&
+                fits(layer.probe, keys[3]) && fits(layer.erase, keys[3]),
+            "sources with the same tokens and heads");
+  x.quotient(values[2], keys[2]);
+}
+
+/// The state is multiplied by diag(decay) + probe eraseᵀ. That takes more work than the composite's
+/// body, but shows the referee that an error in the state shrinks. In the other form the error
+/// reaches the new state twice, and so seems to grow with each token.
+Solved unroll(const Use& x, const Recurrence& layer) {
+  const std::int64_t heads = layer.value.shape()[2];
+  const std::int64_t width = layer.key.shape()[3];
+  x.require(layer.key.shape()[1] <= most_steps, "from 1 to 65536 tokens");
+  const std::vector<Tensor> decay = by_token(layer.rates.defined() ? exp(layer.decay * layer.rates)
+                                                                   : layer.decay),
+                            key = by_token(each_repeated(layer.key, 2, heads)),
+                            value = by_token(layer.value),
+                            query = by_token(each_repeated(layer.query, 2, heads)),
                             probe = by_token(layer.probe), erase = by_token(layer.erase);
-  const Tensor diagonal = by_matrix ? x.counting(keys[3], 2) == x.counting(keys[3], 3) : Tensor();
+  const Tensor diagonal = probe.empty() ? Tensor() : x.counting(width, 2) == x.counting(width, 3);
   const auto faded = [&](Tensor state, std::size_t t) {
     if (probe.empty()) return state * decay[t];
-    if (!by_matrix) return state * decay[t] + matmul(state, probe[t]) * erase[t];
     return matmul(state, where(diagonal, decay[t], 0) + transposed(erase[t]) * probe[t]);
   };
-  Unrolled unrolled;
+  Solved unrolled;
   std::vector<Tensor> outputs;
   Tensor state = layer.state;
   for (std::size_t t = 0; t < key.size(); ++t) {
@@ -80,6 +91,45 @@ Unrolled unroll(const Use& x, const Recurrence& layer, bool by_matrix = false) {
   }
   unrolled.outputs = permute(cat(outputs, 2), {0, 2, 1, 3});
   return unrolled;
+}
+
+/// A composite gives only its last state, so each state that is `kept` ends one.
+Solved by_composites(const Recurrence& layer, const Tensor& starts, std::int64_t kept) {
+  const std::int64_t tokens = layer.key.shape()[1];
+  // What a token reads first is what the token before it would read with the same query.
+  Tensor query = layer.reads_first ? roll(layer.query, -1, 1) : layer.query;
+  Solved solved;
+  std::vector<Tensor> outputs;
+  Tensor state = layer.state;
+  for (std::int64_t begin = 0, end = tokens - kept + 1; end <= tokens; begin = end++) {
+    const auto part = [&](const Tensor& all) {
+      return all.defined() ? slice(all, 1, {begin, end}) : all;
+    };
+    const RecurrenceResult result =
+        linear_recurrence(part(query), part(layer.key), part(layer.value),
+                          {.decay = part(layer.decay),
+                           .rates = layer.rates,
+                           .probe = part(layer.probe),
+                           .erase = part(layer.erase),
+                           .state = state,
+                           .starts = part(starts)});
+    outputs.push_back(result.outputs);
+    solved.states.push_back(state = result.state);
+  }
+  solved.outputs = cat(outputs, 1);
+  if (!layer.reads_first) return solved;
+  Tensor first = matmul(permute(slice(layer.query, 1, {0, 1}), {0, 2, 1, 3}), layer.state);
+  solved.outputs = cat({permute(first, {0, 2, 1, 3}), slice(solved.outputs, 1, {0, -1})}, 1);
+  if (starts.defined())
+    solved.outputs = where(reshape(starts, {-1, tokens, 1, 1}), 0, solved.outputs);
+  return solved;
+}
+
+/// With the states after at least the last `kept` tokens, or all that there are.
+Solved solve(const Use& x, const Method& method, const Recurrence& layer, std::int64_t kept = 1) {
+  check_recurrence(x, layer);
+  if (method.unrolls) return unroll(x, layer);
+  return by_composites(layer, method.starts, std::min(kept, layer.key.shape()[1]));
 }
 
 /// These ops give their outputs and then states, in one tensor.
@@ -102,12 +152,14 @@ struct Snapshots {
               "a result with room for K states");
   }
 
-  Tensor after_outputs(const Use& x, const Unrolled& unrolled) const {
+  /// The op's result.
+  Tensor with_states(const Use& x, const Method& method, const Recurrence& layer) const {
+    const Solved solved = solve(x, method, layer, count);
     const std::int64_t kept = std::min(count, tokens);
-    std::vector<Tensor> pieces(unrolled.states.end() - kept, unrolled.states.end());
+    std::vector<Tensor> pieces(solved.states.end() - kept, solved.states.end());
     if (kept < count) pieces.insert(pieces.begin(), x.filled(0, {(count - kept) * size}));
     if (newest_first) std::ranges::reverse(pieces);
-    pieces.insert(pieces.begin(), unrolled.outputs);
+    pieces.insert(pieces.begin(), solved.outputs);
     return packed(x, pieces);
   }
 
@@ -120,38 +172,30 @@ struct Snapshots {
   std::int64_t tokens = 0, start = 0, size = 0, count = 0;
 };
 
-/// Each place along `axis` as many times in a row as makes `size`.
-Tensor each_repeated(const Use& x, Tensor few, int axis, std::int64_t size) {
-  Shape once = few.shape();
-  Shape all = once;
-  all[axis] = size;
-  once.insert(once.begin() + axis + 1, 1);
-  Shape repeated = once;
-  repeated[axis + 1] = x.quotient(size, once[axis]);
-  return reshape(expand(reshape(few, once), repeated), all);
-}
-
 // Mamba 1 and 2: states[slots h v k], x[b t h v], dt[1 b t h], A[1 1 h k|1], B and C [b t g k].
-Tensor selective_scan(const Use& x) {
+Tensor selective_scan(const Use& x, const Method& method) {
   const Shape& shape = x[1].shape();
   x.require(x[2].shape() == Shape{1, shape[0], shape[1], shape[2]}, "a step for each head");
   const Snapshots snapshots(x, true);
   Tensor step = softplus(reshape(x[2], {shape[0], shape[1], shape[2], 1}));
-  return snapshots.after_outputs(x,
-                                 unroll(x, {.state = take(x[0], reshape(x.indices(6), {shape[0]})),
-                                            .decay = exp(step * x[3]),
-                                            .key = each_repeated(x, x[4], 2, shape[2]),
-                                            .value = x[1] * step,
-                                            .query = each_repeated(x, x[5], 2, shape[2])}));
+  // A decay for each channel would take far more memory than the steps that it comes from.
+  const bool has_rates = x[3].shape() == Shape{1, 1, shape[2], x[4].shape()[3]};
+  return snapshots.with_states(x, method,
+                               {.state = take(x[0], reshape(x.indices(6), {shape[0]})),
+                                .decay = has_rates ? step : exp(step * x[3]),
+                                .key = x[4],
+                                .value = x[1] * step,
+                                .query = x[5],
+                                .rates = has_rates ? x[3] : Tensor()});
 }
 
 // The heads of the keys repeat as a whole, unlike their sequences.
-template <bool by_matrix>
-Tensor gated_delta_net(const Use& x) {
+Tensor gated_delta_net(const Use& x, const Method& method) {
   const Shape& shape = x[2].shape();
   const Snapshots snapshots(x, false);
   const auto shared = [&](Tensor few) {
-    return x.tiled(each_repeated(x, few, 0, shape[0]), shape);
+    x.quotient(shape[0], few.shape()[0]);
+    return x.tiled(each_repeated(few, 0, shape[0]), shape);
   };
   x.require(x[0].shape()[1] == shape[1] && x[0].shape()[3] == shape[3] &&
                 x[1].shape()[1] == shape[1] && x[1].shape()[3] == shape[3] &&
@@ -165,16 +209,14 @@ Tensor gated_delta_net(const Use& x) {
   Tensor state = reshape(slice(states, 1, {0, 1}), {shape[0], shape[2], shape[3], shape[3]});
   Tensor key = shared(x[1]);
   Tensor decay = exp(x[3]);
-  return snapshots.after_outputs(
-      x, unroll(x,
-                {.state = state,
-                 .decay = decay,
-                 .key = key,
-                 .value = x[2] * x[4],
-                 .query = shared(x[0]) / std::sqrt(static_cast<double>(shape[3])),
-                 .probe = key * decay,
-                 .erase = -key * x[4]},
-                by_matrix));
+  return snapshots.with_states(x, method,
+                               {.state = state,
+                                .decay = decay,
+                                .key = key,
+                                .value = x[2] * x[4],
+                                .query = shared(x[0]) / std::sqrt(static_cast<double>(shape[3])),
+                                .probe = key * decay,
+                                .erase = -key * x[4]});
 }
 
 /// The RWKV ops have `[1 tokens h d]` for all sequences together, and a row of state for each.
@@ -198,58 +240,57 @@ class Sequences {
 };
 
 // Its state is stored as keys by values.
-Tensor gated_linear_attention(const Use& x) {
+Tensor gated_linear_attention(const Use& x, const Method& method) {
   const Sequences s(x, 4);
-  const Unrolled unrolled = unroll(x, {.state = transposed(s.state),
-                                       .decay = s[3],
-                                       .key = s[0],
-                                       .value = s[1],
-                                       .query = s[2] * x.real(0)});
-  return packed(x, {unrolled.outputs, transposed(unrolled.states.back())});
+  const Solved solved = solve(x, method,
+                              {.state = transposed(s.state),
+                               .decay = s[3],
+                               .key = s[0],
+                               .value = s[1],
+                               .query = s[2] * x.real(0)});
+  return packed(x, {solved.outputs, transposed(solved.states.back())});
 }
 
 // So is this one. A token's own key and value count with a bonus, and not through the state.
-Tensor rwkv_6(const Use& x) {
+Tensor rwkv_6(const Use& x, const Method& method) {
   const Sequences s(x, 5);
-  const Unrolled unrolled = unroll(x, {.state = transposed(s.state),
-                                       .decay = s[4],
-                                       .key = s[0],
-                                       .value = s[1],
-                                       .query = s[2],
-                                       .reads_first = true});
+  const Solved solved = solve(x, method,
+                              {.state = transposed(s.state),
+                               .decay = s[4],
+                               .key = s[0],
+                               .value = s[1],
+                               .query = s[2],
+                               .reads_first = true});
   Tensor bonus = reshape(x[3], {x[0].shape()[2], x[0].shape()[3]});
   Tensor own = sum(s[2] * bonus * s[0], 3, {.keepdims = true}) * s[1];
-  return packed(x, {unrolled.outputs + own, transposed(unrolled.states.back())});
+  return packed(x, {solved.outputs + own, transposed(solved.states.back())});
 }
 
-template <bool by_matrix>
-Tensor rwkv_7(const Use& x) {
+Tensor rwkv_7(const Use& x, const Method& method) {
   const Sequences s(x, 6);
-  const Unrolled unrolled = unroll(x,
-                                   {.state = s.state,
-                                    .decay = s[1],
-                                    .key = s[2],
-                                    .value = s[3],
-                                    .query = s[0],
-                                    .probe = s[4],
-                                    .erase = s[5]},
-                                   by_matrix);
-  return packed(x, {unrolled.outputs, unrolled.states.back()});
+  const Solved solved = solve(x, method,
+                              {.state = s.state,
+                               .decay = s[1],
+                               .key = s[2],
+                               .value = s[3],
+                               .query = s[0],
+                               .probe = s[4],
+                               .erase = s[5]});
+  return packed(x, {solved.outputs, solved.states.back()});
 }
 
 // lines[1 b c t+k-1] and kernels[1 1 c k] give [1 b t c].
-Tensor short_convolution(const Use& x) {
+Tensor convolved_lines(const Use& x, const Method& method) {
+  const Shape& lines = x[0].shape();
   const std::int64_t taps = x[1].shape()[3];
-  const std::int64_t tokens = x[0].shape()[3] - taps + 1;
-  x.require(x[1].shape() == Shape{1, 1, x[0].shape()[2], taps} && taps > 0 && taps <= most_steps &&
-                tokens >= 0,
-            "a kernel for each channel");
-  Tensor total;
-  for (std::int64_t tap = 0; tap < taps; ++tap) {
-    Tensor term = slice(x[0], 3, {tap, tap + tokens}) * slice(x[1], 3, {tap, tap + 1});
-    total = total.defined() ? total + term : term;
-  }
-  return transposed(total);
+  const std::int64_t tokens = lines[3] - taps + 1;
+  x.require(
+      x[1].shape() == Shape{1, 1, lines[2], taps} && taps > 0 && taps <= most_steps && tokens >= 0,
+      "a kernel for each channel");
+  Tensor rows = transposed(reshape(x[0], {lines[0] * lines[1], lines[2], lines[3]}));
+  Tensor kernel = transposed(reshape(x[1], {lines[2], taps}));
+  return reshape(short_convolution(rows, kernel, method.starts),
+                 {lines[0], lines[1], tokens, lines[2]});
 }
 
 /// Source 0 of SOLVE_TRI, without what lies above its diagonal.
@@ -263,9 +304,7 @@ Tensor lower_triangle(const Use& x) {
 
 /// The solution of `lower[b h n n]` times it being `sides[b h n k]`, row by row.
 Tensor substituted(Tensor lower, Tensor sides) {
-  std::vector<Tensor> rows, wanted;
-  add_steps(lower, rows);
-  add_steps(sides, wanted);
+  const std::vector<Tensor> rows = steps_of(lower), wanted = steps_of(sides);
   Tensor columns;
   for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
     Tensor rest = i == 0 ? wanted[i] : wanted[i] - matmul(slice(rows[i], 3, {0, i}), columns);
@@ -286,26 +325,43 @@ Tensor refined_solution(const Use& x) {
   return first + matmul(inverse, transposed(x[1] - matmul(lower, transposed(first))));
 }
 
-constexpr Rule recurrent_table[] = {
-    {"SSM_CONV", short_convolution},
-    {"SSM_SCAN", selective_scan},
-    {"GATED_DELTA_NET", gated_delta_net<true>},
-    {"GATED_LINEAR_ATTN", gated_linear_attention},
-    {"RWKV_WKV6", rwkv_6},
-    {"RWKV_WKV7", rwkv_7<true>},
-    {"SOLVE_TRI", refined_solution},
+struct Layer {
+  std::string_view op;
+  Tensor (*apply)(const Use& use, const Method& method);
 };
 
-constexpr Rule recurrent_shortcut_table[] = {
-    {"GATED_DELTA_NET", gated_delta_net<false>},
-    {"RWKV_WKV7", rwkv_7<false>},
-    {"SOLVE_TRI", [](const Use& x) { return substituted(lower_triangle(x), x[1]); }},
-};
+constexpr std::array layers = {Layer{"SSM_CONV", convolved_lines},
+                               Layer{"SSM_SCAN", selective_scan},
+                               Layer{"GATED_DELTA_NET", gated_delta_net},
+                               Layer{"GATED_LINEAR_ATTN", gated_linear_attention},
+                               Layer{"RWKV_WKV6", rwkv_6},
+                               Layer{"RWKV_WKV7", rwkv_7}};
+
+/// The rules of all the layers by one method, and `other`.
+template <bool unrolls, std::size_t... index>
+constexpr auto layer_rules(std::index_sequence<index...> /*all*/, Rule other) {
+  return std::array{
+      Rule{layers[index].op, [](const Use& x) { return layers[index].apply(x, {unrolls}); }}...,
+      other};
+}
+
+constexpr std::make_index_sequence<layers.size()> all_layers;
+constexpr auto recurrent_table = layer_rules<true>(all_layers, {"SOLVE_TRI", refined_solution});
+constexpr auto recurrent_shortcut_table = layer_rules<false>(
+    all_layers, {"SOLVE_TRI", [](const Use& x) { return substituted(lower_triangle(x), x[1]); }});
 
 }  // namespace
 
 std::span<const Rule> recurrent_rules() { return recurrent_table; }
 std::span<const Rule> recurrent_shortcut_rules() { return recurrent_shortcut_table; }
+
+Tensor lift_recurrent(Builder& builder, const Node& node, std::span<const Tensor> sources,
+                      const Tensor& starts) {
+  const auto* layer = std::ranges::find(layers, node.op, &Layer::op);
+  if (layer == layers.end()) return {};
+  const Call call(builder, node.op, Here::current());
+  return layer->apply(Use(builder, node, sources), {.starts = starts});
+}
 
 // With more tokens than slots, a delta net promises only the newest state.
 Stretch optional_elements(Builder& builder, const Node& node, std::span<const Tensor> sources) {

@@ -1,5 +1,8 @@
 // Rules for an op's common cases that reach the targets' kernels. The referee keeps to the general
 // rules, which take the steps that ggml takes and so round where it does.
+#include <cmath>
+
+#include "lift/layers.h"
 #include "lift/region.h"
 #include "lift/rule.h"
 
@@ -16,13 +19,8 @@ Tensor plain_rope(const Use& x) {
                      .interleaved = mode == 0});
 }
 
-Tensor plain_attention(const Use& x) {
-  if (x.real(2) != 0 || x.has(4) || x.has(5)) return {};
-  const Shape& queries = x[0].shape();
-  const Shape scores = {queries[0], queries[1], queries[2], x[1].shape()[2]};
-  return attention_by_heads(
-      x[0], x[1], x[2],
-      {.mask = x.has(3) ? score_bias(x, 3, scores) : Tensor(), .scale = x.real(0)});
+Tensor fused_attention(const Use& x) {
+  return x.has(5) ? Tensor() : attention_by_heads(x[0], x[1], x[2], flash_options(x));
 }
 
 Tensor pooled(const Use& x, const Slide& down, const Slide& across) {
@@ -74,29 +72,39 @@ Tensor placed(const Use& x) {
   return reshape(region.written(x[0], adds ? region.read(x[0]) + x[1] : x[1]), x.shape());
 }
 
-/// With a row or more for each expert, all experts on all rows take less memory than a copy of its
-/// expert for each row does.
-Tensor all_experts(const Use& x) {
+// experts[1 e n k], rows[1 t r k] and indices[1 1 t u] give [1 t u n].
+Tensor routed_product(const Use& x) {
   const Shape& experts = x[0].shape();
-  const Shape& rows = x[1].shape();
-  const std::int64_t used = x.indices(2).shape()[3];
-  if (rows[1] * used < experts[1] || experts[1] > experts[3] || (rows[2] != 1 && rows[2] != used)) {
-    return {};
-  }
-  Tensor products = reshape(linear(x[1], reshape(x[0], {-1, experts[3]})),
-                            {rows[1] * rows[2], experts[1], experts[2]});
-  return rows_by_id(x, [&](Tensor ids) {
-    return reshape(gather_rows(products, reshape(ids, {rows[1] * rows[2], -1})), x.shape());
-  });
+  const std::int64_t tokens = x.indices(2).shape()[2];
+  const std::int64_t used = x[2].shape()[3];
+  x.require(x[1].shape()[1] == tokens && x[1].shape()[3] == experts[3], "rows for each token");
+  Tensor rows = x.broadcastable(x[1], {1, tokens, used, experts[3]});
+  Tensor ids = reshape(x[2], {tokens, used});
+  const auto checked = [&](Tensor some) { return checked_indices(some, experts[1], {}); };
+  ids = x.may_skip(2) ? where(ids == -1, -1, checked(where(ids == -1, 0, ids))) : checked(ids);
+  return reshape(expert_matmul(reshape(rows, {tokens, rows.shape()[2], experts[3]}),
+                               reshape(x[0], {experts[1], experts[2], experts[3]}), ids),
+                 {1, tokens, used, experts[2]});
 }
 
 constexpr Rule shortcut_table[] = {
-    {"ROPE", plain_rope},       {"FLASH_ATTN_EXT", plain_attention}, {"POOL_1D", plain_pool_1d},
+    {"ROPE", plain_rope},       {"FLASH_ATTN_EXT", fused_attention}, {"POOL_1D", plain_pool_1d},
     {"POOL_2D", plain_pool_2d}, {"UPSCALE", repeated_pixels},        {"SET", placed<false>},
-    {"ACC", placed<true>},      {"MUL_MAT_ID", all_experts},
+    {"ACC", placed<true>},      {"MUL_MAT_ID", routed_product},
 };
 
 }  // namespace
+
+AttentionOptions flash_options(const Use& x) {
+  const Shape& queries = x[0].shape();
+  AttentionOptions options = {.scale = x.real(0)};
+  if (x.real(2) != 0) options.cap = std::abs(x.real(2));
+  if (x.has(4)) options.sinks = reshape(x[4], {queries[1]});
+  if (!x.has(3)) return options;
+  options.mask = score_mask(x, 3, {queries[0], queries[1], queries[2], x[1].shape()[2]});
+  if (x.real(1) > 0) options.slopes = reshape(alibi_slopes(x, queries[1], x.real(1)), {queries[1]});
+  return options;
+}
 
 Tensor attention_by_heads(Tensor queries, Tensor keys, Tensor values,
                           const AttentionOptions& options) {

@@ -34,7 +34,7 @@ std::optional<std::int64_t> rows_exchanged(const Shape& shape, std::vector<int> 
   return element_count(std::span(shape).first(first));
 }
 
-/// The matrix whose elements `value` holds in row-major order, if that is an adapted one.
+/// The adapted matrix, or stack of them, whose elements `value` holds in row-major order.
 std::optional<LowRank> behind_views(Builder& builder, ir::Value value) {
   if (auto parts = builder.adapters()->parts_of(builder, value)) return parts;
   const ir::Node node = builder.graph().producer(value);  // a copy, since the graph grows
@@ -46,8 +46,20 @@ std::optional<LowRank> behind_views(Builder& builder, ir::Value value) {
       rows_exchanged(builder.graph().type(node.inputs[0]).shape, node.get<ir::AxisList>().axes);
   std::optional<LowRank> matrix = rows ? behind_views(builder, node.inputs[0]) : std::nullopt;
   if (!matrix || rows == 1) return matrix;
-  if (rows != matrix->base.shape()[0]) return std::nullopt;
+  if (matrix->base.rank() != 2 || rows != matrix->base.shape()[0]) return std::nullopt;
   return transposed(*matrix);
+}
+
+std::optional<LowRank> adapted_with_rank(const Tensor& x, int rank) {
+  Builder& builder = Builder::of(x);
+  if (builder.adapters() == nullptr) return std::nullopt;
+  std::optional<LowRank> parts = behind_views(builder, builder.value(x));
+  return parts && parts->base.rank() == rank ? parts : std::nullopt;
+}
+
+bool any_matches(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(
+      patterns, [&](const std::string& pattern) { return name_matches(pattern, name); });
 }
 
 }  // namespace
@@ -57,9 +69,7 @@ bool is_adapter_name(std::string_view name) {
 }
 
 bool picks_adapter(const LoraOptions& options, const std::string& name) {
-  const std::string weight = adapted_weight_of(name);
-  return std::ranges::any_of(
-      options.targets, [&](const std::string& target) { return name_matches(target, weight); });
+  return any_matches(options.targets, adapted_weight_of(name));
 }
 
 void check_lora_options(const LoraOptions& options, std::string_view owner) {
@@ -92,10 +102,23 @@ Tensor LowRank::rows(Tensor indices) const {
   return plain + matmul(thin, stacked(transposed(a)));
 }
 
+Tensor LowRank::routed(Tensor x, Tensor indices, bool sums) const {
+  x = x.as(DType::f32);
+  const Tensor thin = expert_matmul(einloom::dropout(x, dropout), a, indices) * scale;
+  const Tensor plain = expert_matmul(x, base, indices, sums);
+  return plain + expert_matmul(thin, b, indices, sums);
+}
+
+std::optional<LowRank> as_low_rank_experts(const Tensor& x) {
+  std::optional<LowRank> stack = adapted_with_rank(x, 3);
+  return stack && stack->base.shape() == x.shape() ? stack : std::nullopt;
+}
+
+bool is_adapted_as_matrix(const Tensor& x) { return adapted_with_rank(x, 2).has_value(); }
+
 std::optional<LowRank> as_low_rank(const Tensor& x) {
-  Builder& builder = Builder::of(x);
-  if (builder.adapters() == nullptr || x.rank() < 2) return std::nullopt;
-  std::optional<LowRank> matrix = behind_views(builder, builder.value(x));
+  if (x.rank() < 2) return std::nullopt;
+  std::optional<LowRank> matrix = adapted_with_rank(x, 2);
   const Shape last_two(x.shape().end() - 2, x.shape().end());
   if (!matrix || matrix->base.shape() == last_two) return matrix;
   // A single row or column is its own transpose, with no `permute` to show it.
@@ -110,18 +133,22 @@ Tensor Adapters::adapt(const std::string& name, const Tensor& weight) {
   if (auto known = sums_.find(name); known != sums_.end()) return builder.tensor(known->second);
   if (weight.rank() < 2 || type_of(weight).elements() == 0 || is_adapter_name(name)) return weight;
   if (std::ranges::count(matrices_, name) == 0) matrices_.push_back(name);
-  const auto picks = [&](const std::string& target) { return name_matches(target, name); };
-  if (std::ranges::none_of(options_.targets, picks)) return weight;
+  if (!any_matches(options_.targets, name)) return weight;
 
-  const std::int64_t out = weight.shape()[0];
-  const std::int64_t in = type_of(weight).elements() / out;
-  const Tensor base = reshape(weight, {out, in});
+  const bool is_stack = any_matches(options_.experts, name);
+  const std::int64_t elements = type_of(weight).elements();
+  const std::int64_t out = is_stack ? weight.shape().end()[-2] : weight.shape()[0];
+  const std::int64_t in = is_stack ? weight.shape().back() : elements / out;
+  const auto matrices = [&](std::int64_t rows, std::int64_t columns) {
+    return is_stack ? Shape{elements / (out * in), rows, columns} : Shape{rows, columns};
+  };
+  const Tensor base = reshape(weight, matrices(out, in));
   // The first values are those of PEFT.
   const Tensor a =
-      builder.declare(ir::Role::weight, name + a_suffix, {DType::f32, {options_.rank, in}},
+      builder.declare(ir::Role::weight, name + a_suffix, {DType::f32, matrices(options_.rank, in)},
                       init::uniform(1 / std::sqrt(in)));
   const Tensor b = builder.declare(ir::Role::weight, name + b_suffix,
-                                   {DType::f32, {out, options_.rank}}, init::zeros);
+                                   {DType::f32, matrices(out, options_.rank)}, init::zeros);
   const double scale = options_.alpha / static_cast<double>(options_.rank);
   const Tensor change = matmul(b.as(DType::f32) * scale, transposed(a));
   const Tensor sum = (base + change).as(weight.dtype());

@@ -20,7 +20,7 @@ bool picks_adapter(const LoraOptions& options, const std::string& name);
 /// Throws, in the name of `owner`, if an option is out of range.
 void check_lora_options(const LoraOptions& options, std::string_view owner);
 
-/// The matrix `base[n k] + scale * b[n r] a[r k]`.
+/// The matrix `base[n k] + scale * b[n r] a[r k]`. For experts, all three have a first axis more.
 struct LowRank {
   Tensor base, a, b;
   double scale = 1;
@@ -30,10 +30,16 @@ struct LowRank {
   Tensor times(Tensor x) const;
   /// The rows at `indices[1 m]`: f32 `[1 m k]`.
   Tensor rows(Tensor indices) const;
+  /// For experts: as `expert_matmul`.
+  Tensor routed(Tensor x, Tensor indices, bool sums) const;
 };
 
 /// The parts of `x[1... n k]`, if it is the whole of an adapted weight or of its transpose.
 std::optional<LowRank> as_low_rank(const Tensor& x);
+/// The parts of `x[e n k]`, if it is the whole of a weight that is adapted as experts.
+std::optional<LowRank> as_low_rank_experts(const Tensor& x);
+/// Whether `x` is a weight that is adapted as one matrix, in any shape.
+bool is_adapted_as_matrix(const Tensor& x);
 
 /// The adapters of one trace.
 class Adapters {
@@ -42,7 +48,7 @@ class Adapters {
 
   /// What the model receives for the declared `weight`.
   Tensor adapt(const std::string& name, const Tensor& weight);
-  /// The parts of `sum[out in]`, if it is an adapted weight.
+  /// The parts of `sum[out in]` or `sum[experts out in]`, if it is an adapted weight.
   std::optional<LowRank> parts_of(Builder& builder, ir::Value sum) const;
   /// Once the model is traced: throws, in the name of `owner`, if a target picked no weight.
   void check_targets(std::string_view owner) const;

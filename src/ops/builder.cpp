@@ -100,11 +100,14 @@ std::vector<Tensor> Builder::add_graph(const ir::Graph& graph, std::span<const T
       places.push_back(value(arguments[node.get<ir::InputSlot>().index]));
       continue;
     }
+    // Only here can products and lookups tell whether an operand is an adapted weight.
+    const auto in = [&](int index) { return tensor(moved(node.inputs[index])); };
     if (adapters() != nullptr && (node.op == ir::Op::matmul || node.op == ir::Op::gather)) {
-      // Only here can these tell whether an operand is an adapted weight.
-      const Tensor first = tensor(moved(node.inputs[0]));
-      const Tensor second = tensor(moved(node.inputs[1]));
-      places.push_back(value((node.op == ir::Op::matmul ? matmul : gather_rows)(first, second)));
+      places.push_back(value((node.op == ir::Op::matmul ? matmul : gather_rows)(in(0), in(1))));
+      continue;
+    }
+    if (adapters() != nullptr && node.op == ir::Op::expert_matmul) {
+      places.push_back(value(expert_matmul(in(0), in(1), in(2), node.get<ir::Experts>().sums)));
       continue;
     }
     places.push_back({static_cast<ir::NodeId>(graph_.nodes.size()), 0});

@@ -105,6 +105,13 @@ std::vector<Tensor> composite_body(const ir::Node& node, Tensors inputs) {
     case Op::rope: return {rope_body(x, inputs[1], node.get<ir::Rope>())};
     case Op::attention: return attention_body(inputs, node.get<ir::Attention>());
     case Op::attention_gradient: return attention_gradient_body(inputs, node.get<ir::Attention>());
+    case Op::short_convolution: return {short_convolution_body(inputs)};
+    case Op::expert_matmul: return {expert_matmul_body(inputs, node.get<ir::Experts>())};
+    case Op::expert_weight_gradient:
+      return {expert_weight_gradient_body(inputs, node.get<ir::Experts>())};
+    case Op::recurrence: return recurrence_body(inputs, node.get<ir::Recurrence>());
+    case Op::recurrence_gradient:
+      return recurrence_gradient_body(inputs, node.get<ir::Recurrence>());
     default: fail_internally(fmt::format("{} has no body", name_of(node.op)));
   }
 }

@@ -8,10 +8,21 @@
 #include <einloom/trace.h>
 
 #include <ranges>
+#include <tuple>
 
 #include "base/random.h"
 
 namespace einloom {
+
+/// Options that an op gained after checkpoints first stored its calls. They count only if given.
+template <class... Parts>
+struct LaterOptions {
+  explicit LaterOptions(bool are_given, const Parts&... parts)
+      : are_given(are_given), parts(parts...) {}
+
+  bool are_given;
+  std::tuple<const Parts&...> parts;
+};
 
 class Fingerprint {
  public:
@@ -36,6 +47,10 @@ class Fingerprint {
   void add(const std::optional<Part>& part) {
     add(part.has_value());
     if (part) add(*part);
+  }
+  template <class... Parts>
+  void add(const LaterOptions<Parts...>& options) {
+    if (options.are_given) add(std::make_from_tuple<Fingerprint>(options.parts));
   }
   void add(std::string_view text) { value_ = named_key(scramble(value_), text); }
   void add(const std::string& text) { add(std::string_view(text)); }

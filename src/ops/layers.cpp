@@ -12,17 +12,6 @@ namespace {
 
 using ir::Op;
 
-/// The float type in which `x` and those of `others` that are defined meet.
-DType result_type(const Call& call, const Tensor& x, std::initializer_list<Tensor> others) {
-  DType dtype = x.dtype();
-  for (const Tensor& other : others) {
-    if (!other.defined()) continue;
-    call.check(other);
-    dtype = promote(dtype, other.dtype());
-  }
-  return float_type(dtype);
-}
-
 /// `x * scale + bias`, where both have one value for each position along `axis`.
 Tensor affine(const Call& call, Tensor x, int axis, Tensor scale, Tensor bias) {
   const auto aligned = [&](std::string_view what, const Tensor& vector) {
@@ -41,19 +30,6 @@ Tensor normalized(const Call& call, Op op, Tensor x, NormOptions options) {
   call.axis(x, -1);
   if (!(options.epsilon >= 0)) call.fail("epsilon is {}; it must be 0 or more", options.epsilon);
   return call.builder().add(op, {x.as(DType::f32)}, ir::Epsilon{options.epsilon});
-}
-
-void check_heads(const Call& call, std::string_view what, const Tensor& x) {
-  call.check(x);
-  if (x.rank() != 4) call.fail("{} must be [batch time heads channels], not {}", what, to_text(x));
-}
-
-Tensor attention_bias(Tensor mask, std::int64_t keys) {
-  if (!is_float(mask.dtype())) mask = where(mask, 0.0, -INFINITY);
-  Shape shape = mask.shape();
-  if (shape.size() < 4) shape.insert(shape.begin(), 4 - shape.size(), 1);
-  if (shape.back() == 1) shape.back() = keys;
-  return expand(mask.as(DType::f32), shape);
 }
 
 }  // namespace
@@ -120,30 +96,6 @@ Tensor rope(Tensor x, const RopeOptions& options, Here here) {
   return call.builder()
       .add(Op::rope, {x.as(DType::f32), positions}, rope)
       .as(float_type(x.dtype()));
-}
-
-Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOptions& options,
-                 Here here) {
-  const Call call(queries, "attention", here, keys, values, options.causal, options.offset,
-                  options.mask, options.scale);
-  check_heads(call, "the queries", queries);
-  check_heads(call, "the keys", keys);
-  check_heads(call, "the values", values);
-  if (options.offset.defined() && !options.causal) call.fail("an offset needs .causal = true");
-
-  Tensor offset = options.offset.defined()
-                      ? options.offset
-                      : literal(keys, static_cast<double>(keys.shape()[1] - queries.shape()[1]),
-                                {DType::i32, {}});
-  std::vector inputs = {queries.as(DType::f32), keys.as(DType::f32), values.as(DType::f32), offset};
-  if (options.mask.defined()) {
-    call.check(options.mask);
-    inputs.push_back(attention_bias(options.mask, keys.shape()[1]));
-  }
-  const double scale = options.scale.value_or(1 / std::sqrt(queries.shape()[3]));
-  Tensor out =
-      call.builder().add_all(Op::attention, inputs, ir::Attention{scale, options.causal})[0];
-  return out.as(result_type(call, queries, {keys, values}));
 }
 
 Tensor dropout(Tensor x, double rate, Here here) {

@@ -28,6 +28,16 @@ void check_tensor_type(const Call& call, DType dtype) {
   }
 }
 
+DType result_type(const Call& call, const Tensor& x, std::initializer_list<Tensor> others) {
+  DType dtype = x.dtype();
+  for (const Tensor& other : others) {
+    if (!other.defined()) continue;
+    call.check(other);
+    dtype = promote(dtype, other.dtype());
+  }
+  return float_type(dtype);
+}
+
 Tensor widened(Tensor x) { return x.as(compute_type(x.dtype())); }
 
 Tensor literal(Builder& builder, double value, const Type& type) {
@@ -71,11 +81,27 @@ Shape broadcast_shape(std::span<const Tensor> tensors) {
   return result;
 }
 
+void check_heads(const Call& call, std::string_view what, const Tensor& x) {
+  call.check(x);
+  if (x.rank() != 4) call.fail("{} must be [batch time heads channels], not {}", what, to_text(x));
+}
+
 Tensor transposed(Tensor x) {
   std::vector<int> axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
   std::swap(axes[axes.size() - 1], axes[axes.size() - 2]);
   return permute(x, axes);
+}
+
+Tensor each_repeated(Tensor x, int axis, std::int64_t size) {
+  Shape once = x.shape();
+  if (once[axis] == size) return x;
+  Shape all = once;
+  all[axis] = size;
+  once.insert(once.begin() + axis + 1, 1);
+  Shape repeated = once;
+  repeated[axis + 1] = size / once[axis];
+  return reshape(expand(reshape(x, once), repeated), all);
 }
 
 std::vector<int> inverse_permutation(const std::vector<int>& axes) {
@@ -145,6 +171,12 @@ Tensor matmul(Tensor a, Tensor b) {
     return reshape(widened(x), shape);
   };
   return sum(with_new_axis(a, 1) * with_new_axis(b, 2), -1).as(dtype);
+}
+
+Tensor expert_matmul(Tensor x, Tensor weight, Tensor indices, bool sums) {
+  if (const auto adapted = as_low_rank_experts(weight)) return adapted->routed(x, indices, sums);
+  return Builder::of(x).add(Op::expert_matmul, {x.as(DType::f32), weight.as(DType::f32), indices},
+                            ir::Experts{weight.shape()[0], sums});
 }
 
 }  // namespace einloom

@@ -18,6 +18,8 @@ DType float_type(DType dtype);
 DType compute_type(DType dtype);
 /// Throws for the types that only arrays have.
 void check_tensor_type(const Call& call, DType dtype);
+/// The float type in which `x` and those of `others` that are defined meet.
+DType result_type(const Call& call, const Tensor& x, std::initializer_list<Tensor> others);
 /// `x` in the type in which arithmetic on it is done.
 Tensor widened(Tensor x);
 
@@ -33,8 +35,12 @@ Tensor positions_along(const Tensor& beside, const Shape& shape, int axis);
 
 /// The shape that all of `tensors` broadcast to. Throws at the current site if there is none.
 Shape broadcast_shape(std::span<const Tensor> tensors);
+/// Throws unless `x`, which a message calls `what`, has the four axes `[b t h d]`.
+void check_heads(const Call& call, std::string_view what, const Tensor& x);
 /// `x` with the last two axes exchanged.
 Tensor transposed(Tensor x);
+/// Each place along `axis` as many times in a row as makes `size`, which is a multiple of theirs.
+Tensor each_repeated(Tensor x, int axis, std::int64_t size);
 std::vector<int> inverse_permutation(const std::vector<int>& axes);
 
 /// A tensor with some axes moved to the end and merged into one, and the way back.
@@ -71,5 +77,7 @@ Tensor scatter_rows(Tensor x, Tensor indices, Tensor updates, ir::Combine combin
 /// `a[batch... m k]` and `b[batch... n k]` give `[batch... m n]`, in their promoted type. Floats
 /// accumulate in f32, and bool uses "or".
 Tensor matmul(Tensor a, Tensor b);
+/// `x[t u|1 k]`, `weight[e n k]` and `indices[t u]` give f32 `[t u n]`, or with `sums`, `[t 1 n]`.
+Tensor expert_matmul(Tensor x, Tensor weight, Tensor indices, bool sums = false);
 
 }  // namespace einloom

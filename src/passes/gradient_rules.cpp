@@ -150,16 +150,37 @@ Tensor norm_gradient(Tensor scaled, double epsilon, Tensor y, Tensor dy) {
   return inverse_rms(scaled, epsilon) * (dy - y * mean_of_rows(dy * y));
 }
 
+/// For the composites that only a second derivative meets.
+Gradients through_body(const Backward& b) {
+  // Fresh nodes stand for the inputs, so that each gets its own share even if two are the same.
+  std::vector<Tensor> inputs;
+  for (const Tensor& x : b.x) inputs.push_back(detach(x));
+  return backpropagate(composite_body(b.node, inputs), b.dy, inputs);
+}
+
 Gradients attention_gradients(const Backward& b) {
+  if (b.dy[1].defined()) return through_body(b);  // only a sink's gradient reads the logsumexp
   const auto& attention = b.node.get<ir::Attention>();
   std::vector inputs = {b.y[0], b.y[1], b.dy[0]};
   inputs.insert(inputs.end(), b.x.begin(), b.x.end());
   Gradients dx = Builder::of(b.x[0]).add_all(Op::attention_gradient, inputs, attention);
-  if (b.x.size() > 4) {
-    dx.emplace_back();
-    dx.push_back(summed_to(attention_score_gradient(inputs, attention), b.x[4].shape()));
-  }
+  dx.emplace_back();
+  for (const Tensor& gradient : attention_option_gradients(inputs, attention))
+    dx.push_back(gradient.defined() ? summed_to(gradient, b.x[dx.size()].shape()) : gradient);
   return dx;
+}
+
+/// The gradient by `rows[t u|1 k]`, from `other[t u|1 n]` and `matrices[e k n]`.
+Tensor routed_back(const Tensor& rows, Tensor other, Tensor matrices, Tensor indices) {
+  return Builder::of(rows).add(Op::expert_matmul, {other, matrices, indices},
+                               ir::Experts{matrices.shape()[0], rows.shape()[1] == 1});
+}
+
+Gradients recurrence_gradients(const Backward& b) {
+  std::vector<Tensor> inputs;
+  for (int i = 0; i < 2; ++i) inputs.push_back(b.dy[i].defined() ? b.dy[i] : full_like(b.y[i], 0));
+  inputs.insert(inputs.end(), b.x.begin(), b.x.end());
+  return Builder::of(b.x[0]).add_all(Op::recurrence_gradient, inputs, b.node.attributes);
 }
 
 Gradients from_known_gradients(Tensors inputs, Tensor dy) {
@@ -170,14 +191,6 @@ Gradients from_known_gradients(Tensors inputs, Tensor dy) {
     dx[x] = reshape(dy, aligned) * inputs[x + 1];
   }
   return dx;
-}
-
-/// For the composites that only a second derivative meets.
-Gradients through_body(const Backward& b) {
-  // Fresh nodes stand for the inputs, so that each gets its own share even if two are the same.
-  std::vector<Tensor> inputs;
-  for (const Tensor& x : b.x) inputs.push_back(detach(x));
-  return backpropagate(composite_body(b.node, inputs), b.dy, inputs);
 }
 
 }  // namespace
@@ -229,7 +242,14 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
                             dy - mean_of_rows(dy))};
     case Op::cross_entropy: return {dy * (softmax(x[0]) - count_of(is_label(x[0], x[1])))};
     case Op::rope: return {sibling(Op::rope, {dy, -x[1]})};
-    case Op::attention: return attention_gradients(backward);  // no body reads its logsumexp
+    case Op::short_convolution: return short_convolution_gradients(x, dy);
+    case Op::attention: return attention_gradients(backward);
+    case Op::expert_matmul:
+      return {routed_back(x[0], dy, transposed(x[1]), x[2]),
+              sibling(Op::expert_weight_gradient, {x[0], dy, x[2]})};
+    case Op::expert_weight_gradient:
+      return {routed_back(x[0], x[1], transposed(dy), x[2]), routed_back(x[1], x[0], dy, x[2])};
+    case Op::recurrence: return recurrence_gradients(backward);
     case Op::convolution:
       return {sibling(Op::transposed_convolution, {dy, x[1]}),
               sibling(Op::convolution_weight_gradient, {x[0], dy})};
@@ -243,6 +263,7 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
     case Op::average_pool: return {sibling(Op::average_pool_gradient, {dy})};
     case Op::average_pool_gradient: return {sibling(Op::average_pool, {dy})};
     case Op::attention_gradient:
+    case Op::recurrence_gradient:
     case Op::max_pool_gradient: return through_body(backward);
 
     case Op::input:

@@ -27,6 +27,24 @@ bool is_f32(std::optional<double> number) {
   return number && convert(*number, DType::f32) == *number;
 }
 
+/// Elements that follow each other in row-major order.
+struct Run {
+  std::int64_t begin = 0, end = 0;
+  bool operator==(const Run&) const = default;
+};
+
+/// The elements of a lattice within `shape`, if they have no gaps.
+std::optional<Run> run_of(const Lattice& lattice, const Shape& shape) {
+  std::int64_t first = 0, last = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    first = first * shape[axis] + lattice.start[axis];
+    last =
+        last * shape[axis] + lattice.start[axis] + (lattice.count[axis] - 1) * lattice.step[axis];
+  }
+  if (last - first + 1 != element_count(lattice.count)) return std::nullopt;
+  return Run{first, last + 1};
+}
+
 /// Builds the new graph. Each node is rewritten as it is added, so its inputs are simple already.
 class Simplifier {
  public:
@@ -102,6 +120,7 @@ class Simplifier {
       if (graph_.type(input) == node.type()) return input;
       if (producer.op == node.op) return add(node.op, producer.inputs, node.attributes);
     }
+    if (node.op == Op::slice) return unpacked(node);
     if (node.op != Op::permute) return std::nullopt;
 
     std::vector<int> axes = node.get<AxisList>().axes;
@@ -111,6 +130,30 @@ class Simplifier {
     }
     std::erase_if(axes, [&](int axis) { return graph_.type(input).shape[axis] == 1; });
     if (std::ranges::is_sorted(axes)) return add(Op::reshape, {input}, node.type());
+    return std::nullopt;
+  }
+
+  /// A slice that takes back what was joined or padded. ggml packs an op's results that way.
+  std::optional<Value> unpacked(const Node& slice) {
+    const std::optional<Run> run = run_of(slice.get<Lattice>(), graph_.type(slice.inputs[0]).shape);
+    const Node* whole = &graph_.producer(slice.inputs[0]);
+    if (whole->op == Op::reshape) whole = &graph_.producer(whole->inputs[0]);
+    if (run && whole->op == Op::pad) {
+      const auto& padding = whole->get<Padding>();
+      const std::optional<Run> filled = run_of(padding.lattice, padding.shape);
+      if (filled == run) return add(Op::reshape, whole->inputs, slice.type());
+      if (filled && (filled->end <= run->begin || run->end <= filled->begin))
+        return literal(padding.fill.value, slice.type());
+    }
+    if (!run || whole->op != Op::concat ||
+        element_count(std::span(whole->type().shape).first(whole->get<AxisList>().axes[0])) != 1) {
+      return std::nullopt;
+    }
+    Run place;
+    for (const Value piece : whole->inputs) {
+      place = {place.end, place.end + graph_.type(piece).elements()};
+      if (place == run) return add(Op::reshape, {piece}, slice.type());
+    }
     return std::nullopt;
   }
 

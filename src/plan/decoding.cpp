@@ -69,8 +69,8 @@ class Decoding {
 
  private:
   void serve(Call& call, const std::vector<OriginPtr>& origins) {
-    if (call.op != ir::Op::matmul && call.op != ir::Op::gather) return;
-    const bool is_product = call.op == ir::Op::matmul;
+    const bool is_product = call.op == ir::Op::matmul || call.op == ir::Op::expert_matmul;
+    if (!is_product && call.op != ir::Op::gather) return;
     View& operand = call.inputs[is_product ? 1 : 0];
     const auto found = encodings_.find(operand.buffer);
     if (found == encodings_.end()) return;

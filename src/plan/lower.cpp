@@ -181,7 +181,13 @@ class Lowering {
 
   View concat(const ir::Node& node) {
     const int axis = node.get<ir::AxisList>().axes[0];
-    View result = add_buffer(node.type(), {}, order_of(node.inputs));
+    // A piece that is most of the result should not be transposed for the sake of the rest.
+    const auto bulk = std::ranges::find_if(node.inputs, [&](ir::Value piece) {
+      return 2 * graph_.type(piece).elements() > node.type().elements() && !repeats(view_of(piece));
+    });
+    View result = add_buffer(
+        node.type(), {},
+        bulk != node.inputs.end() ? memory_order(view_of(*bulk)) : order_of(node.inputs));
     ir::Lattice place{Shape(result.shape.size(), 0), Shape(result.shape.size(), 1), {}};
     for (ir::Value piece : node.inputs) {
       place.count = graph_.type(piece).shape;
@@ -333,6 +339,11 @@ class Lowering {
     const int rank = graph_.type(value).rank();
     switch (node.op) {
       case Op::matmul: return where_it_holds(value, is_plain_matrix);
+      case Op::expert_matmul:
+        return where_it_holds(value, index == 1 ? is_plain_matrix : has_contiguous_rows);
+      case Op::expert_weight_gradient:
+      case Op::recurrence:
+      case Op::recurrence_gradient:
       case Op::gather:
       case Op::scatter:
       case Op::attention:

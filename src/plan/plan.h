@@ -64,8 +64,10 @@ struct Loop {
 
 /// A node that a target has a kernel for. Results are dense. The inputs have memory, and:
 /// - `matmul`: each matrix is row-major or column-major, perhaps with gaps between its lines.
-/// - `gather`, `scatter` and attention: the last axis of each float operand is contiguous.
-///   `scatter` works in place, on its result, and has only indices and updates as inputs.
+///   So is each matrix of the weight of `expert_matmul`.
+/// - `gather`, `scatter`, attention, experts and recurrences: the last axis of each other operand
+///   is contiguous. `scatter` works in place, on its result, and has only indices and updates as
+///   inputs.
 /// - convolution and pooling: images are dense and channels-last, weights dense and row-major.
 /// - any other: dense and row-major. The result of `argsort` may show only the start of each row;
 ///   the rest is there to work in.
@@ -74,7 +76,7 @@ struct Call {
   ir::Attributes attributes;
   std::vector<View> inputs, results;
   /// Only with `PlanOptions::encoded_operands`: ggml's name ("q4_K", "f16") for the format of the
-  /// second operand of a `matmul` or the table of a `gather`, which the kernel must decode. That
+  /// second operand of a product or the table of a `gather`, which the kernel must decode. That
   /// view counts values, not bytes, and its contiguous runs are whole blocks. Empty for none.
   std::string encoding;
 };

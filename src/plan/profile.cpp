@@ -14,11 +14,15 @@ std::string kind_of(const Step& step) {
   const ir::Op op = std::get<Call>(step.work).op;
   switch (op) {
     case ir::Op::matmul:
+    case ir::Op::expert_matmul:
+    case ir::Op::expert_weight_gradient:
     case ir::Op::convolution:
     case ir::Op::transposed_convolution:
     case ir::Op::convolution_weight_gradient: return "products and convolutions";
     case ir::Op::attention:
     case ir::Op::attention_gradient: return "attention";
+    case ir::Op::recurrence:
+    case ir::Op::recurrence_gradient: return "recurrences";
     default: return "other kernels";
   }
 }

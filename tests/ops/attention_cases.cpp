@@ -1,4 +1,6 @@
 // Cases of attention, on queries [b t h d], keys [b s g d] and values [b s g e].
+#include <cmath>
+
 #include "ops/cases.h"
 
 namespace einloom::testing {
@@ -101,6 +103,48 @@ Cases attention_cases() {
       {"attention long and causal",
        {reals({2, 150, 3, 32}), reals({2, 150, 3, 32}), reals({2, 150, 3, 32})},
        [](In x) { return attention(x[0], x[1], x[2], {.causal = true}); }},
+      {"attention in a window",
+       {reals({1, 110, 4, 8}), reals({1, 120, 1, 8}), reals({1, 120, 1, 5})},
+       [](In x) { return attention(x[0], x[1], x[2], {.causal = true, .window = 21}); }},
+      {"attention in a window at an offset",
+       {reals({2, 3, 2, 8}), reals({2, 70, 2, 8}), reals({2, 70, 2, 8}), integers({}, 50, 50)},
+       [](In x) {
+         return attention(x[0], x[1], x[2], {.causal = true, .offset = x[3], .window = 4});
+       }},
+      {"attention from any first keys",
+       {reals({2, 37, 2, 8}), reals({2, 50, 2, 8}), reals({2, 50, 2, 8}),
+        integers({2, 37}, -3, 60)},
+       [](In x) { return attention(x[0], x[1], x[2], {.first_keys = x[3]}); }},
+      {"attention with blocks that see no key",
+       {reals({1, 70, 2, 8}), reals({1, 70, 2, 8}), reals({1, 70, 2, 8}), integers({70}, 40, 45)},
+       [](In x) { return attention(x[0], x[1], x[2], {.causal = true, .first_keys = x[3]}); }},
+      {"attention with capped scores",
+       {reals({2, 35, 2, 8}), reals({2, 35, 1, 8}), reals({2, 35, 1, 8})},
+       [](In x) { return attention(x[0], x[1], x[2], {.causal = true, .cap = 1.5}); }},
+      {"attention with sinks",
+       {reals({2, 9, 4, 8}), reals({2, 7, 2, 8}), reals({2, 7, 2, 8}), reals({4}, -3, 6)},
+       [](In x) { return attention(x[0], x[1], x[2], {.causal = true, .sinks = x[3]}); }},
+      {"attention with slopes",
+       {reals({2, 9, 4, 8}), reals({2, 21, 2, 8}), reals({2, 21, 2, 8}), reals({4}, 0.1, 1)},
+       [](In x) { return attention(x[0], x[1], x[2], {.slopes = x[3]}); }},
+      {"attention with slopes on a mask",
+       {reals({2, 5, 3, 8}), reals({2, 19, 3, 8}), reals({2, 19, 3, 8}), reals({3}, 0.1, 1),
+        reals({5, 19}), flags({5, 19})},
+       [](In x) {
+         return attention(x[0], x[1], x[2], {.mask = where(x[5], x[4], -INFINITY), .slopes = x[3]});
+       }},
+      {"attention with every option",
+       {reals({1, 70, 2, 12}), reals({1, 70, 1, 12}), reals({1, 70, 1, 7}), reals({2}),
+        reals({2}, 0.01, 0.2), integers({70}, 0, 30)},
+       [](In x) {
+         return attention(x[0], x[1], x[2],
+                          {.causal = true,
+                           .window = 19,
+                           .first_keys = x[5],
+                           .cap = 3,
+                           .sinks = x[3],
+                           .slopes = x[4]});
+       }},
       {"attention with wide heads",
        {reals({1, 7, 2, 130}), reals({1, 9, 2, 130}), reals({1, 9, 2, 257})},
        [](In x) { return attention(x[0], x[1], x[2]); }},

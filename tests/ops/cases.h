@@ -44,6 +44,8 @@ Cases indexing_cases();
 Cases reduction_cases();
 Cases layer_cases();
 Cases attention_cases();
+Cases expert_cases();
+Cases recurrence_cases();
 Cases window_cases();
 Cases second_derivative_cases();
 /// Those of all the families above.

@@ -111,6 +111,23 @@ TEST_F(OpErrors, OfAttention) {
   EXPECT_REFUSED(attention(q, q, q, {.mask = x({5, 4})}), "mask must broadcast to the scores");
   EXPECT_REFUSED(attention(q, q, q, {.offset = ints({})}), "an offset needs .causal = true");
   EXPECT_REFUSED(attention(q, q, q, {.causal = true, .offset = x({})}), "must be one i32");
+  EXPECT_REFUSED(attention(q, q, q, {.window = 2}), "a window needs .causal = true");
+  EXPECT_REFUSED(attention(q, q, q, {.causal = true, .window = 0}), "the window is 0");
+  EXPECT_REFUSED(attention(q, q, q, {.first_keys = x({5})}), "first keys must be i32 [t] or [b t]");
+  EXPECT_REFUSED(attention(q, q, q, {.cap = 0}), "the cap is 0; it must be finite and above 0");
+  EXPECT_REFUSED(attention(q, q, q, {.sinks = x({3})}), "one number for each query head");
+}
+
+TEST_F(OpErrors, OfExpertsAndRecurrences) {
+  EXPECT_REFUSED(expert_linear(x({5, 4}), x({3, 2, 4}), ints({5, 2})),
+                 "but they are f32[5 4], f32[3 2 4] and i32[5 2]");
+  EXPECT_REFUSED(expert_linear(x({5, 3, 4}), x({3, 2, 4}), ints({5, 2})), "x is [... used in] or");
+  EXPECT_REFUSED(expert_linear(x({1, 4}), x({0, 2, 4}), ints({2})), "needs at least one expert");
+  Tensor k = x({1, 5, 2, 8});
+  EXPECT_REFUSED(linear_recurrence(k, k, x({1, 5, 3, 8})), "must be a multiple of the key heads");
+  EXPECT_REFUSED(linear_recurrence(k, k, k, {.probe = k}), "give .probe and .erase, or neither");
+  EXPECT_REFUSED(linear_recurrence(k, k, k, {.decay = x({5, 2})}),
+                 ".decay is f32[5 2], which does not broadcast to [1 5 2 8]");
 }
 
 TEST_F(OpErrors, OfWindows) {

@@ -2,6 +2,8 @@
 #include <cfloat>
 
 #include "ops/known_values.h"
+#include "ops/short_convolution.h"
+#include "support/samples.h"
 
 namespace einloom::testing {
 namespace {
@@ -79,6 +81,34 @@ std::vector<Known> known_layers() {
          return {y, slope(y, x[2]), attention(x[0], x[1], x[2], {.causal = true, .mask = x[3]})};
        },
        {heads({3, 4, 4, 2}), heads({1.5, 2.5}), heads({0, 0, 2, 2})}},
+      {"a window holds the query's own key",
+       {heads({0, 0, 0}), heads({0, 0, 0}), heads({2, 4, 8}), i32({0, 1, 0})},
+       [](In x) -> Outputs {
+         return {attention(x[0], x[1], x[2], {.causal = true, .window = 2}),
+                 attention(x[0], x[1], x[2], {.causal = true, .window = 2, .first_keys = x[3]}),
+                 attention(x[0], x[1], x[2], {.causal = true, .window = std::int64_t{1} << 40})};
+       },
+       {heads({2, 3, 6}), heads({2, 4, 6}), heads({2, 3, 14.0 / 3})}},
+      {"a cap comes before the mask",
+       {heads({1}), heads({1e9, -1e9}), heads({2, 4}), f32({0, 6})},
+       [](In x) -> Outputs { return {attention(x[0], x[1], x[2], {.mask = x[3], .cap = 3})}; },
+       {heads({3})}},
+      {"a sink takes a share",
+       {heads({0, 0}), heads({0}), heads({6}), f32({0})},
+       [](In x) -> Outputs {
+         return {attention(x[0], x[1], x[2], {.causal = true, .sinks = x[3]})};
+       },
+       {heads({0, 3})}},
+      {"slopes favour near keys",
+       {heads({0}), heads({0, 0}), heads({3, 6}), f32({0.69314718}), bools({1, 1}), i32({0})},
+       [](In x) -> Outputs {
+         const Tensor first = reshape(x[5], {});
+         return {
+             attention(x[0], x[1], x[2], {.slopes = x[3]}),
+             attention(x[0], x[1], x[2], {.mask = x[4], .slopes = x[3]}),
+             attention(x[0], x[1], x[2], {.causal = true, .offset = first + 7, .slopes = x[3]})};
+       },
+       {heads({5}), heads({5}), heads({5})}},
       {"attention of huge scores",
        {heads({1e10}), heads({-1e10, 1e10, 1}), heads({2, 4, 8})},
        [](In x) -> Outputs { return {attention(x[0], x[1], x[2])}; },
@@ -87,6 +117,26 @@ std::vector<Known> known_layers() {
        {heads({nan, 1}), heads({0, 0}), heads({2, 4})},
        [](In x) -> Outputs { return {attention(x[0], x[1], x[2])}; },
        {heads({nan, 3})}},
+
+      {"experts are picked by index",
+       {f32({1, 2, 3, 4}, {2, 1, 2}), f32({1, 0, nan, nan, 0, 10}, {3, 1, 2}),
+        i32({2, 0, 3, 2}, {2, 2})},
+       [](In x) -> Outputs { return {expert_linear(x[0], x[1], x[2], lenient)}; },
+       {f32({20, 1, 0, 40}, {2, 2, 1})}},
+      {"a recurrence decays, erases and starts anew",
+       {heads({1, 1, 1}), heads({1, 2, 3}), heads({0.5, 0.5, 0.5}), bools({0, 0, 1})},
+       [](In x) -> Outputs {
+         const RecurrenceOptions packed = {
+             .decay = x[2], .state = 8 * x[0][{0, 0}], .starts = x[3]};
+         const RecurrenceResult erased =
+             linear_recurrence(x[0], x[0], x[1], {.probe = x[2], .erase = -x[0]});
+         return {linear_recurrence(x[0], x[0], x[1], packed).outputs, erased.outputs, erased.state};
+       },
+       {heads({5, 4.5, 3}), heads({1, 2.5, 4.25}), heads({4.25})}},
+      {"a short convolution stops at the start of an example",
+       {f32({1, 2, 3, 4, 5, 6}, {1, 6, 1}), f32({100, 10, 1}, {3, 1}), bools({0, 1, 0, 0}, {1, 4})},
+       [](In x) -> Outputs { return {short_convolution(x[0], x[1], x[2])}; },
+       {f32({123, 4, 45, 456}, {1, 4, 1})}},
 
       {"max_pool",
        {f32({1, nan, -inf, -inf, 5, 5}, {1, 1, 6})},

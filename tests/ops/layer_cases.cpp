@@ -236,6 +236,22 @@ Cases second_derivative_cases() {
       {"second of attention to no key",
        {reals({1, 5, 2, 4}), reals({1, 3, 2, 4}), flags({2, 5, 1})},
        [](In x) { return slopes(attention(x[0], x[1], x[1], {.mask = x[2]}), {x[0], x[1]}); }},
+      {"second of attention with sinks",
+       {reals({1, 5, 2, 4}), reals({2})},
+       [](In x) {
+         return slopes(
+             attention(x[0], x[0], x[0], {.causal = true, .window = 3, .cap = 2, .sinks = x[1]}),
+             x);
+       }},
+      {"second of experts",
+       {reals({5, 1, 4}), reals({3, 2, 4}), integers({5, 2}, 0, 2)},
+       [](In x) { return slopes(expert_linear(x[0], x[1], x[2]), {x[0], x[1]}); }},
+      {"second of a recurrence",
+       {reals({1, 3, 2, 4}, -1, 1), reals({3, 2, 1}, 0.5, 1)},
+       [](In x) {
+         const RecurrenceOptions options = {.decay = x[1], .probe = x[0], .erase = x[0]};
+         return slopes(linear_recurrence(x[0], x[0], x[0], options).outputs, x);
+       }},
       {"second of convolution",
        {reals({2, 4, 6, 5}), reals({6, 2, 3, 2}, -0.5, 0.5)},
        [](In x) {

@@ -15,6 +15,15 @@ Outputs rearranged(Tensor x) {
 
 Cases movement_cases() {
   return {
+      {"pieces taken back from a joined or padded tensor",
+       {reals({2, 6}), reals({3, 6})},
+       [](In x) {
+         const Tensor joined = reshape(cat({x[0], x[1]}, 0), {10, 3});
+         const Tensor padded = reshape(pad(x[0], {{1, 2}, {}}, 7), {30});
+         return Outputs{joined[Slice{4}],     joined[Slice{3, 9}],
+                        padded[Slice{6, 18}], padded[Slice{18}],
+                        padded[Slice{0, 7}],  reshape(cat({x[0], -x[0]}, 1), {24})[Slice{12}]};
+       }},
       {"reshape", {reals({6, 35})}, [](In x) { return reshape(x[0], {7, -1, 3}); }},
       {"reshape to and from rank 0",
        {reals({1, 1})},

@@ -45,6 +45,18 @@ const std::vector<std::pair<const char*, Mapped>> mapped_functions = {
        const Tensor mask = detach(y[{0, Slice{}, 0}]);
        return attention(x, x, y, {.causal = true, .offset = offset, .mask = mask});
      }},
+    {"attention with a window, sinks and slopes",
+     [](Tensor x, Tensor y) {
+       const Tensor by_head = y[{0, 0, Slice{}, 0}];
+       return attention(x, x, y,
+                        {.causal = true, .window = 2, .sinks = by_head, .slopes = by_head});
+     }},
+    {"experts",
+     [](Tensor x, Tensor y) {
+       return expert_linear(x, y[0], below(x[{Slice{}, Slice{}, Slice{}, 0}], 6), {true});
+     }},
+    {"recurrence",
+     [](Tensor x, Tensor y) { return linear_recurrence(x, y / 2, x, {.decay = y}).outputs; }},
     {"convolution", [](Tensor x, Tensor y) { return convolution(x, y, {}, {.padding = 1}); }},
     {"grouped convolution",
      [](Tensor x, Tensor y) {

@@ -83,6 +83,9 @@ class NodeBatcher {
       case Op::matmul: return multiplied();
       case Op::gather: return is_batched(0) ? folded() : folded_operand(1, 1, 1);
       case Op::scatter:
+      case Op::short_convolution:
+      case Op::recurrence:
+      case Op::recurrence_gradient:
       case Op::max_pool:
       case Op::max_pool_gradient:
       case Op::average_pool:
@@ -90,6 +93,8 @@ class NodeBatcher {
       case Op::rope: return unfolded(node_.attributes, {fold_into(all(0), 0), per_sequence(1, 0)});
       case Op::attention: return attended(0);
       case Op::attention_gradient: return attended(3);
+      case Op::expert_matmul:
+      case Op::expert_weight_gradient: return routed();
       case Op::convolution:
       case Op::transposed_convolution:
         return is_batched(1) ? grouped(0, 1) : folded_operand(0, 0, 0);
@@ -204,7 +209,8 @@ class NodeBatcher {
     auto attention = node_.get<ir::Attention>();
     std::vector<Tensor> inputs = folded_inputs(offset);
     inputs.push_back(is_batched(offset) ? full_like(one(offset), 0) : one(offset));
-    Tensor bias = offset + 1 < batched_.size() ? per_sequence(offset + 1, queries) : Tensor();
+    const ir::Attention::Slots slots = attention.slots(batched_.size() - queries);
+    Tensor bias = slots.bias != 0 ? per_sequence(queries + slots.bias, queries) : Tensor();
     // The op takes one offset, so an offset for each example becomes a mask.
     if (is_batched(offset) && std::exchange(attention.causal, false)) {
       const Shape q = one(queries).shape();
@@ -215,7 +221,23 @@ class NodeBatcher {
       bias = where(visible, bias.defined() ? Operand(bias) : Operand(0.0), -INFINITY);
     }
     if (bias.defined()) inputs.push_back(bias);
+    for (const int slot : {slots.first_keys, slots.sinks, slots.slopes}) {
+      if (slot != 0) inputs.push_back(per_sequence(queries + slot, queries));
+    }
     return unfolded(attention, inputs);
+  }
+
+  // Examples with weights of their own, or with a gradient of their own, become more experts.
+  std::vector<Tensor> routed() const {
+    auto experts = node_.get<ir::Experts>();
+    const Tensor rows = fold_into(all(0), 0);
+    Tensor indices = all(2);
+    if (node_.op == Op::expert_matmul && !is_batched(1))
+      return unfolded(experts, {rows, one(1), fold_into(indices, 0)});
+    const Tensor first = positions_along(indices, {count_, 1, 1}, 0) * experts.count;
+    indices = where(indices >= 0 && indices < experts.count, first + indices, -1);
+    experts.count *= count_;
+    return unfolded(experts, {rows, fold_into(all(1), 0), fold_into(indices, 0)});
   }
 
   Builder& builder_;

@@ -1,44 +1,29 @@
 // Attention, a block of queries at a time, so that only that block's scores ever exist. The
-// gradient computes them again. Keys that causality hides from a whole block are skipped.
+// gradient computes them again. Keys that causality or the first keys hide from a whole block are
+// skipped.
+#include <cmath>
 #include <optional>
 #include <utility>
 
 #include "targets/cpu/attention_rows.h"
 #include "targets/cpu/kernel.h"
-#include "targets/cpu/panel.h"
+#include "targets/cpu/operands.h"
 
 namespace einloom::cpu {
 namespace {
 
 constexpr std::int64_t block_queries = 32;
 
-/// A tensor of matrices, one for each example and head.
-class Heads {
- public:
-  Heads(const plan::View& view, const Environment& environment, int head_axis = 2, int row_axis = 1)
-      : first_{environment.address<float>(view), view.strides[row_axis]},
-        example_stride_(view.strides[0]),
-        head_stride_(view.strides[head_axis]) {}
-
-  Matrix operator()(std::int64_t example, std::int64_t head) const {
-    return {first_.data + example * example_stride_ + head * head_stride_, first_.row_stride};
-  }
-
- private:
-  Matrix first_;
-  std::int64_t example_stride_, head_stride_;
-};
-
 /// Consecutive queries of one head.
 struct Block {
   std::int64_t example, head, first, queries;
-  std::int64_t keys;  // that any of them sees
+  std::int64_t first_key, keys;  // a run that holds all that any of them sees, from a whole vector
 
   Matrix of(const Heads& tensor) const { return tensor(example, head).from_row(first); }
 };
 
 /// What both directions share. `inputs` are those of the `attention` node.
-class AttentionKernel : public Kernel {
+class AttentionKernel : public PanelKernel {
  protected:
   AttentionKernel(std::span<const plan::View> inputs, const plan::Call& call,
                   const Environment& environment)
@@ -57,7 +42,12 @@ class AttentionKernel : public Kernel {
         scores(reserve_panel(block_queries, keys)),
         attention_(std::get<ir::Attention>(call.attributes)),
         offset_(environment.address<std::int32_t>(inputs[3])) {
-    if (inputs.size() > 4) bias_.emplace(inputs[4], environment, 1, 2);
+    const ir::Attention::Slots slots = attention_.slots(inputs.size());
+    if (slots.bias != 0) bias_.emplace(inputs[slots.bias], environment, 1, 2);
+    if (slots.first_keys != 0)
+      first_keys_ = matrix_of<std::int32_t>(inputs[slots.first_keys], environment);
+    if (slots.sinks != 0) sinks_ = matrix_of<float>(inputs[slots.sinks], environment);
+    if (slots.slopes != 0) slopes_ = matrix_of<float>(inputs[slots.slopes], environment);
     const std::int64_t heads = examples * key_heads;
     if (heads < 4 * environment.threads && heads % environment.threads != 0) {
       parts = std::min<std::int64_t>(environment.threads, blocks_per_key_head);
@@ -65,16 +55,6 @@ class AttentionKernel : public Kernel {
   }
 
   std::int64_t tasks() const { return examples * key_heads * parts; }
-
-  struct Panel {
-    std::size_t offset;
-    std::int64_t stride;
-    Matrix in(Share share) const { return {scratch_at<float>(share, offset), stride}; }
-  };
-
-  Panel reserve_panel(std::int64_t rows, std::int64_t columns) {
-    return {reserve(rows * panel_stride(columns) * sizeof(float)), panel_stride(columns)};
-  }
 
   double cost() const {
     return static_cast<double>(examples * key_heads * group_size * queries) *
@@ -86,15 +66,23 @@ class AttentionKernel : public Kernel {
     return attention_.causal ? std::clamp<std::int64_t>(query + *offset_ + 1, 0, keys) : keys;
   }
 
+  std::int64_t first_key_of(std::int64_t example, std::int64_t query) const {
+    return first_keys_ ? std::max(first_keys_->at(example, query), 0) : 0;
+  }
+
   Block block_at(std::int64_t example, std::int64_t key_head, std::int64_t index) const {
     const std::int64_t first = index / group_size * block_queries;
     const std::int64_t count = std::min(block_queries, queries - first);
-    return {example, key_head * group_size + index % group_size, first, count,
-            visible_to(first + count - 1)};
+    const std::int64_t end = visible_to(first + count - 1);
+    std::int64_t begin = end;
+    for (std::int64_t query = first; query < first + count && begin > 0; ++query)
+      begin = std::min(begin, first_key_of(example, query));
+    begin -= begin % widest_vector;
+    return {example, key_head * group_size + index % group_size, first, count, begin, end - begin};
   }
 
   void compute_scores(const Block& block, Share share, Lookahead& lookahead) const {
-    multiply(block.of(q), keys_transposed.in(share), scores.in(share),
+    multiply(block.of(q), keys_transposed.in(share).from_column(block.first_key), scores.in(share),
              {block.queries, block.keys, key_width, false, &lookahead});
   }
 
@@ -108,17 +96,23 @@ class AttentionKernel : public Kernel {
   }
 
   ScoreRow score_row(const Block& block, std::int64_t row, Share share) const {
+    const std::int64_t query = block.first + row;
     return {.scores = scores.in(share).row(row),
-            .bias = bias_ ? block.of(*bias_).row(row) : nullptr,
+            .bias = bias_ ? block.of(*bias_).row(row) + block.first_key : nullptr,
             .scale = static_cast<float>(attention_.scale),
-            .visible = visible_to(block.first + row),
+            .cap = static_cast<float>(attention_.cap),
+            .sink = sinks_ ? sinks_->at(block.example, block.head) : -INFINITY,
+            .slope = slopes_ ? &slopes_->at(block.example, block.head) : nullptr,
+            .position = query + keys - queries - block.first_key,
+            .first = first_key_of(block.example, query) - block.first_key,
+            .visible = std::max<std::int64_t>(visible_to(query) - block.first_key, 0),
             .width = block.keys};
   }
 
   Heads q, k, v;
   std::int64_t examples, queries, keys, key_heads, group_size, key_width, value_width,
       blocks_per_key_head;
-  Panel keys_transposed, scores;
+  ScratchPanel keys_transposed, scores;
   /// With few key heads, the blocks of each are dealt out in turn to this many tasks.
   std::int64_t parts = 1;
 
@@ -126,6 +120,8 @@ class AttentionKernel : public Kernel {
   ir::Attention attention_;
   const std::int32_t* offset_;
   std::optional<Heads> bias_;
+  std::optional<Strided<const std::int32_t>> first_keys_;
+  std::optional<ConstMatrix> sinks_, slopes_;
 };
 
 class Forward final : public AttentionKernel {
@@ -163,12 +159,12 @@ class Forward final : public AttentionKernel {
     for (std::int64_t row = 0; row < block.queries; ++row) {
       *block.of(logsumexp_).row(row) = softmax_row(score_row(block, row, share));
     }
-    multiply(scores.in(share), values_.in(share), block.of(out_),
+    multiply(scores.in(share), values_.in(share).from_row(block.first_key), block.of(out_),
              {block.queries, value_width, block.keys, false, &lookahead});
   }
 
   Heads out_, logsumexp_;
-  Panel values_;
+  ScratchPanel values_;
 };
 
 /// All queries of a key head add to its gradients. A share that starts in the middle of one keeps
@@ -184,6 +180,7 @@ class Backward final : public AttentionKernel {
         keys_(reserve_panel(keys, key_width)),
         values_transposed_(reserve_panel(value_width, keys)),
         d_scores_(reserve_panel(block_queries, keys)),
+        cap_slopes_(reserve_panel(1, keys)),
         block_(reserve_panel(block_queries, std::max(key_width, value_width))),
         own_d_k_(reserve_panel(parts > 1 ? keys : 0, key_width)),
         own_d_v_(reserve_panel(parts > 1 ? keys : 0, value_width)) {
@@ -204,19 +201,13 @@ class Backward final : public AttentionKernel {
       const std::int64_t first = share.of(tasks()).begin;
       if (first % parts == 0) continue;
       const std::int64_t head = first / parts;
-      add_rows(own_d_k_.in(share), d_k_(head / key_heads, head % key_heads), key_width);
-      add_rows(own_d_v_.in(share), d_v_(head / key_heads, head % key_heads), value_width);
+      put_rows(own_d_k_.in(share), keys, key_width, d_k_(head / key_heads, head % key_heads), true);
+      put_rows(own_d_v_.in(share), keys, value_width, d_v_(head / key_heads, head % key_heads),
+               true);
     }
   }
 
  private:
-  void add_rows(ConstMatrix from, Matrix to, std::int64_t width) const {
-    for (std::int64_t key = 0; key < keys; ++key) {
-#pragma omp simd
-      for (std::int64_t i = 0; i < width; ++i) to.row(key)[i] += from.row(key)[i];
-    }
-  }
-
   /// `own` are the parts of this head that the share has, and may reach beyond them.
   void differentiate_head(std::int64_t example, std::int64_t key_head, Range own,
                           Share share) const {
@@ -230,16 +221,18 @@ class Backward final : public AttentionKernel {
     request_keys(example * key_heads + key_head + 1, lookahead);
     request(lookahead, d_k, seen, key_width);
     request(lookahead, d_v, seen, value_width);
-    // The last block sees the most keys, so it goes first and the others add to it.
+    // The last block tends to see the most keys, so it goes first and the others add to it.
     bool accumulate = false;
     for (std::int64_t index = blocks_per_key_head - 1; index >= 0; --index) {
       if (index % parts < own.begin || index % parts >= own.end) continue;
       const Block block = block_at(example, key_head, index);
-      for (std::int64_t key = block.keys; key < keys && !accumulate; ++key) {
+      for (std::int64_t key = 0; key < keys && !accumulate; ++key) {
+        if (key >= block.first_key && key < block.first_key + block.keys) continue;
         std::fill_n(d_k.row(key), key_width, 0.0F);
         std::fill_n(d_v.row(key), value_width, 0.0F);
       }
-      differentiate(block, d_k, d_v, std::exchange(accumulate, true), share, lookahead);
+      differentiate(block, d_k.from_row(block.first_key), d_v.from_row(block.first_key),
+                    std::exchange(accumulate, true), share, lookahead);
     }
   }
 
@@ -251,22 +244,23 @@ class Backward final : public AttentionKernel {
     request(lookahead, block.of(d_out_), block.queries, value_width);
     compute_scores(block, share, lookahead);
     pack(block.of(d_out_), block.queries, value_width, packed);
-    multiply(packed, values_transposed_.in(share), d_scores,
+    multiply(packed, values_transposed_.in(share).from_column(block.first_key), d_scores,
              {block.queries, block.keys, value_width, false, &lookahead});
     for (std::int64_t row = 0; row < block.queries; ++row) {
-      softmax_row_gradient(score_row(block, row, share), d_scores.row(row));
+      softmax_row_gradient(score_row(block, row, share), d_scores.row(row),
+                           cap_slopes_.in(share).data);
     }
     multiply(scores.in(share).transposed(), packed, d_v,
              {block.keys, value_width, block.queries, accumulate, &lookahead});
     pack(block.of(q), block.queries, key_width, packed);
     multiply(d_scores.transposed(), packed, d_k,
              {block.keys, key_width, block.queries, accumulate, &lookahead});
-    multiply(d_scores, keys_.in(share), block.of(d_q_),
+    multiply(d_scores, keys_.in(share).from_row(block.first_key), block.of(d_q_),
              {block.queries, key_width, block.keys, false, &lookahead});
   }
 
   Heads d_out_, d_q_, d_k_, d_v_;
-  Panel keys_, values_transposed_, d_scores_, block_, own_d_k_, own_d_v_;
+  ScratchPanel keys_, values_transposed_, d_scores_, cap_slopes_, block_, own_d_k_, own_d_v_;
 };
 
 }  // namespace

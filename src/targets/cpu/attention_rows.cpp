@@ -20,9 +20,35 @@ HWY_INLINE auto is_visible(const ScoreRow& row, std::int64_t key) {
   return hn::FirstN(floats, std::clamp<std::int64_t>(row.visible - key, 0, lanes));
 }
 
-HWY_INLINE Floats scores_at(const ScoreRow& row, std::int64_t key) {
+HWY_INLINE Floats sloped(const ScoreRow& row, std::int64_t key) {
+  const Floats slope = splat(*row.slope);
+  if (row.bias == nullptr)
+    return hn::Neg(slope) *
+           hn::Abs(hn::Iota(floats, 0) + splat(static_cast<float>(key - row.position)));
+  const Floats bias = load_some(row.bias + key, row.visible - key);
+  return hn::IfThenElse(bias == splat(-INFINITY), bias, bias * slope);
+}
+
+/// `cap_slopes`, unless null, gets the derivative of the cap.
+HWY_INLINE Floats scores_at(const ScoreRow& row, std::int64_t key, float* cap_slopes) {
   Floats scores = hn::LoadU(floats, row.scores + key) * splat(row.scale);
-  if (row.bias != nullptr) scores += load_some(row.bias + key, row.visible - key);
+  if (row.cap != 0) {
+    const Floats bounded = hyperbolic_tangent(scores / splat(row.cap));
+    if (cap_slopes != nullptr) {
+      const Floats derivative = hn::NegMulAdd(bounded, bounded, splat(1));
+      hn::StoreU(hn::IfThenElseZero(is_visible(row, key), derivative), floats, cap_slopes + key);
+    }
+    scores = bounded * splat(row.cap);
+  }
+  if (row.slope != nullptr) {
+    scores += sloped(row, key);
+  } else if (row.bias != nullptr) {
+    scores += load_some(row.bias + key, row.visible - key);
+  }
+  if (key < row.first) {
+    const auto is_early = hn::FirstN(floats, std::min(row.first - key, lanes));
+    scores = hn::IfThenElse(is_early, splat(-INFINITY), scores);
+  }
   return hn::IfThenElse(is_visible(row, key), scores, splat(-INFINITY));
 }
 
@@ -30,10 +56,11 @@ HWY_INLINE void clear_hidden(const ScoreRow& row, float* values, std::int64_t fr
   for (; from < row.width; from += lanes) hn::StoreU(hn::Zero(floats), floats, values + from);
 }
 
-float normalize(const ScoreRow& row) {
-  Floats largest = splat(-INFINITY);
+// The row is a copy, so that the stores cannot seem to change it.
+float normalize(const ScoreRow row, float* cap_slopes) {
+  Floats largest = splat(row.sink);
   for (std::int64_t key = 0; key < row.visible; key += lanes) {
-    const Floats scores = scores_at(row, key);
+    const Floats scores = scores_at(row, key, cap_slopes);
     hn::StoreU(scores, floats, row.scores + key);
     largest = larger(largest, scores);
   }
@@ -48,7 +75,8 @@ float normalize(const ScoreRow& row) {
     hn::StoreU(powers, floats, row.scores + key);
     sum += powers;
   }
-  const float total = hn::ReduceSum(floats, sum);
+  float total = hn::ReduceSum(floats, sum);
+  if (row.sink != -INFINITY) total += std::exp(row.sink - hn::GetLane(largest));
   const Floats factor = splat(1 / total);
   std::int64_t key = 0;
   for (; key < row.visible; key += lanes)
@@ -58,8 +86,8 @@ float normalize(const ScoreRow& row) {
 }
 
 // From the row itself and not from the saved logsumexp, which loses digits under a mask of -1e9.
-void differentiate(const ScoreRow& row, float* gradient) {
-  normalize(row);
+void differentiate(const ScoreRow& row, float* gradient, float* cap_slopes) {
+  normalize(row, cap_slopes);
   const auto gradient_at = [&](std::int64_t key) HWY_ATTR {
     return hn::IfThenElseZero(is_visible(row, key), hn::LoadU(floats, gradient + key));
   };
@@ -70,7 +98,8 @@ void differentiate(const ScoreRow& row, float* gradient) {
   expected = hn::SumOfLanes(floats, expected);
   std::int64_t key = 0;
   for (; key < row.visible; key += lanes) {
-    const Floats weights = hn::LoadU(floats, row.scores + key) * splat(row.scale);
+    Floats weights = hn::LoadU(floats, row.scores + key) * splat(row.scale);
+    if (row.cap != 0) weights *= hn::LoadU(floats, cap_slopes + key);
     hn::StoreU(weights * (gradient_at(key) - expected), floats, gradient + key);
   }
   clear_hidden(row, gradient, key);
@@ -86,10 +115,10 @@ namespace einloom::cpu {
 HWY_EXPORT(normalize);
 HWY_EXPORT(differentiate);
 
-float softmax_row(const ScoreRow& row) { return HWY_DYNAMIC_DISPATCH(normalize)(row); }
+float softmax_row(const ScoreRow& row) { return HWY_DYNAMIC_DISPATCH(normalize)(row, nullptr); }
 
-void softmax_row_gradient(const ScoreRow& row, float* gradient) {
-  HWY_DYNAMIC_DISPATCH(differentiate)(row, gradient);
+void softmax_row_gradient(const ScoreRow& row, float* gradient, float* scratch) {
+  HWY_DYNAMIC_DISPATCH(differentiate)(row, gradient, scratch);
 }
 
 }  // namespace einloom::cpu

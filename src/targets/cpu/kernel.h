@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/dtype.h"
+#include "base/shape.h"
 #include "plan/plan.h"
 #include "targets/cpu/row_consumer.h"
 
@@ -13,6 +14,8 @@ namespace einloom::cpu {
 /// Consecutive items, from `begin` up to `end`.
 struct Range {
   std::int64_t begin = 0, end = 0;
+
+  std::int64_t size() const { return end - begin; }
 };
 
 /// One thread's part of a kernel. The division is fixed, so results repeat from run to run.
@@ -25,6 +28,32 @@ struct Share {
   Range of(std::int64_t items) const {
     if (count == 1) return {0, items};  // dividing would show in kernels of a microsecond
     return {items * index / count, items * (index + 1) / count};
+  }
+};
+
+/// A result cut into cells, which count along its rows.
+struct Grid {
+  int row_parts = 1, column_parts = 1;
+
+  /// The grid of `cells` for which `work(grid)` is least.
+  template <class Work>
+  static Grid cheapest(int cells, Work work) {
+    Grid best{cells, 1};
+    for (int parts = 2; parts <= cells; ++parts) {
+      const Grid grid{cells / parts, parts};
+      if (cells % parts == 0 && work(grid) < work(best)) best = grid;
+    }
+    return best;
+  }
+
+  int cells() const { return row_parts * column_parts; }
+  Range rows_of(int cell, std::int64_t rows) const {
+    return Share{cell / column_parts, row_parts}.of(rows);
+  }
+  /// They are dealt out in whole `unit`s.
+  Range columns_of(int cell, std::int64_t columns, std::int64_t unit) const {
+    const Range units = Share{cell % column_parts, column_parts}.of(divide_up(columns, unit));
+    return {std::min(units.begin * unit, columns), std::min(units.end * unit, columns)};
   }
 };
 
@@ -94,11 +123,13 @@ struct Environment {
 using KernelPtr = std::unique_ptr<Kernel>;
 
 KernelPtr make_matmul(const plan::Call& call, const Environment& environment);
-/// For a product or a gather that has a `Call::encoding`.
+/// For a `matmul` or a `gather` that has a `Call::encoding`.
 KernelPtr make_encoded(const plan::Call& call, const Environment& environment);
 KernelPtr make_convolution(const plan::Call& call, const Environment& environment);
 KernelPtr make_pooling(const plan::Call& call, const Environment& environment);
 KernelPtr make_attention(const plan::Call& call, const Environment& environment);
+KernelPtr make_experts(const plan::Call& call, const Environment& environment);
+KernelPtr make_recurrence(const plan::Call& call, const Environment& environment);
 KernelPtr make_gather(const plan::Call& call, const Environment& environment);
 KernelPtr make_scatter(const plan::Call& call, const Environment& environment);
 KernelPtr make_argsort(const plan::Call& call, const Environment& environment);

@@ -1,36 +1,10 @@
 // Matrix products, divided among the threads.
 #include "targets/cpu/blocked_product.h"
 #include "targets/cpu/kernel.h"
+#include "targets/cpu/operands.h"
 
 namespace einloom::cpu {
 namespace {
-
-/// The matrices of one operand.
-class Stack {
- public:
-  Stack(const plan::View& view, const Environment& environment)
-      : view_(view), data_(environment.address<float>(view)) {}
-
-  std::int64_t rows() const { return view_.shape[view_.shape.size() - 2]; }
-  std::int64_t columns() const { return view_.shape.back(); }
-  std::int64_t count() const { return element_count(view_.shape) / (rows() * columns()); }
-
-  /// An axis of size 1 gets the stride that makes the matrix row-major or column-major.
-  Matrix operator[](std::int64_t index) const {
-    Matrix matrix{data_, view_.strides[view_.shape.size() - 2], view_.strides.back()};
-    if (columns() == 1) matrix.column_stride = 1;
-    if (rows() == 1) matrix.row_stride = matrix.column_stride == 1 ? columns() : 1;
-    for (auto axis = std::ssize(view_.shape) - 3; axis >= 0; --axis) {
-      matrix.data += index % view_.shape[axis] * view_.strides[axis];
-      index /= view_.shape[axis];
-    }
-    return matrix;
-  }
-
- private:
-  plan::View view_;
-  float* data_;
-};
 
 class MatmulKernel : public Kernel {
  protected:
@@ -83,16 +57,18 @@ class LargeMatmul final : public MatmulKernel {
     divide(batch * product.rows * column_units(), cost(), environment.threads);
     // With whole rows, every share packs all of the second operand, which takes some to repay.
     if (environment.wants_rows && batch == 1 && product.rows >= 4 * fetching * shares()) {
-      row_parts_ = shares();
+      grid_.row_parts = shares();
     } else if (batch < 4 * shares() && batch % shares() != 0) {
       choose_grid();
     }
   }
 
-  std::int64_t rows() const override { return batch == 1 && column_parts_ == 1 ? product.rows : 0; }
+  std::int64_t rows() const override {
+    return batch == 1 && grid_.column_parts == 1 ? product.rows : 0;
+  }
 
   void run(Share share) override {
-    const int cells = row_parts_ * column_parts_;
+    const int cells = grid_.cells();
     const Range mine = share.of(batch * cells);
     for (std::int64_t task = mine.begin; task < mine.end; ++task)
       multiply_cell(task / cells, static_cast<int>(task % cells), share);
@@ -105,33 +81,26 @@ class LargeMatmul final : public MatmulKernel {
   std::int64_t column_units() const { return divide_up(product.columns, widest_vector); }
 
   void choose_grid() {
-    std::int64_t least = -1;
-    for (int parts = 1; parts <= shares(); ++parts) {
-      if (shares() % parts != 0) continue;
-      const std::int64_t work = (divide_up(product.rows, shares() / parts) + fetching) *
-                                (divide_up(column_units(), parts) * widest_vector + fetching);
-      if (least >= 0 && work >= least) continue;
-      least = work;
-      column_parts_ = parts;
-      row_parts_ = shares() / parts;
-    }
+    grid_ = Grid::cheapest(shares(), [&](Grid grid) {
+      return (divide_up(product.rows, grid.row_parts) + fetching) *
+             (divide_up(column_units(), grid.column_parts) * widest_vector + fetching);
+    });
   }
 
   void multiply_cell(std::int64_t matrix, int cell, Share share) const {
-    const Range own = Share{cell / column_parts_, row_parts_}.of(product.rows);
-    const Range units = Share{cell % column_parts_, column_parts_}.of(column_units());
-    if (own.begin == own.end || units.begin == units.end) return;
-    const std::int64_t left = units.begin * widest_vector;
+    const Range own = grid_.rows_of(cell, product.rows);
+    const Range columns = grid_.columns_of(cell, product.columns, widest_vector);
+    if (own.size() == 0 || columns.size() == 0) return;
     multiply_in_blocks({.a = a[matrix].from_row(own.begin),
-                        .b = b[matrix].transposed().from_column(left),
-                        .result = result[matrix].from_row(own.begin).from_column(left),
-                        .rows = own.end - own.begin,
-                        .columns = std::min(units.end * widest_vector, product.columns) - left,
+                        .b = b[matrix].transposed().from_column(columns.begin),
+                        .result = result[matrix].from_row(own.begin).from_column(columns.begin),
+                        .rows = own.size(),
+                        .columns = columns.size(),
                         .depth = product.depth},
                        scratch_at<float>(share, 0), share.consumer);
   }
 
-  int row_parts_ = 1, column_parts_ = 1;
+  Grid grid_;
 };
 
 bool is_small(const plan::Call& call) {

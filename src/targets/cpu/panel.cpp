@@ -164,6 +164,17 @@ void pack_panel(ConstMatrix source, std::int64_t rows, std::int64_t columns, Mat
   }
 }
 
+void put_matrix(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to, bool adds) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < columns; column += lanes) {
+      float* place = to.row(row) + column;
+      const Floats values = load_some(source.row(row) + column, columns - column);
+      store_some(adds ? values + load_some(place, columns - column) : values, place,
+                 columns - column);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace einloom::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -172,10 +183,15 @@ HWY_AFTER_NAMESPACE();
 namespace einloom::cpu {
 
 HWY_EXPORT(pack_panel);
+HWY_EXPORT(put_matrix);
 HWY_EXPORT(multiply_panel);
 
 void pack(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to) {
   HWY_DYNAMIC_DISPATCH(pack_panel)(source, rows, columns, to);
+}
+
+void put_rows(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to, bool adds) {
+  HWY_DYNAMIC_DISPATCH(put_matrix)(source, rows, columns, to, adds);
 }
 
 void multiply(ConstMatrix a, ConstMatrix panel, Matrix result, Product product) {

@@ -14,6 +14,7 @@ struct Strided {
   std::int64_t column_stride = 1;
 
   T* row(std::int64_t index) const { return data + index * row_stride; }
+  T& at(std::int64_t line, std::int64_t column) const { return row(line)[column * column_stride]; }
   Strided from_row(std::int64_t index) const { return {row(index), row_stride, column_stride}; }
   Strided from_column(std::int64_t index) const {
     return {data + index * column_stride, row_stride, column_stride};
@@ -40,6 +41,9 @@ inline constexpr std::int64_t products_of_a_turn = 2 * 6 * strip_columns;
 /// Copies `source`, whose rows or columns are contiguous, into the panel `to`, and pads its rows
 /// with zeros.
 void pack(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to);
+
+/// Copies, or adds, a matrix with contiguous rows to another, of which nothing else is touched.
+void put_rows(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to, bool adds);
 
 inline void request(Lookahead& lookahead, ConstMatrix matrix, std::int64_t rows,
                     std::int64_t columns) {

@@ -38,6 +38,10 @@ Factory factory_for(Op op) {
     case Op::average_pool_gradient: return make_pooling;
     case Op::attention:
     case Op::attention_gradient: return make_attention;
+    case Op::expert_matmul:
+    case Op::expert_weight_gradient: return make_experts;
+    case Op::recurrence:
+    case Op::recurrence_gradient: return make_recurrence;
     case Op::gather: return make_gather;
     case Op::scatter: return make_scatter;
     case Op::argsort: return make_argsort;
@@ -50,7 +54,8 @@ Factory factory_for(Op op) {
 KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
   if (const plan::Loop* loop = step.loop()) return std::make_unique<LoopKernel>(*loop, environment);
   const auto& call = std::get<plan::Call>(step.work);
-  if (!call.encoding.empty()) return make_encoded(call, environment);
+  if (!call.encoding.empty() && call.op != Op::expert_matmul)
+    return make_encoded(call, environment);
   ensure(factory_for(call.op) != nullptr, "the plan calls an op that has no kernel");
   try {
     return factory_for(call.op)(call, environment);

@@ -184,6 +184,7 @@ void add_gradient(Launches& launches, const plan::Call& call) {
 }  // namespace
 
 bool supports_attention(const ir::Graph& graph, const ir::Node& node) {
+  if (!node.get<ir::Attention>().is_plain()) return false;
   const auto inputs = std::span(node.inputs).subspan(node.op == ir::Op::attention ? 0 : 3);
   return std::ranges::all_of(inputs.first(3), [&](ir::Value input) {
     const Type& type = graph.type(input);

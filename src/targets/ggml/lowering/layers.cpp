@@ -38,10 +38,12 @@ bool has_kernel(const ir::Graph& graph, const ir::Node& node) {
   switch (node.op) {
     case Op::softmax:
     case Op::rms_norm:
-    case Op::layer_norm:
-    case Op::attention_gradient: return true;
+    case Op::layer_norm: return true;
     case Op::rope: return suits_ggml(node.get<ir::Rope>(), node.type().shape[3]);
-    case Op::attention: return only_its_gradient_reads_the_logsumexp(graph, node);
+    case Op::attention:
+      return node.get<ir::Attention>().is_plain() &&
+             only_its_gradient_reads_the_logsumexp(graph, node);
+    case Op::attention_gradient: return node.get<ir::Attention>().is_plain();
     default: return false;
   }
 }

@@ -45,6 +45,18 @@ std::optional<Run> run_of(const Lattice& lattice, const Shape& shape) {
   return Run{first, last + 1};
 }
 
+/// The axis along which the input of `second` goes on where that of `first` ends, if there is one.
+std::optional<int> axis_of_contact(const Padding& first, const Padding& second) {
+  if (first.shape != second.shape) return std::nullopt;
+  for (int axis = 0; axis < std::ssize(first.shape); ++axis) {
+    Lattice next = first.lattice;
+    next.start[axis] += next.count[axis];
+    next.count[axis] = second.lattice.count[axis];
+    if (next.step[axis] == 1 && next == second.lattice) return axis;
+  }
+  return std::nullopt;
+}
+
 /// Builds the new graph. Each node is rewritten as it is added, so its inputs are simple already.
 class Simplifier {
  public:
@@ -136,8 +148,7 @@ class Simplifier {
   /// A slice that takes back what was joined or padded. ggml packs an op's results that way.
   std::optional<Value> unpacked(const Node& slice) {
     const std::optional<Run> run = run_of(slice.get<Lattice>(), graph_.type(slice.inputs[0]).shape);
-    const Node* whole = &graph_.producer(slice.inputs[0]);
-    if (whole->op == Op::reshape) whole = &graph_.producer(whole->inputs[0]);
+    const Node* whole = &behind_reshape(slice.inputs[0]);
     if (run && whole->op == Op::pad) {
       const auto& padding = whole->get<Padding>();
       const std::optional<Run> filled = run_of(padding.lattice, padding.shape);
@@ -170,7 +181,64 @@ class Simplifier {
       if (literal_value(node.inputs[1]) == 1) return node.inputs[0];
     }
     if (node.is(Scalar::select) && first) return node.inputs[*first != 0 ? 1 : 2];
+    if (auto joined = node.is(Scalar::add) ? side_by_side(node) : std::nullopt) return joined;
     return before_expanding(node);
+  }
+
+  const Node& behind_reshape(Value value) const {
+    const Node& node = graph_.producer(value);
+    return node.op == Op::reshape ? graph_.producer(node.inputs[0]) : node;
+  }
+
+  /// The gradient of a tensor that is read in slices is a sum of paddings, each as large as the
+  /// whole. Two that touch become one.
+  std::optional<Value> side_by_side(const Node& sum) {
+    const auto is_zero_padding = [&](Value value) {
+      const Node& node = behind_reshape(value);
+      return node.op == Op::pad && node.get<Padding>().fill.value == 0;
+    };
+    if (!std::ranges::all_of(sum.inputs, is_zero_padding)) return std::nullopt;
+    Node first = behind_reshape(sum.inputs[0]), second = behind_reshape(sum.inputs[1]);
+    if (second.get<Padding>().lattice.start < first.get<Padding>().lattice.start)
+      std::swap(first, second);
+    Padding padding = first.get<Padding>();
+    const std::optional<int> axis = axis_of_contact(padding, second.get<Padding>());
+    if (!axis) return std::nullopt;
+    Value whole = joined(first.inputs[0], second.inputs[0], *axis);
+    padding.lattice.count = graph_.type(whole).shape;
+    whole = padding.lattice.count != padding.shape ? add(Op::pad, {whole}, padding)
+                                                   : repeated(whole).value_or(whole);
+    return add(Op::reshape, {whole}, sum.type());
+  }
+
+  /// In one node, unless copying its list of pieces again and again would take long.
+  Value joined(Value first, Value second, int axis) {
+    constexpr std::size_t most_pieces = 64;
+    std::vector<Value> pieces;
+    for (const Value part : {first, second}) {
+      const Node& node = graph_.producer(part);
+      if (node.op == Op::concat && node.get<AxisList>().axes[0] == axis &&
+          node.inputs.size() < most_pieces) {
+        pieces.insert(pieces.end(), node.inputs.begin(), node.inputs.end());
+      } else {
+        pieces.push_back(part);
+      }
+    }
+    return add(Op::concat, pieces, AxisList{{axis}});
+  }
+
+  /// One piece several times over needs no memory.
+  std::optional<Value> repeated(Value joined) {
+    const Node concat = graph_.producer(joined);  // a copy, since the graph grows
+    const Value piece = concat.inputs[0];
+    if (std::ranges::count(concat.inputs, piece) < std::ssize(concat.inputs)) return std::nullopt;
+    const int axis = concat.get<AxisList>().axes[0];
+    Type type = graph_.type(piece);
+    if (type.rank() == max_rank) return std::nullopt;
+    type.shape.insert(type.shape.begin() + axis, 1);
+    const Value once = add(Op::reshape, {piece}, type);
+    type.shape[axis] = std::ssize(concat.inputs);
+    return add(Op::reshape, {add(Op::expand, {once}, type)}, concat.type());
   }
 
   /// Where all operands repeat along an axis, computes once and repeats the result.

@@ -137,7 +137,7 @@ class Lowering {
       case Op::cast: return {elementwise(node)};
       case Op::barrier: return {input()};
       case Op::reshape: return {reshape(node.inputs[0], type.shape)};
-      case Op::expand: return {{input(), type.shape}};
+      case Op::expand: return {expand(node)};
       case Op::permute: return {permuted(input(), node.get<ir::AxisList>().axes)};
       case Op::flip: return {flipped(input(), node.get<ir::AxisList>().axes)};
       case Op::slice: return {sliced(input(), node.get<ir::Lattice>())};
@@ -169,6 +169,20 @@ class Lowering {
     }
     return {{view.buffer, view.offset, *strides_after_reshape(view.shape, view.strides, shape)},
             shape};
+  }
+
+  /// A row with gaps that is read many times, such as a tap of each channel's kernel, is gathered
+  /// only once.
+  View expand(const ir::Node& node) {
+    constexpr std::int64_t many = 64;
+    View view = view_of(node.inputs[0]);
+    const Shape& shape = node.type().shape;
+    bool has_gaps = !shape.empty() && view.shape.back() > 1 && view.strides.back() > 1;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      has_gaps = has_gaps && (view.shape[axis] == 1 || view.strides[axis] != 1);
+    if (has_gaps && element_count(shape) >= many * element_count(view.shape))
+      view = copy_of(node.inputs[0], row_major_order(shape.size()));
+    return {view, shape};
   }
 
   View pad(const ir::Node& node) {

@@ -15,6 +15,16 @@ Outputs rearranged(Tensor x) {
 
 Cases movement_cases() {
   return {
+      {"sums of paddings",
+       {reals({2, 3}), reals({2, 1})},
+       [](In x) {
+         const auto at = [](Tensor piece, std::int64_t start, double fill = 0) {
+           return pad(piece, {{start, 9 - start - piece.size(1)}}, fill);
+         };
+         return Outputs{at(x[0], 6) + at(x[0], 3) + at(x[0], 0),
+                        at(x[1], 4) + at(x[0], 1) + at(x[0], 5), at(x[0], 0) + at(x[0], 2),
+                        at(x[0], 0, 1) + at(x[1], 3, 1), at(x[1], 0) + at(x[1], 2)};
+       }},
       {"pieces taken back from a joined or padded tensor",
        {reals({2, 6}), reals({3, 6})},
        [](In x) {

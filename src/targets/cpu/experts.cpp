@@ -1,6 +1,7 @@
 // Products with the matrices that indices pick. Each share sorts the rows by expert, and copies a
 // batch of one expert's rows together to multiply them. The shares divide every expert's product
 // among them, so their work is equal however the rows are routed.
+#include <cstring>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -24,7 +25,7 @@ class RoutedRows {
   RoutedRows(const plan::View& view, const Environment& environment)
       : first_(environment.address<float>(view)),
         token_stride_(view.strides[0]),
-        place_stride_(view.shape[1] == 1 ? 0 : view.strides[1]) {}
+        place_stride_(view.strides[1]) {}
 
   Matrix from(Route route, std::int64_t column) const {
     return {first_ + route.token * token_stride_ + route.place * place_stride_ + column};
@@ -53,6 +54,11 @@ class ExpertKernel : public PanelKernel {
         in(call.inputs[0].shape[2]),
         routes_(reserve(tokens * used * sizeof(Route))),
         starts_(reserve((experts + 2) * sizeof(std::int32_t))) {}
+
+  /// Products with an adapter wait for memory, which is fastest in long runs. So their batches have
+  /// few rows, and their tiles many columns.
+  bool is_thin(std::int64_t out) const { return std::min(in, out) <= 2 * widest_vector; }
+  static constexpr std::int64_t thin_rows = 48, thin_columns = 2048;
 
   bool is_expert(std::int32_t index) const { return index >= 0 && index < experts; }
 
@@ -104,13 +110,13 @@ class ExpertMatmul final : public ExpertKernel {
         result_(call.results[0], environment),
         out_(call.results[0].shape[2]),
         sums_(call.results[0].shape[1] < used),
-        batch_(std::min(tokens * used, most_rows)) {
+        batch_(std::min(tokens * used, is_thin(out_) ? thin_rows : most_rows)) {
     if (call.encoding.empty()) {
       plain_.emplace(call.inputs[1], environment);
     } else {
       unit_ = encoded_.emplace(call, environment).unit();
     }
-    tile_ = std::min(round_up(most_columns, unit_), out_);
+    tile_ = std::min(round_up(is_thin(out_) ? thin_columns : most_columns, unit_), out_);
     work_ = reserve((encoded_ ? encoded_->scratch() : blocked_scratch(tile_, in)) * sizeof(float));
     rows_ = reserve_panel(batch_, in);
     products_ = reserve_panel(batch_, tile_);
@@ -155,7 +161,8 @@ class ExpertMatmul final : public ExpertKernel {
     for (auto token = static_cast<std::int32_t>(some.begin); token < some.end; ++token) {
       for (std::int32_t place = 0; place < (sums_ ? 1 : used); ++place) {
         if (sums_ || !is_expert(indices.at(token, place)))
-          std::fill_n(result_.from({token, place}, columns.begin).data, columns.size(), 0.0F);
+          std::memset(result_.from({token, place}, columns.begin).data, 0,
+                      columns.size() * sizeof(float));
       }
     }
   }
@@ -195,9 +202,10 @@ class ExpertWeightGradient final : public ExpertKernel {
         y_(call.inputs[1], environment),
         result_(call.results[0], environment),
         out_(result_.rows()),
-        batch_(std::min(tokens * used, most_rows)),
-        x_rows_(reserve_panel(batch_, std::min(in, tile))),
-        y_rows_(reserve_panel(batch_, std::min(out_, tile))) {
+        batch_(std::min(tokens * used, is_thin(out_) ? thin_rows : most_rows)),
+        tile_(is_thin(out_) ? thin_columns : most_columns),
+        x_rows_(reserve_panel(batch_, std::min(in, tile_))),
+        y_rows_(reserve_panel(batch_, std::min(out_, tile_))) {
     const std::int64_t units = divide_up(in, widest_vector);
     divide(out_ * units,
            static_cast<double>(out_ * in) * static_cast<double>(tokens * used + experts) / 2,
@@ -224,15 +232,15 @@ class ExpertWeightGradient final : public ExpertKernel {
 
  private:
   /// Both operands of a tile stay in the second-level cache.
-  static constexpr std::int64_t most_rows = 192, tile = 384;
+  static constexpr std::int64_t most_rows = 192, most_columns = 384;
 
   void add_batch(Routes batch, Range rows, Range columns, Matrix result, bool accumulate,
                  Share share) const {
-    for (std::int64_t top = rows.begin; top < rows.end; top += tile) {
-      const Range down{top, std::min(top + tile, rows.end)};
+    for (std::int64_t top = rows.begin; top < rows.end; top += tile_) {
+      const Range down{top, std::min(top + tile_, rows.end)};
       y_.gather(batch, down, y_rows_.in(share));
-      for (std::int64_t left = columns.begin; left < columns.end; left += tile) {
-        const Range across{left, std::min(left + tile, columns.end)};
+      for (std::int64_t left = columns.begin; left < columns.end; left += tile_) {
+        const Range across{left, std::min(left + tile_, columns.end)};
         x.gather(batch, across, x_rows_.in(share));
         multiply(y_rows_.in(share).transposed(), x_rows_.in(share),
                  result.from_row(top).from_column(left),
@@ -243,7 +251,7 @@ class ExpertWeightGradient final : public ExpertKernel {
 
   RoutedRows y_;
   Stack result_;
-  std::int64_t out_, batch_;
+  std::int64_t out_, batch_, tile_;
   ScratchPanel x_rows_, y_rows_;
   Grid grid_;
 };

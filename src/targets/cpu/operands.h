@@ -53,7 +53,7 @@ class Heads {
 /// A view with two axes or more, as the matrix of its first two. A single row serves for all.
 template <class T>
 Strided<const T> matrix_of(const plan::View& view, const Environment& environment) {
-  return {environment.address<T>(view), view.shape[0] == 1 ? 0 : view.strides[0], view.strides[1]};
+  return {environment.address<T>(view), view.strides[0], view.strides[1]};
 }
 
 /// Where a panel lies in the scratch area of each share.

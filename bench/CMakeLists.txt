@@ -24,8 +24,10 @@ target_link_libraries(page-bench PRIVATE einloom-internal ${EINLOOM_GGML})
 add_dependencies(page-bench einloom-command)
 add_dependencies(programs page-bench)
 
-add_executable(lora-bench lora_bench.cpp)
-einloom_program(lora-bench einloom-internal)
+if(EINLOOM_HAS_FINETUNE)
+  add_executable(lora-bench lora_bench.cpp)
+  einloom_program(lora-bench einloom-finetune)
+endif()
 
 add_executable(growth-bench growth_bench.cpp)
 einloom_program(growth-bench einloom)

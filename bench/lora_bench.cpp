@@ -7,8 +7,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "../examples/llama.h"
 #include "base/error.h"
-#include "models/llama.h"
+#include "models/finetune/targets.h"
 #include "ops/adapters.h"
 #include "peak_memory.h"
 
@@ -22,7 +23,7 @@ struct Options {
   int threads = 2;
   int steps = 4;
   std::int64_t batch = 1, length = 512, rank = 8;
-  bool recompute = false, explain = false;
+  bool recompute = false, explain = false, by_hand = false;
 };
 
 /// Tokens and their successors, which peft_bench.py computes the same way.
@@ -75,17 +76,46 @@ void time_steps(Trainer& trainer, const std::vector<Array>& batch, int steps) {
   fmt::println("{}", line.dump());
 }
 
-void run(const Options& options) {
-  const models::Architecture model = models::read_architecture(options.model);
-  Weights weights(Device::open(options.device, {.threads = options.threads}));
-  weights.load(options.model);
-  const auto loss = [&](Trace& t, Tensor tokens, Tensor labels) {
-    return models::next_token_loss(t, model, tokens, labels);
+/// The hand-written model, in the sizes of a file.
+llama_example::Llama sized_like(const models::GgufModel& file, const models::ModelFacts& facts) {
+  const Metadata& keys = file.header().metadata;
+  const auto key = [&]<class T>(const std::string& name, T usual) {
+    const auto found = keys.find("llama." + name);
+    return found != keys.end() && std::holds_alternative<T>(found->second)
+               ? std::get<T>(found->second)
+               : usual;
   };
-  TrainerOptions settings{.lora = LoraOptions{{"blk.*"}, options.rank, 2.0 * options.rank}};
-  if (options.recompute) settings.recompute = {"blk.*"};
+  const std::int64_t heads = key("attention.head_count", std::int64_t{0});
+  if (heads <= 0) fail("{}: --by-hand needs a model of the architecture llama", file.path());
+  return {.vocabulary = facts.vocabulary,
+          .width = facts.width,
+          .layers = facts.layers,
+          .hidden = key("feed_forward_length", facts.width),
+          .heads = heads,
+          .key_heads = key("attention.head_count_kv", heads),
+          .head_width = key("attention.key_length", facts.width / heads),
+          .epsilon = key("attention.layer_norm_rms_epsilon", 1e-5),
+          .rope_base = key("rope.freq_base", 1e4),
+          .tied_embeddings = facts.has_tied_embeddings()};
+}
+
+void run(const Options& options) {
+  const models::GgufModel file(options.model);
+  models::LanguageModel model(file);
+  model.prepare_for(options.length);
+  const models::ModelFacts& facts = model.facts();
+  Weights weights(Device::open(options.device, {.threads = options.threads}));
+  file.load_into(weights);
+  const auto loss = [&](Trace& t, Tensor tokens, Tensor labels) {
+    if (options.by_hand) return sized_like(file, facts).loss(t, tokens, labels);
+    return models::next_token_loss(model.decoder()(t, tokens, {}), labels);
+  };
+  TrainerOptions settings{
+      .lora = LoraOptions{.targets = {}, .rank = options.rank, .alpha = 2.0 * options.rank}};
+  models::add_targets(*settings.lora, models::parse_targets({}, facts), facts);
+  if (options.recompute) settings.recompute = {models::layer_groups};
   Trainer trainer(loss, weights, AdamW{.rate = 1e-4}, settings);
-  const std::vector<Array> batch = make_batch(options, model.vocabulary);
+  const std::vector<Array> batch = make_batch(options, facts.vocabulary);
   if (options.explain) {
     fmt::println("{}{}", trainer.explain(batch), trainer.memory(batch).text());
   } else if (!options.gradients.empty()) {
@@ -109,6 +139,7 @@ int main(int argc, char** argv) {
   app.add_option("--length", options.length)->check(CLI::Range(1, 16384));
   app.add_option("--rank", options.rank);
   app.add_flag("--recompute", options.recompute, "Compute each block again in the backward pass");
+  app.add_flag("--by-hand", options.by_hand, "Train examples/llama.h, not llama.cpp's graph");
   app.add_flag("--explain", options.explain, "Print the step's plan and memory instead");
   app.add_option("--gradients", options.gradients,
                  "A file of adapters, to be replaced by their gradients instead");

@@ -22,7 +22,7 @@ FinetuneReport train([[maybe_unused]] const FinetuneOptions& options) {
 #ifdef EINLOOM_HAS_FINETUNE
   return models::finetune(options);
 #else
-  fail("finetune needs llama.cpp's library for its tokenizer, and this build found none");
+  fail("finetune needs llama.cpp's library, and this build found none");
 #endif
 }
 

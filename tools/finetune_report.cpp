@@ -131,6 +131,8 @@ void print_finetune_json(const FinetuneOptions& options, const FinetuneReport& r
       {"tokens_per_second", or_null(report.tokens_per_second)},
       {"memory", report.memory},
       {"recompute", report.recomputed},
+      {"packed", report.packs},
+      {"logit_error", report.logit_error},
       {"preferences", report.has_preferences},
       {"needs_merging", report.needs_merging},
       {"training", size_as_json(report.training)},

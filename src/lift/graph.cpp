@@ -59,9 +59,10 @@ Tensor rounded(Tensor x, DType dtype) {
 
 class Lifting {
  public:
-  Lifting(const Graph& graph, Builder& builder)
+  Lifting(const Graph& graph, Builder& builder, const Hooks& hooks)
       : graph_(graph),
         builder_(builder),
+        hooks_(hooks),
         caller_(builder.origin()),
         states_(graph.records_.size()) {
     steps_.reserve(states_.size());  // they point at each other
@@ -137,6 +138,7 @@ class Lifting {
       if (named == nullptr && source != none) named = states_[source].named;
     }
     Origin origin = *caller_;
+    if (hooks_.group) origin.groups.push_back(hooks_.group(*tensor));
     origin.groups.push_back(label(position));
     origin.call = tensor->op == GGML_OP_NONE ? "leaf" : ggml_op_desc(tensor);
     return std::make_shared<const Origin>(std::move(origin));
@@ -222,7 +224,7 @@ class Lifting {
     for (const int source : record.sources) add_source(step, source);
     while (step.sources.size() < capture::max_sources) add_source(step, none);
     try {
-      step.result = rounded(result_of(record, step), step.stored);
+      step.result = rounded(result_of(position, step), step.stored);
       write(position, step.result, &step);
       if (record.op != "OPT_STEP_ADAMW") return;
       const std::array<Tensor, 2> moments = adamw_moments(builder_, step.node, step.sources);
@@ -239,7 +241,8 @@ class Lifting {
     return record.op == "CONT" && graph_.records_[record.sources[0]].type == record.type;
   }
 
-  Tensor result_of(const TensorRecord& record, const Step& step) {
+  Tensor result_of(int position, const Step& step) {
+    const TensorRecord& record = graph_.records_[position];
     const std::string unknown = ggml_ops::why_unknown(record, step.node.version);
     if (!unknown.empty()) fail("{}", unknown);
     if (record.block_elements > 1 && !moves_blocks(record)) {
@@ -247,7 +250,9 @@ class Lifting {
     }
     if (!stored_values(record)) fail("einloom lacks this type");
     if (step.node.type.elements() == 0) return literal(builder_, 0, step.node.type);
-    Tensor result = lift_idiom(builder_, step);
+    Tensor result;
+    if (hooks_.result) result = hooks_.result(*graph_.tensors_[position], step.node, step.sources);
+    if (!result.defined()) result = lift_idiom(builder_, step);
     return result.defined() ? result : lift_for_speed(builder_, step.node, step.sources);
   }
 
@@ -296,6 +301,7 @@ class Lifting {
 
   const Graph& graph_;
   Builder& builder_;
+  const Hooks& hooks_;
   OriginPtr caller_;
   std::vector<State> states_;
   std::vector<Step> steps_;
@@ -304,9 +310,10 @@ class Lifting {
   std::map<int, std::string> blockers_;
 };
 
-Lifted Graph::lift(Builder& builder, const LeafSource& source, Here here) const {
+Lifted Graph::lift(Builder& builder, const LeafSource& source, const Hooks& hooks,
+                   Here here) const {
   const Call call(builder, "lift", here);
-  return Lifting(*this, builder).run(source);
+  return Lifting(*this, builder, hooks).run(source);
 }
 
 }  // namespace einloom::lift

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "capture/records.h"
+#include "lift/lift.h"
 #include "ops/builder.h"
 
 namespace einloom::lift {
@@ -36,8 +37,18 @@ struct GraphOptions {
   /// Its nodes run first, in its order, whether or not a result depends on them. Without it, the
   /// order is the one that `ggml_build_forward_expand` gives the results.
   ggml_cgraph* order = nullptr;
+  /// The same, for tensors that are in no `ggml_cgraph`.
+  std::span<ggml_tensor* const> listed;
   /// Without it, the leaves that `ggml_set_param` has marked.
   std::optional<std::span<ggml_tensor* const>> parameters;
+};
+
+/// For a caller that knows more about a graph than its nodes say. Either may be empty.
+struct Hooks {
+  /// The result of a node in place of its rule's, or no tensor.
+  std::function<Tensor(const ggml_tensor&, const Node&, std::span<const Tensor> sources)> result;
+  /// A group around a tensor's own.
+  std::function<std::string(const ggml_tensor&)> group;
 };
 
 /// The structure of a ggml graph. Making one traces nothing and reads no data, so it is cheap
@@ -56,7 +67,8 @@ class Graph {
   ///
   /// Throws one `Error` that lists every tensor in the way. In a trace for training, these include
   /// the ops without a gradient that cut a parameter off from all results.
-  Lifted lift(Builder& builder, const LeafSource& source, Here here = Here::current()) const;
+  Lifted lift(Builder& builder, const LeafSource& source, const Hooks& hooks = {},
+              Here here = Here::current()) const;
 
  private:
   friend class Lifting;

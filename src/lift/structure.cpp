@@ -94,6 +94,7 @@ Graph::Graph(std::span<ggml_tensor* const> results, const GraphOptions& options)
     ggml_tensor* node = ggml_graph_node(options.order, i);
     if ((node->flags & GGML_TENSOR_FLAG_COMPUTE) != 0) walk.visit(node);
   }
+  for (ggml_tensor* tensor : options.listed) walk.visit(tensor);
   for (ggml_tensor* result : results) results_.push_back(walk.visit(result));
   if (options.parameters) {
     for (TensorRecord& record : records_) record.flags = 0;

@@ -1,7 +1,8 @@
 // The cross-entropy of a last layer, a chunk of rows at a time. Each chunk is differentiated as
 // soon as its logits exist, so they need be neither kept nor computed again.
+#include "train/linear_loss.h"
+
 #include <einloom/layers.h>
-#include <einloom/loss.h>
 
 #include <algorithm>
 
@@ -26,9 +27,11 @@ Tensor stand_in(const Tensor& x) { return Builder::of(x).add(ir::Op::reshape, {x
 
 class ChunkedLoss {
  public:
-  explicit ChunkedLoss(const Tensor& weight) : low_rank_(as_low_rank(weight)) {
+  ChunkedLoss(const Tensor& weight, const LogitTail& tail)
+      : low_rank_(as_low_rank(weight)), tail_(tail) {
     parts_ = low_rank_ ? std::vector{low_rank_->base, low_rank_->a, low_rank_->b}
                        : std::vector{weight.as(DType::f32)};
+    parts_.insert(parts_.end(), tail.weights.begin(), tail.weights.end());
     part_slopes_.resize(parts_.size());
   }
 
@@ -66,12 +69,17 @@ class ChunkedLoss {
 
  private:
   Tensor logits_of(const std::vector<Tensor>& xs) const {
-    if (!low_rank_) return matmul(xs[1], xs[0]);
-    return LowRank{xs[0], xs[1], xs[2], low_rank_->scale, low_rank_->dropout}.times(xs[3]);
+    const Tensor product =
+        low_rank_
+            ? LowRank{xs[0], xs[1], xs[2], low_rank_->scale, low_rank_->dropout}.times(xs.back())
+            : matmul(xs.back(), xs[0]);
+    if (!tail_.apply) return product;
+    return tail_.apply(product, std::span(xs).first(parts_.size()).last(tail_.weights.size()));
   }
 
   std::optional<LowRank> low_rank_;
-  std::vector<Tensor> parts_, part_slopes_;                   // of the weight
+  const LogitTail& tail_;
+  std::vector<Tensor> parts_, part_slopes_;                   // of the weight, then the tail's
   std::vector<Tensor> losses_, predictions_, hidden_slopes_;  // of each chunk
 };
 
@@ -94,6 +102,11 @@ void check_operands(const Call& call, const Tensor& hidden, const Tensor& weight
 
 Loss linear_cross_entropy_loss(Tensor hidden, Tensor weight, Tensor labels, Tensor mask,
                                const LinearLossOptions& options, Here here) {
+  return loss_behind_tail(hidden, weight, {}, labels, mask, options, here);
+}
+
+Loss loss_behind_tail(Tensor hidden, Tensor weight, const LogitTail& tail, Tensor labels,
+                      Tensor mask, const LinearLossOptions& options, Here here) {
   const Call call(hidden, "linear_cross_entropy_loss", here, weight, labels, mask);
   check_operands(call, hidden, weight, labels);
   const std::int64_t most = options.chunk.value_or(default_chunk(weight.shape()[0]));
@@ -109,7 +122,7 @@ Loss linear_cross_entropy_loss(Tensor hidden, Tensor weight, Tensor labels, Tens
     if (!is_float(mask.dtype())) mask = mask != 0;
     weights = reshape(expand(mask.as(DType::f32), labels.shape()), {rows});
   }
-  ChunkedLoss chunks(weight);
+  ChunkedLoss chunks(weight, tail);
   const std::int64_t count = (rows - 1) / most + 1;
   for (std::int64_t i = 0; i < count; ++i) {
     const Slice chunk{rows * i / count, rows * (i + 1) / count};

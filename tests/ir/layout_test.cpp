@@ -27,7 +27,7 @@ const std::map<std::string, Names> layers = {
     {"targets/cuda", {"runtime", "plan"}},
     {"targets/devices.cpp", {"targets/reference", "targets/ggml", "targets/cpu", "targets/cuda"}},
     {"train", {"runtime"}},
-    {"models", {"train"}},
+    {"models", {"train", "lift"}},
     {"ggml_ops", {"capture"}},
     {"lift", {"ops", "ggml_ops"}},
     {"ggml_model", {"lift", "runtime"}},

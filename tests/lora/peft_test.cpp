@@ -3,9 +3,10 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "../../examples/llama.h"
 #include "base/shape.h"
 #include "comparisons.h"
-#include "models/preference.h"
+#include "models/decoder.h"
 #include "support/devices.h"
 
 namespace einloom {
@@ -17,14 +18,18 @@ Array array_of(const nlohmann::json& stored, DType dtype = DType::f32) {
   return Array::of(dtype, stored["shape"], stored["values"]);
 }
 
-const models::Architecture fixture_model{.vocabulary = 11,
-                                         .width = 8,
-                                         .hidden = 12,
-                                         .layers = 2,
-                                         .heads = 2,
-                                         .key_heads = 1,
-                                         .head_width = 4,
-                                         .rope_interleaved = false};
+models::Decoded decode_fixture(Trace& t, Tensor tokens, Tensor positions) {
+  const llama_example::Llama model{.vocabulary = 11,
+                                   .width = 8,
+                                   .layers = 2,
+                                   .hidden = 12,
+                                   .heads = 2,
+                                   .key_heads = 1,
+                                   .head_width = 4,
+                                   .rope_interleaved = false};
+  const Tensor starts = positions.defined() ? t.arange(tokens.size(1)) - positions : Tensor();
+  return {model.decode(t, tokens, starts), model.output_table(t)};
+}
 
 nlohmann::json read_fixture(Weights& weights, bool adapts_output = true) {
   auto fixture = nlohmann::json::parse(std::ifstream(EINLOOM_SOURCE_DIR "/tests/data/peft.json"));
@@ -46,7 +51,7 @@ std::pair<std::vector<std::string>, std::vector<Array>> named_arrays(const nlohm
 
 TEST_P(Peft, GivesTheSameLossAndGradients) {
   const auto loss = [&](Trace& t, Tensor tokens, Tensor labels) {
-    return models::next_token_loss(t, fixture_model, tokens, labels);
+    return models::next_token_loss(decode_fixture(t, tokens, {}), labels);
   };
   Weights weights(device());
   const nlohmann::json fixture = read_fixture(weights);
@@ -65,11 +70,11 @@ TEST_P(Peft, GivesTheSameLossAndGradients) {
                                  expected, "cpu"));
 }
 
-/// Tokens, labels, documents and sides. The rows are wide enough for two chunks of logits.
+/// Tokens, labels, positions and sides. The rows are wide enough for two chunks of logits.
 std::vector<Array> rows_of_pairs(const nlohmann::json& pairs) {
   constexpr std::int64_t width = 70;
   const Shape shape = {std::ssize(pairs), width};
-  std::vector<double> tokens(element_count(shape)), documents = tokens, sides = tokens;
+  std::vector<double> tokens(element_count(shape)), positions = tokens, sides = tokens;
   std::vector<double> labels(tokens.size(), models::no_label);
   for (std::size_t row = 0; row < pairs.size(); ++row) {
     std::size_t at = row * width;
@@ -80,20 +85,20 @@ std::vector<Array> rows_of_pairs(const nlohmann::json& pairs) {
       for (std::size_t next = 1; next < text.size(); ++next, ++at) {
         tokens[at] = text[next - 1];
         if (next >= prompt) labels[at] = text[next];
-        documents[at] = is_rejected ? 1 : 0;
+        positions[at] = static_cast<double>(next - 1);
         sides[at] = is_rejected ? -1 : 1;
       }
     }
   }
   return {Array::of(DType::i32, shape, tokens), Array::of(DType::i32, shape, labels),
-          Array::of(DType::i32, shape, documents), Array::of(DType::f32, shape, sides)};
+          Array::of(DType::i32, shape, positions), Array::of(DType::f32, shape, sides)};
 }
 
 TEST_P(Peft, PreferencesHaveTheLossAndGradientsOfTrl) {
   Weights weights(device());
   const nlohmann::json fixture = read_fixture(weights, /*adapts_output=*/false)["preferences"];
   const auto loss = [&](Trace& t, const std::vector<Tensor>& x) {
-    return models::preference_loss(t, fixture_model, x[0], x[1], x[2], x[3], fixture["beta"]);
+    return models::preference_loss(t, decode_fixture, x[0], x[1], x[2], x[3], fixture["beta"]);
   };
   const auto [names, expected] = named_arrays(fixture["gradients"]);
   ASSERT_EQ(names.size(), 2 * (1 + 2 * 7));

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "models/finetune_fixture.h"
+#include "runtime/free_memory.h"
 #include "support/mpirun.h"
 
 namespace einloom::testing {
@@ -259,16 +260,20 @@ TEST_F(Finetune, BadOptionsAreNamed) {
                                              {"--rank", "4", "--full"}}) {
     EXPECT_TRUE(is_refused(run(bad), bad[0])) << bad[0];
   }
-  TinyModel{.keys = {{".attention.sliding_window", 32U}}}.write(model_);
-  EXPECT_TRUE(is_refused(run({"--length", "33"}), "sliding window of 32"));
+  TinyModel{
+      .keys = {{".rope.scaling.original_context_length", 32U}, {".rope.scaling.type", "longrope"}},
+      .extra_tensors = {{"rope_factors_long.weight", {8}}, {"rope_factors_short.weight", {8}}}}
+      .write(model_);
+  EXPECT_TRUE(is_refused(run({"--length", "33"}), "short context of 32"));
   EXPECT_EQ(folder_.names(), (Words{"base", "data.jsonl"}));
 }
 
 TEST_F(Finetune, ARunThatCannotFitIsRefused) {
-  TinyModel{.keys = {{".context_length", 1U << 20}}}.write(model_);
-  const Json long_row = {{"input_ids", std::vector<int>(200'000, 20)}};
+  if (free_host_memory() > std::size_t{64} << 30) GTEST_SKIP() << "this machine could train it";
+  TinyModel{.width = 256, .keys = {{".context_length", 1U << 20}}}.write(model_);
+  const Json long_row = {{"input_ids", std::vector<int>(500'000, 20)}};
   data_ = write_file(folder_ / "data.jsonl", long_row.dump() + "\n" + long_row.dump());
-  EXPECT_TRUE(is_refused(run({"--length", "400000", "--batch", "1"}),
+  EXPECT_TRUE(is_refused(run({"--length", "1000000", "--batch", "1", "--rank", "1024"}),
                          "out of memory: even with recomputation"));
 }
 

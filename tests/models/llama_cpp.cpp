@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "models/finetune/libllama.h"
 
 namespace einloom::testing {
 namespace {
@@ -17,7 +18,8 @@ void start_llama_cpp() {
 
 }  // namespace
 
-std::vector<double> llama_cpp_logits(const std::string& model, std::vector<std::int32_t> tokens,
+std::vector<double> llama_cpp_logits(const std::string& model,
+                                     const std::vector<std::int32_t>& tokens,
                                      const std::string& adapter) {
   start_llama_cpp();
   llama_model_params loading = llama_model_default_params();
@@ -39,10 +41,10 @@ std::vector<double> llama_cpp_logits(const std::string& model, std::vector<std::
     llama_set_adapters_lora(context.get(), &lora, 1, &scale);
   }
 
-  llama_batch batch = llama_batch_get_one(tokens.data(), static_cast<std::int32_t>(tokens.size()));
-  std::vector<std::int8_t> wanted(tokens.size(), 1);
-  batch.logits = wanted.data();
-  ensure(llama_decode(context.get(), batch) == 0, "llama.cpp runs the model");
+  std::vector<models::BatchToken> batch;
+  for (llama_pos position = 0; const std::int32_t token : tokens)
+    batch.push_back({token, position++});
+  models::decode_batch(*context, batch);
   const float* logits = llama_get_logits(context.get());
   return {logits,
           logits + tokens.size() * llama_vocab_n_tokens(llama_model_get_vocab(weights.get()))};

@@ -8,7 +8,8 @@
 namespace einloom::testing {
 
 /// The logits after each token, on the CPU, with keys and values kept in f32.
-std::vector<double> llama_cpp_logits(const std::string& model, std::vector<std::int32_t> tokens,
+std::vector<double> llama_cpp_logits(const std::string& model,
+                                     const std::vector<std::int32_t>& tokens,
                                      const std::string& adapter = "");
 
 /// Writes the model with its weights decoded to f32, and returns `path`.

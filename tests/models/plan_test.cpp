@@ -8,7 +8,6 @@
 #include "models/data_fixture.h"
 #include "models/finetune/data/lengths.h"
 #include "models/finetune/data/split.h"
-#include "models/llama.h"
 
 namespace einloom::models {
 namespace {
@@ -106,7 +105,7 @@ TEST(Plans, AnEpochHasEachExampleOnceInANewOrder) {
   }
 }
 
-TEST(Packing, FillsRowsAndNumbersTheirDocuments) {
+TEST(Packing, FillsRowsAndCountsEachSequenceFromZero) {
   const ExampleList examples = {{{learning_from({1, 10, 11, 2}, 2)}},
                                 {{learning_from({1, 20, 21, 22, 23, 24, 2}, 1)}},
                                 {{learning_from({1, 30, 31, 32, 2}, 1)}}};
@@ -119,7 +118,21 @@ TEST(Packing, FillsRowsAndNumbersTheirDocuments) {
   EXPECT_EQ(to_arrays(blocks[0], layout),
             (std::vector{rows({1, 30, 31, 32, 1, 10, 11, 0, 1, 20, 21, 22, 23, 24, 0, 0}),
                          rows({30, 31, 32, 5, -1, 11, 5, -1, 20, 21, 22, 23, 24, 5, -1, -1}),
-                         rows({0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0})}));
+                         rows({0, 1, 2, 3, 0, 1, 2, 0, 0, 1, 2, 3, 4, 5, 0, 0})}));
+}
+
+TEST(Packing, CanKeepSequencesApartAlsoWithinAPreference) {
+  const Layout layout{.row = 3, .widest = 3, .packs = false};
+  const Sequence first = learning_from({1, 10, 2}, 1), second = learning_from({1, 2}, 1);
+  const ExampleList plain = {{{first}}, {{second}}}, pair = {{{first}, {second}}};
+  const std::vector<double> tokens = {1, 10, 0, 1, 0, 0}, labels = {10, 2, -1, 2, -1, -1};
+  EXPECT_EQ(
+      to_arrays(pack(select_all(plain), layout).at(0), layout),
+      (std::vector{Array::of(DType::i32, {2, 3}, tokens), Array::of(DType::i32, {2, 3}, labels)}));
+  EXPECT_EQ(to_arrays(pack(select_all(pair), layout).at(0), layout),
+            (std::vector{Array::of(DType::i32, {1, 2, 3}, tokens),
+                         Array::of(DType::i32, {1, 2, 3}, labels),
+                         Array::of(DType::f32, {1, 2, 3}, {1, 1, 0, -1, 0, 0})}));
 }
 
 TEST(Packing, ALongPromptGetsNoLogits) {

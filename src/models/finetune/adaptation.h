@@ -25,7 +25,7 @@ struct Adaptation {
 
 /// The adapter's shape is that of `start`, if there is one. Sees to it that the model can learn to
 /// end its turns.
-Adaptation choose_adaptation(const FinetuneOptions& options, const Architecture& model,
+Adaptation choose_adaptation(const FinetuneOptions& options, const ModelFacts& model,
                              const std::optional<LoraAdapter>& start,
                              const std::optional<UntrainedEnd>& end, const Tokenizer& tokenizer);
 

@@ -1,5 +1,6 @@
 #include "models/finetune/base_file.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,6 +18,17 @@ std::atomic<const BaseFile*> watched_base = nullptr;
 
 std::string fingerprint_with(const Checksum& checksum) {
   return fmt::format("a file with checksum {:08x}", checksum.value());
+}
+
+/// The weights are read through another mapping, so these pages would count twice as resident.
+void add_and_release(Checksum& checksum, const MappedFile& file) {
+  constexpr std::size_t piece = std::size_t{1} << 22;
+  for (std::span<const std::byte> rest = file.bytes(); !rest.empty();) {
+    const std::span bytes = rest.first(std::min(piece, rest.size()));
+    checksum.add(bytes);
+    madvise(const_cast<std::byte*>(bytes.data()), bytes.size(), MADV_DONTNEED);
+    rest = rest.subspan(bytes.size());
+  }
 }
 
 }  // namespace
@@ -52,7 +64,7 @@ bool BaseFile::has_changed() const {
 
 std::string BaseFile::fingerprint() const {
   Checksum checksum;
-  for (const MappedFile& part : file_.parts()) checksum.add(part.bytes());
+  for (const MappedFile& part : file_.parts()) add_and_release(checksum, part);
   return fingerprint_with(checksum);
 }
 
@@ -63,8 +75,13 @@ void BaseFile::require_unchanged() const {
 void BaseFile::require_same(const std::string& fingerprint) const {
   require_unchanged();
   Checksum checksum;
-  for (const MappedFile& part : file_.parts())
-    checksum.add(may_exist(part.path()) ? MappedFile(part.path()).bytes() : part.bytes());
+  for (const MappedFile& part : file_.parts()) {
+    if (may_exist(part.path())) {
+      add_and_release(checksum, MappedFile(part.path()));
+    } else {
+      add_and_release(checksum, part);
+    }
+  }
   if (fingerprint_with(checksum) != fingerprint) throw Error(complaint_);
 }
 

@@ -8,8 +8,8 @@
 namespace einloom::models {
 namespace {
 
-/// Fewer positions would let two trained tokens agree by chance, and more would cost time.
-constexpr std::int64_t fewest_positions = 8, most_positions = 24;
+/// Fewer positions would let two trained tokens agree by chance.
+constexpr std::int64_t fewest_positions = 8;
 
 double standard_deviation(std::span<const float> values) {
   double sum = 0, squares = 0;
@@ -48,8 +48,10 @@ std::optional<UntrainedEnd> find_untrained_end(const std::string& model, const T
   if (ended == examples.end()) return std::nullopt;
   const Sequence& sequence = ended->sequences.back();
   const auto end = sequence.tokens.end() - 1;
-  LlamaRunner runner(model, {.context = most_positions, .threads = threads});
-  const std::span logits = runner.logits({end - std::min(sequence.length(), most_positions), end});
+  const std::int64_t read = std::min(sequence.length(), LlamaRunner::trial_tokens);
+  LlamaRunner runner(model, {.context = read, .threads = threads});
+  const std::span logits =
+      runner.logits({end - read, end}, read - std::min(read, LlamaRunner::trial_logits));
   if (!has_twin(*end, logits, tokenizer)) return std::nullopt;
 
   Tokens candidates;

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "models/finetune/adaptation.h"
+#include "models/finetune/agreement.h"
 #include "models/finetune/base_file.h"
 #include "models/finetune/hub.h"
 #include "models/finetune/loss_curve.h"
@@ -113,15 +114,11 @@ class Run {
     base_.emplace(options_.model);
     base_fingerprint_ = base_->fingerprint();
     notes_.require("--model", base_fingerprint_);
-    model_ = read_architecture(options_.model);
-    parse_targets(options_.targets, model_);
-    limit_ = length_limit(options_, model_);
+    const ModelFacts& facts = model_.emplace(base_->file()).facts();
+    parse_targets(options_.targets, facts);
+    limit_ = length_limit(options_, facts);
     if (options_.full) check_float_model(base_->file());  // it is copied once it is known to fit
     tokenizer_.emplace(options_.model);
-    if (tokenizer_->size() != model_.vocabulary) {
-      fail("{}: it is corrupt: it has {} tokens, but embeddings for {}", options_.model,
-           tokenizer_->size(), model_.vocabulary);
-    }
     template_ =
         find_chat_template(*tokenizer_, options_.model, options_.chat_template, notes_.date());
     if (!options_.full) base_->file().load_into(*weights_);
@@ -132,14 +129,33 @@ class Run {
       fail(
           "preferences need the base as their reference, so they train an adapter. Leave out "
           "--full");
+    const ExampleList& examples = read_.training.empty() ? read_.validation : read_.training;
     std::optional<UntrainedEnd> end;
-    if (!options_.full && !notes_.has_old_defaults()) {
-      end = find_untrained_end(options_.model, *tokenizer_,
-                               read_.training.empty() ? read_.validation : read_.training,
-                               options_.threads);
-    }
-    adaptation_ = choose_adaptation(options_, model_, start, end, *tokenizer_);
+    if (!options_.full && !notes_.has_old_defaults())
+      end = find_untrained_end(options_.model, *tokenizer_, examples, options_.threads);
+    adaptation_ = choose_adaptation(options_, facts, start, end, *tokenizer_);
     tell(read_.account + adaptation_.account);
+    check_model(examples);
+    for (const auto& [name, a, b] : start ? start->weights : std::vector<AdaptedWeight>()) {
+      weights_->set(name + ".lora_a", a);
+      weights_->set(name + ".lora_b", b);
+    }
+  }
+
+  void check_model(const ExampleList& examples) {
+    Weights weights = options_.full ? Weights(weights_->device()) : *weights_;
+    if (options_.full) base_->file().load_into(weights);
+    agreement_ = check_agreement(*model_, weights, examples, options_.threads);
+    report_.logit_error = agreement_.error;
+    tell(
+        fmt::format("{:<12}{}, with the logits of llama.cpp to {:.2g} (rounding explains {:.2g})\n",
+                    "model", model_->facts().architecture, agreement_.error, agreement_.tolerance));
+    if (agreement_.packs) return;
+    tell(fmt::format(
+        "{:<12}{}\n", "not packed",
+        model_->is_literal()
+            ? "this model needs llama.cpp's own masks, which grow with the square of the length"
+            : "examples that share a row would mix"));
   }
 
   /// The adapter to continue from, which also knows its template.
@@ -147,10 +163,6 @@ class Run {
     if (options_.adapter.empty()) return std::nullopt;
     LoraAdapter start = read_lora_adapter(options_.adapter);
     require_adapter_fits(start, base_->file());
-    for (const auto& [name, a, b] : start.weights) {
-      weights_->set(name + ".lora_a", a);
-      weights_->set(name + ".lora_b", b);
-    }
     if (const std::string base = text_of_key(start.keys, base_fingerprint_key);
         !base.empty() && base != base_fingerprint_) {
       tell(fmt::format("{:<12}{} was trained on another file, of {:?}\n", "adapter", start.path,
@@ -167,7 +179,8 @@ class Run {
 
   void set_up() {
     const std::optional<double> noted = notes_.number(fitting_length_note);
-    setup_.emplace(options_, model_, *weights_, adaptation_, cluster_);
+    report_.packs = !cluster_.any(!agreement_.packs);
+    setup_.emplace(options_, *model_, report_.packs, *weights_, adaptation_, cluster_);
     setup_->arrange(read_, limit_, *tokenizer_,
                     noted ? std::optional(std::llround(*noted)) : std::nullopt);
     read_.training.clear();
@@ -257,7 +270,9 @@ class Run {
     Metadata keys = {{base_fingerprint_key, base_fingerprint_}, {base_name_key, name}};
     if (!trained_template().empty()) keys[chat_template_key] = trained_template();
     write_adapter(output, *weights_,
-                  {.architecture = model_.name, .alpha = adaptation_.lora->alpha, .keys = keys});
+                  {.architecture = model_->facts().architecture,
+                   .alpha = adaptation_.lora->alpha,
+                   .keys = keys});
   }
 
   void keep_adapter() const {
@@ -306,7 +321,8 @@ class Run {
 
   std::optional<BaseFile> base_;
   std::string base_fingerprint_;
-  Architecture model_;
+  std::optional<LanguageModel> model_;
+  Agreement agreement_;
   std::optional<Tokenizer> tokenizer_;
   ChatTemplate template_;
   std::optional<Weights> weights_;

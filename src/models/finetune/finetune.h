@@ -69,6 +69,9 @@ struct FinetuneReport {
 
   Outcome outcome = Outcome::planned;
   std::string model;  // the base's file
+  /// Against llama.cpp, before training.
+  double logit_error = 0;
+  bool packs = true;
   bool has_preferences = false;
   DataSize training, validation;
   /// Of the training data.

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
-
 namespace einloom::models {
 namespace {
 
@@ -27,30 +25,24 @@ LlamaRunner::LlamaRunner(const std::string& model, const Options& options)
   parameters.n_ctx = parameters.n_batch = options.context;
   parameters.n_threads = parameters.n_threads_batch =
       options.threads > 0 ? options.threads : usual_threads();
-  context_.reset(LLAMA(init_from_model)(model_.get(), parameters));
-  if (!context_) fail("{}: llama.cpp cannot run it: {}", model, first_llama_error());
+  if (options.is_exact) {
+    parameters.type_k = parameters.type_v = GGML_TYPE_F32;
+    parameters.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
+  }
+  context_ = make_llama_context(*model_, parameters, model);
   if (options.adapter.empty()) return;
 
-  // The model frees it.
-  llama_adapter_lora* adapter = LLAMA(adapter_lora_init)(model_.get(), options.adapter.c_str());
-  if (adapter == nullptr)
-    fail("{}: llama.cpp cannot load it: {}", options.adapter, first_llama_error());
+  llama_adapter_lora* adapter = load_llama_adapter(*model_, options.adapter, options.adapter);
   float scale = 1;
   LLAMA(set_adapters_lora)(context_.get(), &adapter, 1, &scale);
 }
 
-void LlamaRunner::decode(llama_batch batch) {
-  if (LLAMA(decode)(context_.get(), batch) != 0)
-    fail("llama.cpp cannot run the model: {}", first_llama_error());
-}
-
-std::span<const float> LlamaRunner::logits(Tokens tokens, std::size_t first) {
+std::span<const float> LlamaRunner::logits(const Tokens& tokens, std::size_t first) {
   LLAMA(memory_clear)(LLAMA(get_memory)(context_.get()), /*data=*/false);
-  llama_batch batch = LLAMA(batch_get_one)(tokens.data(), static_cast<std::int32_t>(tokens.size()));
-  std::vector<std::int8_t> wanted(first, 0);
-  wanted.resize(tokens.size(), 1);
-  batch.logits = wanted.data();
-  decode(batch);
+  std::vector<BatchToken> batch(tokens.size());
+  for (std::size_t i = 0; i < batch.size(); ++i)
+    batch[i] = {tokens[i], static_cast<llama_pos>(i), 0, i >= first};
+  decode_batch(*context_, batch);
   return {LLAMA(get_logits)(context_.get()),
           (tokens.size() - first) * LLAMA(vocab_n_tokens)(vocabulary_)};
 }
@@ -71,8 +63,15 @@ Tokens LlamaRunner::answer(const Tokens& prompt, const Tokens& guess, std::int64
       continue;
     }
     const auto position = static_cast<llama_pos>(prompt.size() + answer.size() - 1);
-    LLAMA(memory_seq_rm)(LLAMA(get_memory)(context_.get()), 0, position, -1);
-    decode(LLAMA(batch_get_one)(&token, 1));
+    if (LLAMA(memory_seq_rm)(LLAMA(get_memory)(context_.get()), 0, position, -1)) {
+      const BatchToken next{token, position};
+      decode_batch(*context_, {&next, 1});
+    } else {
+      // A recurrent state cannot go back to before the guess went wrong.
+      read.resize(position);
+      read.push_back(token);
+      logits(read, position);
+    }
     scores = LLAMA(get_logits_ith)(context_.get(), -1);
   }
   return answer;

@@ -14,23 +14,27 @@ class LlamaRunner {
     std::string adapter;  // a GGUF file, or empty
     std::int64_t context = 0;
     int threads = 0;
+    /// Keys, values and attention stay f32.
+    bool is_exact = false;
   };
+
+  /// For a quick look at a model. With so many tokens, llama.cpp multiplies with BLAS if it has
+  /// that. With so few logits, it does not decode the whole output matrix for it.
+  static constexpr std::int64_t trial_tokens = 32, trial_logits = 24;
 
   LlamaRunner(const std::string& model, const Options& options);
 
   /// The logits after each token from `first` on, one row after another. They last until the next
   /// call.
-  std::span<const float> logits(Tokens tokens, std::size_t first = 0);
+  std::span<const float> logits(const Tokens& tokens, std::size_t first = 0);
   /// The likeliest token each time, up to one that ends the turn, which is left out. As far as it
   /// follows the `guess`, that takes one pass.
   Tokens answer(const Tokens& prompt, const Tokens& guess, std::int64_t most_tokens);
 
  private:
-  void decode(llama_batch batch);
-
   LlamaModel model_;
   const llama_vocab* vocabulary_;
-  std::unique_ptr<llama_context, void (*)(llama_context*)> context_;
+  LlamaContext context_;
 };
 
 }  // namespace einloom::models

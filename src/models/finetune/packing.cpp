@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "base/shape.h"
-#include "models/preference.h"
 
 namespace einloom::models {
 namespace {
@@ -49,7 +48,8 @@ std::vector<Row> assign_rows(const Selection& examples, const Layout& layout) {
   // Each process should get a row.
   const std::int64_t share =
       divide_up(std::reduce(lengths.begin(), lengths.end()), layout.processes);
-  for (const std::vector<std::size_t>& bin : fill_bins(lengths, std::min(layout.row, share))) {
+  const std::int64_t capacity = layout.packs ? std::min(layout.row, share) : 0;
+  for (const std::vector<std::size_t>& bin : fill_bins(lengths, capacity)) {
     Row& row = rows.emplace_back();
     for (const std::size_t index : bin) row.push_back({sequences[index], false});
   }
@@ -57,8 +57,17 @@ std::vector<Row> assign_rows(const Selection& examples, const Layout& layout) {
   return rows;
 }
 
-std::vector<Array> empty_arrays(const Shape& shape, bool has_documents, bool has_sides) {
-  std::vector arrays(has_documents ? 3 : 2, Array(DType::i32, shape));
+void give_each_sequence_a_part(Block& block, const Layout& layout) {
+  std::int64_t longest = 0;
+  for (const Row& row : block.rows) {
+    block.parts = std::max(block.parts, std::ssize(row));
+    for (const Block::Entry& entry : row) longest = std::max(longest, entry.sequence->length());
+  }
+  block.width = block.parts * padded_width(longest, layout);
+}
+
+std::vector<Array> empty_arrays(const Shape& shape, bool is_packed, bool has_sides) {
+  std::vector arrays(is_packed ? 3 : 2, Array(DType::i32, shape));
   if (has_sides) arrays.emplace_back(DType::f32, shape);
   return arrays;
 }
@@ -75,17 +84,17 @@ void keep_only_labelled(std::vector<Array>& arrays) {
   const std::int64_t kept = std::max<std::int64_t>(std::bit_ceil<std::uint64_t>(most), fewest);
   if (2 * kept > width) return;
 
-  Array labels(DType::i32, {rows, kept}), positions(DType::i32, {rows, kept});
+  Array labels(DType::i32, {rows, kept}), labelled(DType::i32, {rows, kept});
   std::ranges::fill(labels.data<Token>(), no_label);
   for (std::int64_t row = 0; row < rows; ++row) {
     for (std::int64_t i = 0, at = row * kept; i < width; ++i) {
       if (all[row * width + i] == no_label) continue;
       labels.data<Token>()[at] = all[row * width + i];
-      positions.data<std::int32_t>()[at++] = static_cast<std::int32_t>(i);
+      labelled.data<std::int32_t>()[at++] = static_cast<std::int32_t>(i);
     }
   }
   arrays[1] = std::move(labels);
-  arrays.push_back(std::move(positions));
+  arrays.push_back(std::move(labelled));
 }
 
 }  // namespace
@@ -130,32 +139,38 @@ std::vector<Block> pack(const Selection& examples, const Layout& layout) {
       blocks.push_back({.width = padded_width(width_of(row), layout)});
     blocks.back().rows.push_back(std::move(row));
   }
+  for (Block& block : blocks) {
+    if (!layout.packs && block.rows.front().size() > 1) give_each_sequence_a_part(block, layout);
+  }
   return blocks;
 }
 
 std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
-  const bool has_documents =
-      std::ranges::any_of(block.rows, [](auto& row) { return row.size() > 1; });
+  const bool is_packed =
+      block.parts == 0 && std::ranges::any_of(block.rows, [](auto& row) { return row.size() > 1; });
   const bool has_sides = block.rows.front().back().is_rejected;
-  std::vector arrays =
-      empty_arrays({std::ssize(block.rows), block.width}, has_documents, has_sides);
+  Shape shape = {std::ssize(block.rows), block.width};
+  if (block.parts > 0) shape = {shape[0], block.parts, block.width / block.parts};
+  std::vector arrays = empty_arrays(shape, is_packed, has_sides);
   const std::span tokens = arrays[0].data<Token>(), labels = arrays[1].data<Token>();
   std::ranges::fill(labels, no_label);
 
   // Padding comes last in its row, where no other token sees it.
   for (std::int64_t row = 0; row < std::ssize(block.rows); ++row) {
     std::int64_t at = row * block.width;
-    for (std::int32_t document = 0; const auto& [sequence, is_rejected] : block.rows[row]) {
+    for (const auto& [sequence, is_rejected] : block.rows[row]) {
       const std::int64_t length = sequence->length();
       std::copy_n(sequence->tokens.begin(), length, tokens.begin() + at);
       for (std::int64_t i = 1; i <= length; ++i) {
         if (sequence->learned[i]) labels[at + i - 1] = sequence->tokens[i];
       }
-      if (has_documents)
-        std::fill_n(arrays[2].data<std::int32_t>().begin() + at, length, document++);
+      if (is_packed) {
+        const std::span positions = arrays[2].data<std::int32_t>().subspan(at, length);
+        std::iota(positions.begin(), positions.end(), 0);
+      }
       if (has_sides)
-        std::fill_n(arrays[3].data<float>().begin() + at, length, is_rejected ? -1 : 1);
-      at += length;
+        std::fill_n(arrays.back().data<float>().begin() + at, length, is_rejected ? -1 : 1);
+      at += block.parts > 0 ? shape.back() : length;
     }
   }
   if (layout.relabelled)
@@ -167,19 +182,21 @@ std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
 std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, bool has_preferences) {
   const std::int64_t width = padded_width(std::min(tokens, layout.widest), layout);
   const std::int64_t rows = std::min(layout.rows_at_once(width), divide_up(tokens, width));
-  return empty_arrays({rows, width}, has_preferences || width <= layout.row, has_preferences);
+  if (!layout.packs && has_preferences) return empty_arrays({rows, 2, width}, false, true);
+  const bool is_packed = layout.packs && (has_preferences || width <= layout.row);
+  return empty_arrays({rows, width}, is_packed, has_preferences);
 }
 
-Loss loss_of_arrays(Trace& t, const Architecture& model, std::vector<Tensor> arrays, double beta) {
-  if (arrays.back().dtype() == DType::f32)
-    return preference_loss(t, model, arrays[0], arrays[1], arrays[2], arrays[3], beta);
-  Tensor positions;
-  if (arrays[1].shape() != arrays[0].shape()) {
-    positions = arrays.back();
+Loss loss_of_arrays(Trace& t, const Decoder& decode, std::vector<Tensor> arrays, double beta) {
+  const bool has_sides = arrays.back().dtype() == DType::f32;
+  Tensor last;
+  if (has_sides || arrays[1].shape() != arrays[0].shape()) {
+    last = arrays.back();
     arrays.pop_back();
   }
-  return next_token_loss(t, model, arrays[0], arrays[1], arrays.size() > 2 ? arrays[2] : Tensor{},
-                         positions);
+  const Tensor positions = arrays.size() > 2 ? arrays[2] : Tensor{};
+  if (has_sides) return preference_loss(t, decode, arrays[0], arrays[1], positions, last, beta);
+  return next_token_loss(decode(t, arrays[0], positions), arrays[1], last);
 }
 
 }  // namespace einloom::models

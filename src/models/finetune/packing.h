@@ -3,8 +3,8 @@
 
 #include <einloom/array.h>
 
+#include "models/decoder.h"
 #include "models/finetune/data/example.h"
-#include "models/llama.h"
 
 namespace einloom::models {
 
@@ -28,6 +28,8 @@ struct Layout {
   std::int64_t processes = 1;
   /// The first token is learned as the second, and read as itself.
   std::optional<std::pair<Token, Token>> relabelled;
+  /// Without it, no sequence follows another in a row.
+  bool packs = true;
 
   /// Of all processes together.
   std::int64_t rows_at_once(std::int64_t width) const;
@@ -43,18 +45,20 @@ struct Block {
   /// The two sides of a preference share a row, and no other does.
   std::vector<std::vector<Entry>> rows;
   std::int64_t width = 0;
+  /// For preferences that are not packed: each sequence has one of so many equal parts of its row.
+  std::int64_t parts = 0;
 };
 
 std::vector<Block> pack(const Selection& examples, const Layout& layout);
 
-/// Tokens and labels, then documents if any row has several. Last come the sides of preferences, or
-/// the positions of the labels if those are fewer than the tokens.
+/// Tokens and labels, then their positions if any row is packed. Last come the sides of
+/// preferences, or where the labels are if those are fewer than the tokens.
 std::vector<Array> to_arrays(const Block& block, const Layout& layout);
 
 /// Arrays like those of the block that needs the most memory, if no step has more than `tokens`.
 std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, bool has_preferences);
 
 /// Of such arrays. `beta` is for preferences.
-Loss loss_of_arrays(Trace& t, const Architecture& model, std::vector<Tensor> arrays, double beta);
+Loss loss_of_arrays(Trace& t, const Decoder& decode, std::vector<Tensor> arrays, double beta);
 
 }  // namespace einloom::models

@@ -48,17 +48,14 @@ std::string losses_of(const Fitted& fitted, const LengthLimit& limit) {
 
 }  // namespace
 
-LengthLimit length_limit(const FinetuneOptions& options, const Architecture& model) {
-  const bool has_window = model.sliding_window.value_or(model.context) < model.context;
-  const std::string_view part = has_window ? "sliding window" : "context";
-  LengthLimit limit{has_window ? *model.sliding_window : model.context,
-                    fmt::format("the model's {}", part)};
+LengthLimit length_limit(const FinetuneOptions& options, const ModelFacts& model) {
+  LengthLimit limit{model.length, fmt::format("the model's {}", model.length_owner)};
   if (options.too_long == "cut") limit.too_long = TooLong::cut;
   if (options.too_long == "skip") limit.too_long = TooLong::skip;
   if (!options.length) return limit;
   if (*options.length > limit.tokens) {
-    fail("--length is {}, but {} has a {} of {} tokens", *options.length, options.model, part,
-         limit.tokens);
+    fail("--length is {}, but {} has a {} of {} tokens", *options.length, options.model,
+         model.length_owner, limit.tokens);
   }
   return {*options.length, "--length", limit.too_long, /*is_chosen=*/true};
 }

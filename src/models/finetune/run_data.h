@@ -1,11 +1,11 @@
 // The training and validation data of a run.
 #pragma once
 
-#include "models/architecture.h"
 #include "models/finetune/data/corpus.h"
 #include "models/finetune/data/data_files.h"
 #include "models/finetune/data/lengths.h"
 #include "models/finetune/finetune.h"
+#include "models/finetune/graph/language_model.h"
 
 namespace einloom::models {
 
@@ -29,7 +29,7 @@ struct RunData {
 };
 
 /// From `--length`, or else from the model. Throws if the model cannot take that length.
-LengthLimit length_limit(const FinetuneOptions& options, const Architecture& model);
+LengthLimit length_limit(const FinetuneOptions& options, const ModelFacts& model);
 
 ReadData read_data(const FinetuneOptions& options, const DataFiles& files,
                    const Tokenizer& tokenizer, const ChatTemplate& chat_template,

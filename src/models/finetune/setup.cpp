@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "models/preference.h"
 
 namespace einloom::models {
 namespace {
@@ -41,7 +40,7 @@ const ExampleList& Setup::shown_examples() const {
 }
 
 double Setup::rate() const {
-  return options_.rate.value_or(usual_rate(options_, model_.width, has_preferences_));
+  return options_.rate.value_or(usual_rate(options_, model_.facts().width, has_preferences_));
 }
 
 bool Setup::may_end_early() const {
@@ -49,8 +48,9 @@ bool Setup::may_end_early() const {
 }
 
 void Setup::make_stepper() {
-  const auto loss = [model = model_, beta = options_.beta](Trace& t, const std::vector<Tensor>& x) {
-    return loss_of_arrays(t, model, x, beta);
+  const auto loss = [decode = model_.decoder(), beta = options_.beta](
+                        Trace& t, const std::vector<Tensor>& x) {
+    return loss_of_arrays(t, decode, x, beta);
   };
   const std::int64_t steps = std::max<std::int64_t>(plan_->steps(), 1);
   const AdamW optimizer{
@@ -60,20 +60,31 @@ void Setup::make_stepper() {
                 .weights = weights_,
                 .rule = make_update_rule(optimizer),
                 .clip_norm = 1,
-                .lora = adaptation_.lora};
-  if (options_.full) recipe.groups = {{.names = "*norm.weight", .weight_decay = 0}};
-  if (recomputes_) recipe.recompute.emplace_back("blk.*");
+                .lora = adaptation_.lora,
+                // Some only choose the experts.
+                .conventions = {.allows_unreached_weights = true}};
+  const std::string norms = "*norm.weight";
+  if (options_.full && model_.reads_weight(norms))
+    recipe.groups = {{.names = norms, .weight_decay = 0}};
+  if (recomputes_) recipe.recompute.emplace_back(layer_groups);
   if (has_preferences_) recipe.recompute.emplace_back(logit_groups);
   stepper_.emplace(std::move(recipe), cluster_);
 }
 
 void Setup::plan_within(const ReadData& read, const LengthLimit& limit,
                         const Tokenizer& tokenizer) {
-  in_every_process(cluster_, [&] { data_ = fit_data(read, limit, tokenizer); });
+  in_every_process(cluster_, [&] {
+    data_ = fit_data(read, limit, tokenizer);
+    model_.prepare_for(data_.length);
+  });
   const std::int64_t row = limit.is_chosen ? limit.tokens : std::min(usual_row, limit.tokens);
-  layout_ = {row, std::max(row, data_.length), options_.physical_batch, cluster_.size(),
-             adaptation_.relabelled};
-  if (has_preferences_) {
+  layout_ = {row,
+             std::max(row, data_.length),
+             options_.physical_batch,
+             cluster_.size(),
+             adaptation_.relabelled,
+             packs_};
+  if (has_preferences_ && packs_) {
     for (const Fitted* fitted : {&data_.training, &data_.validation}) {
       for (const Example& pair : fitted->examples)
         layout_.widest = std::max(layout_.widest, pair.length());
@@ -86,7 +97,7 @@ void Setup::plan_within(const ReadData& read, const LengthLimit& limit,
 MemoryNeed Setup::need_within(std::int64_t length) {
   Layout layout = layout_;
   layout.row = std::min(layout.row, length);
-  layout.widest = std::min(layout.widest, has_preferences_ ? 2 * length : length);
+  layout.widest = std::min(layout.widest, has_preferences_ && packs_ ? 2 * length : length);
   const std::vector<Array> arrays = largest_arrays(layout, plan_->most_tokens(), has_preferences_);
   const Task task = options_.only_evaluates() ? Task::evaluate : Task::accumulate;
   MemoryNeed need;

@@ -13,14 +13,15 @@ void in_every_process(Cluster& cluster, const std::function<void()>& work);
 
 class Setup {
  public:
-  /// All these must outlive it.
-  Setup(const FinetuneOptions& options, const Architecture& model, const Weights& weights,
+  /// All these must outlive it. `packs` is as in `Layout`.
+  Setup(const FinetuneOptions& options, LanguageModel& model, bool packs, const Weights& weights,
         const Adaptation& adaptation, Cluster& cluster)
       : options_(options),
         model_(model),
         weights_(weights),
         adaptation_(adaptation),
-        cluster_(cluster) {}
+        cluster_(cluster),
+        packs_(packs) {}
 
   /// Recomputes if memory is short, and then lowers the limit unless the user chose it. A resumed
   /// run passes the `fitting_length` that it had.
@@ -51,12 +52,12 @@ class Setup {
   DataSize validation_size() const;
 
   const FinetuneOptions& options_;
-  const Architecture& model_;
+  LanguageModel& model_;
   const Weights& weights_;
   const Adaptation& adaptation_;
   Cluster& cluster_;
 
-  bool has_preferences_ = false, recomputes_ = false;
+  bool packs_, has_preferences_ = false, recomputes_ = false;
   std::optional<std::int64_t> fitting_length_;
   RunData data_;
   Layout layout_;

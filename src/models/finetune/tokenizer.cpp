@@ -65,6 +65,7 @@ std::string Tokenizer::without_marks(std::string_view text) {
 
 void Tokenizer::append(Tokens& tokens, std::string_view text, bool parse_controls) const {
   if (text.empty()) return;
+  const AssertionsThrow assertions;
   const std::size_t start = tokens.size();
   // A negative count is the room that it needs.
   for (auto count = -static_cast<std::int32_t>(text.size() / 2 + 8); count < 0;) {
@@ -145,6 +146,7 @@ Tokens Tokenizer::encode_exactly(std::string_view text) const {
 }
 
 std::string Tokenizer::spell(const Tokens& tokens) const {
+  const AssertionsThrow assertions;
   std::string text;
   for (const Token token : tokens) {
     const auto write = [&](char* piece, std::int32_t room) {

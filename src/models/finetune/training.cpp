@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "models/finetune/graph/language_model.h"
 #include "storage/mapped_file.h"
 #include "train/shared_checkpoint.h"
 #include "train/step_log.h"
@@ -75,8 +76,8 @@ double Training::expected_seconds() {
   // In forward passes. Preferences have two in each evaluation.
   const Recipe& recipe = stepper_.recipe();
   const double passes = probe.front().rows.front().back().is_rejected ? 2 : 1;
-  const double backward =
-      (recipe.lora ? 1.2 : 2.2) + (std::ranges::count(recipe.recompute, "blk.*") > 0 ? 0.8 : 0);
+  const double backward = (recipe.lora ? 1.2 : 2.2) +
+                          (std::ranges::count(recipe.recompute, layer_groups) > 0 ? 0.8 : 0);
   const auto left = static_cast<double>(plan_.steps() - stepper_.counters().steps);
   const std::int64_t period =
       validation_interval_ > 0 ? validation_interval_ : plan_.steps_per_epoch();

@@ -6,18 +6,13 @@
 #include <set>
 #include <thread>
 
-#include "base/error.h"
-#include "models/merge/memory_file.h"
+#include "models/finetune/memory_file.h"
 
 namespace einloom::models {
 namespace {
 
 constexpr std::int64_t batch_tokens = 512;
 constexpr llama_seq_id batch_sequences = 16;
-
-[[noreturn]] void fail_in_llama(const std::string& path, std::string_view what) {
-  fail("{}: llama.cpp cannot {}: {}", path, what, first_llama_error());
-}
 
 std::span<float> row_of(const ggml_tensor& tensor, std::int64_t row) {
   const std::int64_t outer = row / tensor.ne[1];
@@ -99,9 +94,7 @@ class TextRunner::Context {
       };
       parameters.cb_eval_user_data = this;
     }
-    context_.reset(LLAMA(init_from_model)(runner.model_.get(), parameters));
-    if (!context_ || LLAMA(get_memory)(context_.get()) == nullptr)
-      fail_in_llama(runner.path_, "generate text with it");
+    context_ = make_llama_context(*runner.model_, parameters, runner.path_);
     if (llama_adapter_lora* adapter = runner.loaded_adapter_; adapter && pass.strength != 0) {
       float strength = pass.strength;
       LLAMA(set_adapters_lora)(context_.get(), &adapter, 1, &strength);
@@ -109,10 +102,7 @@ class TextRunner::Context {
   }
 
   void add(Token token, llama_pos position, llama_seq_id sequence, bool wants_logits) {
-    tokens_.push_back(token);
-    positions_.push_back(position);
-    sequences_.push_back(sequence);
-    wants_logits_.push_back(wants_logits ? 1 : 0);
+    tokens_.push_back({token, position, sequence, wants_logits});
     if (std::ssize(tokens_) == batch_tokens) flush();
   }
 
@@ -126,25 +116,13 @@ class TextRunner::Context {
   void flush() {
     if (tokens_.empty()) return;
     const auto count = static_cast<std::int32_t>(tokens_.size());
-    std::vector<std::int32_t> ones(count, 1);
-    std::vector<llama_seq_id*> sequences(count);
-    for (std::int32_t i = 0; i < count; ++i) sequences[i] = &sequences_[i];
-    const llama_batch batch{count,
-                            tokens_.data(),
-                            nullptr,
-                            positions_.data(),
-                            ones.data(),
-                            sequences.data(),
-                            wants_logits_.data()};
-    if (LLAMA(decode)(context_.get(), batch) != 0) fail_in_llama(runner_.path_, "run it");
+    decode_batch(*context_, tokens_);
     const std::size_t size = LLAMA(vocab_n_tokens)(LLAMA(model_get_vocab)(runner_.model_.get()));
     for (std::int32_t i = 0; i < count && pass_.on_logits; ++i) {
-      if (wants_logits_[i] != 0) pass_.on_logits({LLAMA(get_logits_ith)(context_.get(), i), size});
+      if (tokens_[i].wants_logits)
+        pass_.on_logits({LLAMA(get_logits_ith)(context_.get(), i), size});
     }
     tokens_.clear();
-    positions_.clear();
-    sequences_.clear();
-    wants_logits_.clear();
   }
 
   bool uses_embedding(const ggml_tensor& node) const {
@@ -175,18 +153,14 @@ class TextRunner::Context {
   const TextRunner& runner_;
   const Pass& pass_;
   std::set<std::string, std::less<>> watched_;
-  std::unique_ptr<llama_context, void (*)(llama_context*)> context_{nullptr, LLAMA(free)};
-  Tokens tokens_;
-  std::vector<llama_pos> positions_;
-  std::vector<llama_seq_id> sequences_;
-  std::vector<std::int8_t> wants_logits_;
+  LlamaContext context_{nullptr, nullptr};
+  std::vector<BatchToken> tokens_;
 };
 
 TextRunner::TextRunner(const std::string& path, const LoraAdapter* adapter)
     : path_(path), model_(load_llama_model(path, /*vocabulary_only=*/false)), adapter_(adapter) {
   // Or OpenMP's idle threads spin on the cores that BLAS multiplies on.
   setenv("KMP_BLOCKTIME", "0", /*replace=*/0);
-  if (LLAMA(model_has_encoder)(model_.get())) fail("{}: it has an encoder", path);
   if (adapter == nullptr) return;
   // llama.cpp cannot adapt an embedding that is also the output, so that is done here.
   LoraAdapter others{.architecture = adapter->architecture, .alpha = 0};  // no scale
@@ -199,8 +173,7 @@ TextRunner::TextRunner(const std::string& path, const LoraAdapter* adapter)
   }
   if (others.weights.empty()) return;
   const MemoryFile file(to_gguf(others));
-  loaded_adapter_ = LLAMA(adapter_lora_init)(model_.get(), file.path().c_str());
-  if (loaded_adapter_ == nullptr) fail_in_llama(adapter->path, "load it");
+  loaded_adapter_ = load_llama_adapter(*model_, file.path(), adapter->path);
 }
 
 void TextRunner::run(std::span<const Sequence> text, const Pass& pass) {

@@ -1,5 +1,5 @@
-// The model against llama.cpp. docs/finetuning.md derives the tolerances.
-#include "models/llama.h"
+// The lifted model against llama.cpp. docs/finetuning.md derives the tolerances.
+#include "models/finetune/graph/language_model.h"
 
 #include <einloom/trainer.h>
 #include <fmt/format.h>
@@ -8,6 +8,9 @@
 #include <sstream>
 
 #include "base/random.h"
+#include "models/architectures.h"
+#include "models/finetune/agreement.h"
+#include "models/finetune/targets.h"
 #include "models/finetune/tokenizer.h"
 #include "models/finetune/trained_file.h"
 #include "models/llama_cpp.h"
@@ -21,12 +24,15 @@ namespace {
 
 using namespace einloom::testing;
 
+constexpr std::int64_t longest_row = 200;
 constexpr double f32_tolerance = 1e-4;
 constexpr double f16_rounding = 0x1p-11, bf16_rounding = 0x1p-8, byte_rounding = 0x1p-6;
 
+LanguageModel lifted(const std::string& path) { return LanguageModel(GgufModel(path)); }
+
 /// llama.cpp rounds the input of each product, and four products follow each other in a layer.
 double rounded_tolerance(double rounding, const std::string& path) {
-  return rounding * std::sqrt(4 * read_architecture(path).layers + 1);
+  return rounding * std::sqrt(4 * lifted(path).facts().layers + 1);
 }
 
 Tokens some_tokens(std::int64_t count, std::uint64_t key = 1) {
@@ -42,8 +48,10 @@ Array row_of(const Tokens& tokens) {
 
 Program logits_program(const std::string& path, const Weights& weights,
                        ProgramOptions options = {}) {
-  const auto function = [model = read_architecture(path)](Trace& t, const std::vector<Tensor>& in) {
-    return logits(t, model, in[0], in.size() > 1 ? in[1] : Tensor{});
+  LanguageModel model = lifted(path);
+  model.prepare_for(longest_row);
+  const auto function = [model](Trace& t, const std::vector<Tensor>& in) {
+    return model.decoder()(t, in[0], in.size() > 1 ? in[1] : Tensor{}).logits();
   };
   return {function, weights, std::move(options)};
 }
@@ -76,6 +84,10 @@ TEST(Llama, EveryVariantHasTheLogitsOfLlamaCpp) {
                           {"blk.1.attn_output.bias", {64}},
                           {"blk.0.ffn_up.bias", {128}},
                           {"blk.1.ffn_up.bias", {128}}}}},
+      {"YaRN",
+       {.keys = {{".rope.scaling.type", "yarn"},
+                 {".rope.scaling.factor", 4.0F},
+                 {".rope.scaling.original_context_length", 32U}}}},
       {"Qwen 2", {.architecture = "qwen2"}},
       {"Qwen 3", {.architecture = "qwen3", .head_width = 32, .tied = true}},
   };
@@ -132,16 +144,16 @@ TEST_P(LlamaOnDevice, PackedDocumentsDoNotSeeEachOther) {
   const std::string path =
       TinyModel{.type = GGML_TYPE_Q8_0, .rope_factors = true}.write(folder / "model");
   const std::string decoded = llama_cpp_decoded(path, folder / "f32");
-  Tokens tokens, documents;
+  Tokens tokens, positions;
   std::vector<double> apart;
   for (const int length : {11, 1, 20}) {
     const Tokens document = some_tokens(length, length);
     tokens.insert(tokens.end(), document.begin(), document.end());
-    documents.resize(tokens.size(), length);
+    for (int i = 0; i < length; ++i) positions.push_back(i);
     for (const double logit : llama_cpp_logits(decoded, document)) apart.push_back(logit);
   }
   const Array packed =
-      logits_program(path, loaded(path, device()))(row_of(tokens), row_of(documents))[0];
+      logits_program(path, loaded(path, device()))(row_of(tokens), row_of(positions))[0];
   const bool rounds = GetParam() != "cpu" && GetParam() != "reference";
   EXPECT_LT(logit_error(packed.values(), apart, packed.shape().back()),
             rounds ? rounded_tolerance(byte_rounding, path) : f32_tolerance);
@@ -151,59 +163,125 @@ TEST(Llama, AnAdapterDoesInLlamaCppWhatItDidInTraining) {
   const TemporaryFolder folder;
   for (const char* architecture : {"llama", "qwen2", "qwen3"}) {
     const std::string path = TinyModel{.architecture = architecture}.write(folder / architecture);
-    const Architecture model = read_architecture(path);
+    const LanguageModel model = lifted(path);
     const LoraOptions lora{.targets = {"blk.*"}, .rank = 3, .alpha = 5};
     const Weights weights = loaded(path);
     const auto loss = [&](Trace& t, Tensor tokens, Tensor labels) {
-      return next_token_loss(t, model, tokens, labels);
+      return next_token_loss(model.decoder()(t, tokens, {}), labels);
     };
     const Tokens tokens = some_tokens(24);
     Trainer trainer(loss, weights, AdamW{.rate = 0.02}, {.lora = lora});
     for (int step = 0; step < 3; ++step) trainer.step(row_of(tokens), row_of(some_tokens(24, 2)));
     write_adapter({folder / "adapter", adapter_output}, weights,
-                  {.architecture = model.name, .alpha = lora.alpha});
+                  {.architecture = architecture, .alpha = lora.alpha});
 
     const auto ours = logits_program(path, weights, {.lora = lora})(row_of(tokens))[0].values();
-    EXPECT_LT(
-        logit_error(ours, llama_cpp_logits(path, tokens, folder / "adapter"), model.vocabulary),
-        f32_tolerance);
-    EXPECT_GT(logit_error(ours, llama_cpp_logits(path, tokens), model.vocabulary), 0.1);
+    EXPECT_LT(logit_error(ours, llama_cpp_logits(path, tokens, folder / "adapter"),
+                          model.facts().vocabulary),
+              f32_tolerance);
+    EXPECT_GT(logit_error(ours, llama_cpp_logits(path, tokens), model.facts().vocabulary), 0.1);
   }
 }
 
-TEST(Architecture, RefusesWhatItWouldIgnoreAndListsWhatIsSupported) {
-  const std::map<std::string, TinyModel> unsupported = {
-      {"the architecture \"gemma3\"", {.architecture = "gemma3"}},
-      {"experts (llama.expert_count is 8)", {.keys = {{".expert_count", 8U}}}},
-      {"\"yarn\" rope scaling", {.keys = {{".rope.scaling.type", "yarn"}}}},
-      {"\"longrope\" rope scaling", {.keys = {{".rope.scaling.type", "longrope"}}}},
-      {"rope on a part of each head", {.keys = {{".rope.dimension_count", 8U}}}},
-      {"the tensor \"blk.1.attn_sinks.weight\"",
-       {.extra_tensors = {{"blk.1.attn_sinks.weight", {4}}}}},
-      {"the tensor \"blk.1.attn_q.bias\"", {.extra_tensors = {{"blk.1.attn_q.bias", {64}}}}},
-      {"no tensor blk.2.attn_q.weight", {.keys = {{".block_count", 2000000000U}}}},
-  };
+// Both lie past the batches from which the graph is taken.
+TEST(Llama, LongRowsHaveTheWindowsAndTheTemperaturesOfLlamaCpp) {
+  TinyModel windowed = tiny_model_of("gemma3"), tempered = tiny_model_of("mistral3");
+  windowed.keys[".attention.sliding_window"] = 100U;
+  tempered.keys[".attention.temperature_scale"] = 0.5F;
+  tempered.keys[".rope.scaling.original_context_length"] = 80U;
   const TemporaryFolder folder;
-  for (const auto& [feature, model] : unsupported) {
-    const std::string path = model.write(folder / "model");
-    EXPECT_TRUE(fails_with([&] { read_architecture(path); }, {path, feature, "llama", "qwen3"}));
+  for (const TinyModel& model : {windowed, tempered}) {
+    const std::string path = model.write(folder / model.architecture);
+    EXPECT_LT(error_of(path, path, some_tokens(longest_row)), rounded_tolerance(f16_rounding, path))
+        << model.architecture;
   }
 }
 
-TEST(Architecture, NamesWhatIsWrongWithAFile) {
+TEST(Llama, MemoryGrowsInProportionToTheLengthAndRecomputingSavesMostOfIt) {
+  TinyModel tiny = tiny_model_of("gemma2");  // with windows, capped scores and capped logits
+  const TemporaryFolder folder;
+  const std::string path = tiny.write(folder / "model");
+  const LanguageModel model = lifted(path);
+  const auto loss = [&](Trace& t, Tensor tokens, Tensor labels, Tensor positions) {
+    return next_token_loss(model.decoder()(t, tokens, positions), labels);
+  };
+  const auto working = [&](std::int64_t length, std::vector<std::string> recompute) {
+    Trainer trainer(loss, loaded(path), SGD{},
+                    {.lora = LoraOptions{{"blk.*"}}, .recompute = std::move(recompute)});
+    return trainer.memory(std::vector(3, Array(DType::i32, {1, length}))).working;
+  };
+  const std::size_t longer = working(1 << 17, {});
+  EXPECT_LT(longer, 5 * working(1 << 15, {}));
+  EXPECT_LT(working(1 << 17, {layer_groups}), longer / 4 * 3);
+}
+
+TEST(Llama, ALiteralGraphHasTheSameLogits) {
+  const TemporaryFolder folder;
+  const Tokens tokens = some_tokens(20);
+  for (const char* architecture : {"gemma2", "phi2", "qwen35"}) {
+    const std::string path = tiny_model_of(architecture).write(folder / architecture);
+    LanguageModel model = lifted(path);
+    EXPECT_FALSE(model.is_literal());
+    model.make_literal();
+    Program logits([&](Trace& t, Tensor x) { return model.decoder()(t, x, {}).logits(); },
+                   loaded(path));
+    EXPECT_LT(logit_error(logits(row_of(tokens))[0].values(), llama_cpp_logits(path, tokens),
+                          model.facts().vocabulary),
+              rounded_tolerance(f16_rounding, path))
+        << architecture;
+  }
+}
+
+TEST(Agreement, RefusesOtherLogitsThanThoseOfLlamaCpp) {
+  const TemporaryFolder folder;
+  const std::string path = TinyModel{.type = GGML_TYPE_Q8_0}.write(folder / "model");
+  const ExampleList examples = {{{learning_from(some_tokens(40), 1)}}};
+  Weights weights = loaded(path);
+  LanguageModel model = lifted(path);
+  const Agreement agreement = check_agreement(model, weights, examples, 1);
+  EXPECT_TRUE(agreement.packs);
+  EXPECT_EQ(agreement.tolerance, rounded_tolerance(byte_rounding, path));
+  weights.set("blk.1.attn_norm.weight", weights.get("blk.0.attn_norm.weight"));
+  EXPECT_TRUE(fails_with([&] { check_agreement(model, weights, examples, 1); },
+                         {path, "differ from llama.cpp's"}));
+}
+
+TEST(Targets, AreOnlyThoseToWhichLlamaCppAppliesAnAdapter) {
+  const TemporaryFolder folder;
+  // llama.cpp multiplies by this model's first matrices without looking for an adapter.
+  const LanguageModel model = lifted(tiny_model_of("deepseek2").write(folder / "model"));
+  const Targets all = parse_targets({}, model.facts());
+  EXPECT_TRUE(all.contains("attn_output") && !all.contains("attn_q_a"));
+  EXPECT_TRUE(fails_with([&] { parse_targets({"attn_q_a"}, model.facts()); }, {"would ignore"}));
+  EXPECT_EQ(parse_targets({"down_proj"}, model.facts()),
+            (Targets{"ffn_down", "ffn_down_exps", "ffn_down_shexp"}));
+}
+
+TEST(Llama, AFileThatLlamaCppCannotRunIsRefusedWithItsReason) {
   const std::map<std::string, TinyModel> wrong = {
       {"it is an adapter", {.keys = {{"general.type", "adapter"}}}},
       {"its name must end in -00001-of-00003.gguf", {.keys = {{"split.count", 3U}}}},
-      {"llama.attention.head_count is 0", {.keys = {{".attention.head_count", 0U}}}},
-      {"4 heads of 16 channels over 3", {.keys = {{".attention.head_count_kv", 3U}}}},
-      {"ffn_gate.weight is [128 64]", {.keys = {{".feed_forward_length", 96U}}}},
-      {"the factor -2", {.keys = {{".rope.scaling.factor", -2.0F}}}},
+      {"unknown model architecture: 'loom'. If a newer llama.cpp runs it",
+       {.architecture = "loom"}},
+      {"ffn_gate.weight' has wrong shape", {.keys = {{".feed_forward_length", 96U}}}},
+      {"wrong number of tensors", {.extra_tensors = {{"blk.1.attn_sinks.weight", {4}}}}},
+      {"llama.cpp cannot", {.keys = {{".attention.head_count", 0U}}}},
+      {"llama.cpp cannot read", {.keys = {{".block_count", 2000000000U}}}},
   };
   const TemporaryFolder folder;
   for (const auto& [cause, model] : wrong) {
     const std::string path = model.write(folder / "model");
-    EXPECT_TRUE(fails_with([&] { read_architecture(path); }, {path, cause}));
+    EXPECT_TRUE(fails_with([&] { lifted(path); }, {path, cause}));
   }
+}
+
+TEST(Llama, ADamagedVocabularyIsAnError) {
+  const TemporaryFolder folder;
+  std::string bytes = read_file(TinyModel{}.write(folder / "model"));
+  bytes.replace(bytes.find("<0x41>"), 6, "<0x42>");  // llama.cpp asserts that tokens differ
+  const std::string path = write_file(folder / "model", bytes);
+  EXPECT_TRUE(fails_with([&] { Tokenizer{path}; }, {path, "cannot read its vocabulary"}));
+  EXPECT_TRUE(fails_with([&] { lifted(path); }, {path, "cannot read it"}));
 }
 
 }  // namespace

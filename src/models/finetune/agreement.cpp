@@ -99,12 +99,11 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
   const Tokens text = opening_of(*std::ranges::max_element(examples, {}, opening_length),
                                  std::min(LlamaRunner::trial_tokens, facts.length));
   const Tokens before = opening_of(examples.back(), std::min(tokens_before, facts.length));
-  const std::int64_t compared = std::min(std::ssize(text), LlamaRunner::trial_logits);
   const auto logits_of_llama_cpp = [&](bool is_exact) {
     LlamaRunner runner(
         facts.path,
         {.context = LlamaRunner::trial_tokens, .threads = threads, .is_exact = is_exact});
-    const std::span logits = runner.logits(text, text.size() - compared);
+    const std::span logits = runner.logits(text, 0, LlamaRunner::trial_logits);
     return std::vector(logits.begin(), logits.end());
   };
   const std::vector<float> expected = logits_of_llama_cpp(true);
@@ -114,7 +113,7 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
   // A token at the edge between two experts may get the other, and then quite other logits.
   const bool has_experts = std::ranges::any_of(facts.matrices, &Matrix::has_experts);
   const auto error_of = [&](std::span<const float> logits) {
-    const Differences differences(logits.last(expected.size()), expected, facts.vocabulary);
+    const Differences differences(logits.first(expected.size()), expected, facts.vocabulary);
     return has_experts ? differences.quantile(0.5) : differences.overall();
   };
   Agreement agreement{.tolerance = rounding_tolerance(facts, weights.device())};
@@ -128,8 +127,9 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
     agreement.error = error_of(alone);
     if (agreement.error <= agreement.tolerance) return;
     // Some models magnify rounding. That shows in llama.cpp itself, with and without an f16 cache.
+    constexpr double most_noise = 0.25;
     const double own = error_of(logits_of_llama_cpp(false));
-    if (std::isfinite(own)) agreement.tolerance = std::max(agreement.tolerance, 2 * own);
+    agreement.tolerance = std::max(agreement.tolerance, 2 * std::min(own, most_noise));
     if (agreement.error <= agreement.tolerance) return;
     fail(
         "its logits on {} differ from llama.cpp's by {:.2g} of their spread, where rounding "

@@ -37,14 +37,15 @@ LlamaRunner::LlamaRunner(const std::string& model, const Options& options)
   LLAMA(set_adapters_lora)(context_.get(), &adapter, 1, &scale);
 }
 
-std::span<const float> LlamaRunner::logits(const Tokens& tokens, std::size_t first) {
+std::span<const float> LlamaRunner::logits(const Tokens& tokens, std::size_t first,
+                                           std::size_t end) {
+  end = std::min(end, tokens.size());
   LLAMA(memory_clear)(LLAMA(get_memory)(context_.get()), /*data=*/false);
   std::vector<BatchToken> batch(tokens.size());
   for (std::size_t i = 0; i < batch.size(); ++i)
-    batch[i] = {tokens[i], static_cast<llama_pos>(i), 0, i >= first};
+    batch[i] = {tokens[i], static_cast<llama_pos>(i), 0, i >= first && i < end};
   decode_batch(*context_, batch);
-  return {LLAMA(get_logits)(context_.get()),
-          (tokens.size() - first) * LLAMA(vocab_n_tokens)(vocabulary_)};
+  return {LLAMA(get_logits)(context_.get()), (end - first) * LLAMA(vocab_n_tokens)(vocabulary_)};
 }
 
 Tokens LlamaRunner::answer(const Tokens& prompt, const Tokens& guess, std::int64_t most_tokens) {

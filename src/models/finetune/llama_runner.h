@@ -24,9 +24,10 @@ class LlamaRunner {
 
   LlamaRunner(const std::string& model, const Options& options);
 
-  /// The logits after each token from `first` on, one row after another. They last until the next
-  /// call.
-  std::span<const float> logits(const Tokens& tokens, std::size_t first = 0);
+  /// The logits after each token from `first` up to `end`, one row after another. They last until
+  /// the next call.
+  std::span<const float> logits(const Tokens& tokens, std::size_t first,
+                                std::size_t end = SIZE_MAX);
   /// The likeliest token each time, up to one that ends the turn, which is left out. As far as it
   /// follows the `guess`, that takes one pass.
   Tokens answer(const Tokens& prompt, const Tokens& guess, std::int64_t most_tokens);

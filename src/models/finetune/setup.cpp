@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/names.h"
 
 namespace einloom::models {
 namespace {
@@ -64,7 +65,7 @@ void Setup::make_stepper() {
                 // Some only choose the experts.
                 .conventions = {.allows_unreached_weights = true}};
   const std::string norms = "*norm.weight";
-  if (options_.full && model_.reads_weight(norms))
+  if (options_.full && unmatched_pattern({&norms, 1}, model_.facts().weights) == nullptr)
     recipe.groups = {{.names = norms, .weight_decay = 0}};
   if (recomputes_) recipe.recompute.emplace_back(layer_groups);
   if (has_preferences_) recipe.recompute.emplace_back(logit_groups);

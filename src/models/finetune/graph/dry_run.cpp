@@ -7,8 +7,9 @@
 
 namespace einloom::models {
 
-DryRun::DryRun(const std::string& path, const Options& options)
+DryRun::DryRun(const std::string& path, const WeightShapes& weights, const Options& options)
     : path_(path),
+      weights_(weights),
       caches_(options.caches),
       model_(load_llama_model(path, /*vocabulary_only=*/false)),
       parameters_(LLAMA(context_default_params)()),
@@ -48,7 +49,7 @@ Snapshot DryRun::decode(std::int64_t rows, std::int64_t width, std::int64_t star
   // llama.cpp may use the graph again.
   for (ggml_tensor* node : nodes_) node->flags |= GGML_TENSOR_FLAG_COMPUTE;
   if (nodes_.empty()) fail("llama.cpp has shown no graph");
-  snapshot.tensors = copy_graph(nodes_, caches_);
+  snapshot.tensors = copy_graph(nodes_, weights_, caches_);
   return snapshot;
 }
 

@@ -20,7 +20,7 @@ class DryRun {
     std::int64_t context = 0;
   };
 
-  DryRun(const std::string& path, const Options& options);
+  DryRun(const std::string& path, const WeightShapes& weights, const Options& options);
   DryRun(const DryRun&) = delete;
   DryRun& operator=(const DryRun&) = delete;
 
@@ -35,6 +35,7 @@ class DryRun {
 
  private:
   std::string path_;
+  const WeightShapes& weights_;
   Caches caches_;
   std::uint64_t decodes_ = 0;
   LlamaModel model_;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/names.h"
 #include "models/finetune/graph/dry_run.h"
 
 namespace einloom::models {
@@ -49,8 +48,9 @@ LanguageModel::LanguageModel(const GgufModel& file)
     : facts_{file.path(), text_of_key(file.header().metadata, "general.architecture")} {
   if (text_of_key(file.header().metadata, "general.type") == "adapter")
     fail("{}: it is an adapter. Give the model that it was trained on", file.path());
+  for (const GgufTensor& tensor : file.header().tensors) weight_shapes_[tensor.name] = tensor.shape;
 
-  DryRun run(file.path(), {});
+  DryRun run(file.path(), weight_shapes_, {});
   facts_.vocabulary = LLAMA(vocab_n_tokens)(LLAMA(model_get_vocab)(&run.model()));
   facts_.width = LLAMA(model_n_embd)(&run.model());
   facts_.layers = LLAMA(model_n_layer)(&run.model());
@@ -63,9 +63,9 @@ LanguageModel::LanguageModel(const GgufModel& file)
     make_literal();
   }
   explain_refusal(facts_, [&] {
-    if (!is_literal_) return note_weights(file, run, *common_);
-    DryRun literal(file.path(), {.caches = Caches::kept, .rows = 1});
-    note_weights(file, literal, graph_for(DryRun::usual_tokens));
+    if (!is_literal_) return note_weights(run, *common_);
+    DryRun literal(file.path(), weight_shapes_, {.caches = Caches::kept, .rows = 1});
+    note_weights(literal, graph_for(DryRun::usual_tokens));
   });
 }
 
@@ -94,30 +94,20 @@ void LanguageModel::read_common_graph(DryRun& run) {
 const LanguageModel::Graph& LanguageModel::graph_for(std::int64_t width) const {
   if (!is_literal_) return *common_;
   if (!literal_graphs_.contains(width)) {
-    DryRun run(facts_.path, {.caches = Caches::kept, .rows = 1, .tokens = width});
+    DryRun run(facts_.path, weight_shapes_, {.caches = Caches::kept, .rows = 1, .tokens = width});
     // An input that is the same for other tokens is a constant.
     literal_graphs_.try_emplace(width, std::array{run.decode(1, width), run.decode(1, width)});
   }
   return literal_graphs_.at(width);
 }
 
-void LanguageModel::note_weights(const GgufModel& file, DryRun& run, const Graph& graph) {
-  const std::vector<GgufTensor>& stored = file.header().tensors;
+void LanguageModel::note_weights(DryRun& run, const Graph& graph) {
   for (const GraphTensor& each : graph.tensors) {
-    if (each.kind != GraphTensor::Kind::weight) continue;
-    const std::string name = each.tensor.name;
-    const auto found = std::ranges::find(stored, name, &GgufTensor::name);
-    if (found == stored.end()) fail("llama.cpp makes up the weight {:?}", name);
-    weight_shapes_[name] = found->shape;
+    if (each.kind == GraphTensor::Kind::weight) facts_.weights.emplace_back(each.tensor.name);
   }
   facts_.output = graph.tensors[graph.tensors[graph.output_product].sources[0]].tensor.name;
   facts_.matrices = find_matrices(graph.tensors);
   try_adapters(run, facts_.architecture, facts_.matrices);
-}
-
-bool LanguageModel::reads_weight(const std::string& pattern) const {
-  return std::ranges::any_of(
-      weight_shapes_, [&](const auto& weight) { return name_matches(pattern, weight.first); });
 }
 
 void LanguageModel::note_reaches(const Snapshot& snapshot, std::int64_t length) {
@@ -146,7 +136,7 @@ void LanguageModel::prepare_for(std::int64_t length) {
 
   // Only a window needs the earlier tokens in the cache.
   const std::int64_t cached = meets_window ? divide_up(window_ + 2, step) * step : 0;
-  DryRun run(facts_.path, {.context = cached});
+  DryRun run(facts_.path, weight_shapes_, {.context = cached});
   explain_refusal(facts_, [&] {
     for (std::int64_t start = 0; start < std::max(cached, has_tables ? length : 0); start += step) {
       const Snapshot snapshot = run.decode(1, step, start, start > 0 && start < cached);

@@ -21,6 +21,8 @@ struct ModelFacts {
   /// The most tokens of a sequence, and what sets that, as "context".
   std::int64_t length = 0;
   std::string length_owner;
+  /// The names of all that it reads.
+  std::vector<std::string> weights;
   std::vector<Matrix> matrices;
   /// The name of the matrix that gives the logits.
   std::string output;
@@ -54,9 +56,6 @@ class LanguageModel {
   /// back, and what depends on the position. Call it before tracing such sequences.
   void prepare_for(std::int64_t length);
 
-  /// Whether the name of any weight that it reads fits this pattern.
-  bool reads_weight(const std::string& pattern) const;
-
   /// Its decoder then takes no positions.
   bool is_literal() const { return is_literal_; }
   void make_literal() { is_literal_ = true; }
@@ -80,12 +79,12 @@ class LanguageModel {
   };
 
   void read_common_graph(DryRun& run);
-  void note_weights(const GgufModel& file, DryRun& run, const Graph& graph);
+  void note_weights(DryRun& run, const Graph& graph);
   void note_reaches(const Snapshot& snapshot, std::int64_t length);
   const Graph& graph_for(std::int64_t width) const;
 
   ModelFacts facts_;
-  std::map<std::string, Shape> weight_shapes_;  // of those that it reads
+  WeightShapes weight_shapes_;
   bool is_literal_ = false;
   mutable std::map<std::int64_t, Graph> literal_graphs_;  // by their width
 

@@ -28,15 +28,15 @@ bool is_only_view(const ggml_tensor* tensor) {
 
 bool is_input(const ggml_tensor* tensor) { return (tensor->flags & GGML_TENSOR_FLAG_INPUT) != 0; }
 
-bool is_for(const ggml_tensor* leaf, ggml_backend_buffer_usage usage) {
-  return leaf->buffer != nullptr && ggml_backend_buffer_get_usage(leaf->buffer) == usage;
+bool lasts_one_batch(const ggml_tensor* leaf) {
+  return is_input(leaf) || leaf->buffer == nullptr ||
+         ggml_backend_buffer_get_usage(leaf->buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE;
 }
 
 /// Whether it lies in the memory that a context keeps from one batch to the next.
 bool is_kept(const ggml_tensor* tensor) {
   const ggml_tensor* owner = owner_of(tensor);
-  return owner->op == GGML_OP_NONE && !is_input(owner) &&
-         !is_for(owner, GGML_BACKEND_BUFFER_USAGE_COMPUTE);
+  return owner->op == GGML_OP_NONE && !lasts_one_batch(owner);
 }
 
 float real_parameter(const ggml_tensor* node, int word) {
@@ -54,7 +54,8 @@ std::int64_t keys_seen_by_last(const ggml_tensor* mask) {
 
 class Copier {
  public:
-  Copier(std::span<ggml_tensor* const> nodes, Caches caches) : cuts_(caches == Caches::cut_out) {
+  Copier(std::span<ggml_tensor* const> nodes, const WeightShapes& weights, Caches caches)
+      : weights_(weights), cuts_(caches == Caches::cut_out) {
     for (const ggml_tensor* node : nodes) {
       if (node->view_src == nullptr || is_only_view(node) || !is_kept(node)) continue;
       caches_.insert(node->view_src);
@@ -131,9 +132,9 @@ class Copier {
   }
 
   Described describe_leaf(const ggml_tensor* leaf) const {
-    if (is_cache(leaf) || (!is_input(leaf) && is_for(leaf, GGML_BACKEND_BUFFER_USAGE_COMPUTE)))
+    if (is_cache(leaf) || (!is_input(leaf) && lasts_one_batch(leaf)))
       return bare(leaf, Kind::scratch);
-    if (is_for(leaf, GGML_BACKEND_BUFFER_USAGE_WEIGHTS) && !rope_factors_.contains(leaf))
+    if (weights_.contains(leaf->name) && !rope_factors_.contains(leaf))
       return bare(leaf, Kind::weight);
     Described filled = bare(leaf, is_input(leaf) ? Kind::input : Kind::constant);
     filled.copy.contents = lift::read_leaf(*leaf);
@@ -189,6 +190,7 @@ class Copier {
     return indices_[tensor] = static_cast<int>(copies.size()) - 1;
   }
 
+  const WeightShapes& weights_;
   bool cuts_;
   std::set<const ggml_tensor*> caches_, rope_factors_;
   std::map<const ggml_tensor*, const ggml_tensor*> written_;  // the new rows of a KV cache
@@ -198,8 +200,9 @@ class Copier {
 
 }  // namespace
 
-std::vector<GraphTensor> copy_graph(std::span<ggml_tensor* const> nodes, Caches caches) {
-  return Copier(nodes, caches).copies;
+std::vector<GraphTensor> copy_graph(std::span<ggml_tensor* const> nodes,
+                                    const WeightShapes& weights, Caches caches) {
+  return Copier(nodes, weights, caches).copies;
 }
 
 std::vector<ggml_tensor> link_tensors(std::span<const GraphTensor> graph) {

@@ -4,7 +4,9 @@
 #include <einloom/array.h>
 #include <ggml.h>
 
+#include <map>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace einloom::models {
@@ -46,6 +48,9 @@ struct Snapshot {
   std::vector<GraphTensor> tensors;
 };
 
+/// Of the tensors in a model's file, by name.
+using WeightShapes = std::map<std::string, Shape>;
+
 enum class Caches {
   /// Attention reads the new keys and values, and recurrent layers start from zeros.
   cut_out,
@@ -55,7 +60,8 @@ enum class Caches {
 
 /// Of the `nodes` that a decode would run, whose inputs are filled. The last gives the logits.
 /// Throws if a cache is to be cut out and is read in a way that is not known.
-std::vector<GraphTensor> copy_graph(std::span<ggml_tensor* const> nodes, Caches caches);
+std::vector<GraphTensor> copy_graph(std::span<ggml_tensor* const> nodes,
+                                    const WeightShapes& weights, Caches caches);
 
 /// As ggml's tensors. They point at each other, so do not copy them.
 std::vector<ggml_tensor> link_tensors(std::span<const GraphTensor> graph);

@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "models/architectures.h"
 #include "models/finetune/agreement.h"
+#include "models/finetune/llama_runner.h"
 #include "models/finetune/targets.h"
 #include "models/finetune/tokenizer.h"
 #include "models/finetune/trained_file.h"
@@ -244,6 +245,25 @@ TEST(Agreement, RefusesOtherLogitsThanThoseOfLlamaCpp) {
   weights.set("blk.1.attn_norm.weight", weights.get("blk.0.attn_norm.weight"));
   EXPECT_TRUE(fails_with([&] { check_agreement(model, weights, examples, 1); },
                          {path, "differ from llama.cpp's"}));
+}
+
+TEST(Agreement, LlamaCppWithExactProductsIsAsIfItsWeightsWereDecoded) {
+  const TemporaryFolder folder;
+  const Tokens tokens = some_tokens(20);
+  for (const char* architecture : {"llama", "qwen3moe"}) {
+    TinyModel model = tiny_model_of(architecture);
+    model.type = GGML_TYPE_Q4_0;
+    const std::string path = model.write(folder / architecture);
+    const auto error_with = [&](LlamaRunner::Exact exact) {
+      LlamaRunner runner(path, {.context = 32, .threads = 1, .exact = exact});
+      const std::span logits = runner.logits(tokens, 0);
+      return logit_error({logits.begin(), logits.end()},
+                         llama_cpp_logits(llama_cpp_decoded(path, folder / "f32"), tokens),
+                         model.vocabulary);
+    };
+    EXPECT_LT(error_with(LlamaRunner::Exact::products), f32_tolerance) << architecture;
+    EXPECT_GT(error_with(LlamaRunner::Exact::attention), 10 * f32_tolerance) << architecture;
+  }
 }
 
 TEST(Targets, AreOnlyThoseToWhichLlamaCppAppliesAnAdapter) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "models/finetune/llama_runner.h"
@@ -56,9 +57,11 @@ class Differences {
   std::vector<double> errors_, variances_;
 };
 
-/// llama.cpp rounds the input of each product to suit the weight, and that of a GELU to f16.
+/// llama.cpp rounds the input of each product to suit the weight. It takes a GELU from a table of
+/// f16, whatever else is exact.
 double rounding_tolerance(const ModelFacts& facts, const Device& device) {
-  double rounding = device.name() == "cpu" || device.name() == "reference" ? 0x1p-11 : 0x1p-8;
+  const bool is_exact = device.name() == "cpu" || device.name() == "reference";
+  double rounding = is_exact && !facts.has_gelu ? 0x1p-11 : 0x1p-8;
   for (const Matrix& matrix : facts.matrices) {
     if (matrix.type == GGML_TYPE_BF16) rounding = std::max(rounding, 0x1p-8);
     if (ggml_is_quantized(matrix.type)) rounding = 0x1p-6;
@@ -99,14 +102,13 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
   const Tokens text = opening_of(*std::ranges::max_element(examples, {}, opening_length),
                                  std::min(LlamaRunner::trial_tokens, facts.length));
   const Tokens before = opening_of(examples.back(), std::min(tokens_before, facts.length));
-  const auto logits_of_llama_cpp = [&](bool is_exact) {
-    LlamaRunner runner(
-        facts.path,
-        {.context = LlamaRunner::trial_tokens, .threads = threads, .is_exact = is_exact});
+  const auto logits_of_llama_cpp = [&](LlamaRunner::Exact exact) {
+    LlamaRunner runner(facts.path,
+                       {.context = LlamaRunner::trial_tokens, .threads = threads, .exact = exact});
     const std::span logits = runner.logits(text, 0, LlamaRunner::trial_logits);
     return std::vector(logits.begin(), logits.end());
   };
-  const std::vector<float> expected = logits_of_llama_cpp(true);
+  std::vector<float> expected = logits_of_llama_cpp(LlamaRunner::Exact::attention);
   if (std::ranges::any_of(expected, [](float x) { return !(x < INFINITY); }))
     fail("{}: it is corrupt: its logits in llama.cpp are NaN or infinite", facts.path);
 
@@ -114,9 +116,10 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
   const bool has_experts = std::ranges::any_of(facts.matrices, &Matrix::has_experts);
   const auto error_of = [&](std::span<const float> logits) {
     const Differences differences(logits.first(expected.size()), expected, facts.vocabulary);
-    return has_experts ? differences.quantile(0.5) : differences.overall();
+    return has_experts ? differences.quantile(0.75) : differences.overall();
   };
   Agreement agreement{.tolerance = rounding_tolerance(facts, weights.device())};
+  bool is_exact = false;
   Array ours;
   std::span<const float> packed, alone;
   const auto compare = [&] {
@@ -126,10 +129,10 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
     alone = all.last(all.size() / 2).first(packed.size());
     agreement.error = error_of(alone);
     if (agreement.error <= agreement.tolerance) return;
-    // Some models magnify rounding. That shows in llama.cpp itself, with and without an f16 cache.
-    constexpr double most_noise = 0.25;
-    const double own = error_of(logits_of_llama_cpp(false));
-    agreement.tolerance = std::max(agreement.tolerance, 2 * std::min(own, most_noise));
+    // Rounding costs more where a few channels are far larger than the rest, as in GPT-2.
+    if (!std::exchange(is_exact, true))
+      expected = logits_of_llama_cpp(LlamaRunner::Exact::products);
+    agreement.error = error_of(alone);
     if (agreement.error <= agreement.tolerance) return;
     fail(
         "its logits on {} differ from llama.cpp's by {:.2g} of their spread, where rounding "
@@ -152,7 +155,7 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
   constexpr double order_of_sums = 1e-3;
   agreement.packs = facts.has_state
                         ? Differences(packed, alone, facts.vocabulary).quantile(1) <= order_of_sums
-                        : error_of(packed) <= std::max(agreement.tolerance, 2 * agreement.error);
+                        : error_of(packed) <= agreement.tolerance;
   return agreement;
 }
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "models/finetune/exact_products.h"
+
 namespace einloom::models {
 namespace {
 
@@ -25,7 +27,8 @@ LlamaRunner::LlamaRunner(const std::string& model, const Options& options)
   parameters.n_ctx = parameters.n_batch = options.context;
   parameters.n_threads = parameters.n_threads_batch =
       options.threads > 0 ? options.threads : usual_threads();
-  if (options.is_exact) {
+  if (options.exact == Exact::products) parameters.cb_eval = make_products_exact;
+  if (options.exact != Exact::nothing) {
     parameters.type_k = parameters.type_v = GGML_TYPE_F32;
     parameters.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
   }

@@ -10,12 +10,14 @@ namespace einloom::models {
 
 class LlamaRunner {
  public:
+  /// What is not rounded to fewer than 32 bits. Each includes those before it.
+  enum class Exact { nothing, attention, products };
+
   struct Options {
     std::string adapter;  // a GGUF file, or empty
     std::int64_t context = 0;
     int threads = 0;
-    /// Keys, values and attention stay f32.
-    bool is_exact = false;
+    Exact exact = Exact::nothing;
   };
 
   /// For a quick look at a model. With so many tokens, llama.cpp multiplies with BLAS if it has

@@ -104,6 +104,8 @@ const LanguageModel::Graph& LanguageModel::graph_for(std::int64_t width) const {
 void LanguageModel::note_weights(DryRun& run, const Graph& graph) {
   for (const GraphTensor& each : graph.tensors) {
     if (each.kind == GraphTensor::Kind::weight) facts_.weights.emplace_back(each.tensor.name);
+    const std::string_view op = ggml_op_desc(&each.tensor);
+    if (op == "GELU" || op == "GEGLU") facts_.has_gelu = true;
   }
   facts_.output = graph.tensors[graph.tensors[graph.output_product].sources[0]].tensor.name;
   facts_.matrices = find_matrices(graph.tensors);

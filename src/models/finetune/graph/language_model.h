@@ -26,7 +26,7 @@ struct ModelFacts {
   std::vector<Matrix> matrices;
   /// The name of the matrix that gives the logits.
   std::string output;
-  bool has_state = false;
+  bool has_state = false, has_gelu = false;
 
   bool has_tied_embeddings() const { return output == embedding_name; }
   /// Whether an adapter on it has an effect: in llama.cpp, or for a tied embedding once it is

@@ -67,9 +67,13 @@ class Copier {
       const bool writes_needed = !is_only_view(node) && needed.contains(node->view_src);
       if (!needed.contains(node) && !writes_needed) continue;
       const Described& described = described_[node] = describe(node);
-      needed.insert(described.sources.begin(), described.sources.end());
       if (described.viewed != nullptr) needed.insert(described.viewed);
-      needed.erase(nullptr);
+      for (const ggml_tensor* source : described.sources) {
+        if (source == nullptr) continue;
+        needed.insert(source);
+        // A view may be older than the writes that it shows.
+        if (!cuts_ || !is_cache(source)) needed.insert(owner_of(source));
+      }
     }
     for (const ggml_tensor* node : nodes) {
       if (described_.contains(node)) add(node);

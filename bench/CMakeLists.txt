@@ -24,8 +24,15 @@ target_link_libraries(page-bench PRIVATE einloom-internal ${EINLOOM_GGML})
 add_dependencies(page-bench einloom-command)
 add_dependencies(programs page-bench)
 
-add_executable(lora-bench lora_bench.cpp)
-einloom_program(lora-bench einloom-internal)
+if(EINLOOM_HAS_FINETUNE)
+  add_executable(lora-bench lora_bench.cpp)
+  einloom_program(lora-bench einloom-finetune)
+endif()
 
 add_executable(growth-bench growth_bench.cpp)
 einloom_program(growth-bench einloom)
+
+add_executable(layer-bench layer_bench.cpp step_timing.cpp)
+einloom_program(layer-bench einloom)
+target_include_directories(layer-bench PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(layer-bench PRIVATE ${EINLOOM_GGML})

@@ -137,7 +137,7 @@ class Lowering {
       case Op::cast: return {elementwise(node)};
       case Op::barrier: return {input()};
       case Op::reshape: return {reshape(node.inputs[0], type.shape)};
-      case Op::expand: return {{input(), type.shape}};
+      case Op::expand: return {expand(node)};
       case Op::permute: return {permuted(input(), node.get<ir::AxisList>().axes)};
       case Op::flip: return {flipped(input(), node.get<ir::AxisList>().axes)};
       case Op::slice: return {sliced(input(), node.get<ir::Lattice>())};
@@ -171,6 +171,20 @@ class Lowering {
             shape};
   }
 
+  /// A row with gaps that is read many times, such as a tap of each channel's kernel, is gathered
+  /// only once.
+  View expand(const ir::Node& node) {
+    constexpr std::int64_t many = 64;
+    View view = view_of(node.inputs[0]);
+    const Shape& shape = node.type().shape;
+    bool has_gaps = !shape.empty() && view.shape.back() > 1 && view.strides.back() > 1;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      has_gaps = has_gaps && (view.shape[axis] == 1 || view.strides[axis] != 1);
+    if (has_gaps && element_count(shape) >= many * element_count(view.shape))
+      view = copy_of(node.inputs[0], row_major_order(shape.size()));
+    return {view, shape};
+  }
+
   View pad(const ir::Node& node) {
     const auto& padding = node.get<ir::Padding>();
     View result = add_buffer(node.type(), {}, order_of(node.inputs));
@@ -181,7 +195,13 @@ class Lowering {
 
   View concat(const ir::Node& node) {
     const int axis = node.get<ir::AxisList>().axes[0];
-    View result = add_buffer(node.type(), {}, order_of(node.inputs));
+    // A piece that is most of the result should not be transposed for the sake of the rest.
+    const auto bulk = std::ranges::find_if(node.inputs, [&](ir::Value piece) {
+      return 2 * graph_.type(piece).elements() > node.type().elements() && !repeats(view_of(piece));
+    });
+    View result = add_buffer(
+        node.type(), {},
+        bulk != node.inputs.end() ? memory_order(view_of(*bulk)) : order_of(node.inputs));
     ir::Lattice place{Shape(result.shape.size(), 0), Shape(result.shape.size(), 1), {}};
     for (ir::Value piece : node.inputs) {
       place.count = graph_.type(piece).shape;
@@ -333,6 +353,11 @@ class Lowering {
     const int rank = graph_.type(value).rank();
     switch (node.op) {
       case Op::matmul: return where_it_holds(value, is_plain_matrix);
+      case Op::expert_matmul:
+        return where_it_holds(value, index == 1 ? is_plain_matrix : has_contiguous_rows);
+      case Op::expert_weight_gradient:
+      case Op::recurrence:
+      case Op::recurrence_gradient:
       case Op::gather:
       case Op::scatter:
       case Op::attention:

@@ -77,6 +77,23 @@ struct Q8Block {
   }
 };
 
+/// Floats of 4 bits, doubled so that they are integers, and half of a power of two.
+struct Fp4Block {
+  static constexpr int size = 32;
+  Byte exponent;
+  Byte low[16];
+
+  HWY_INLINE Floats at(int i) const {
+    constexpr auto magnitudes = static_cast<std::int32_t>(0xC8643210);  // four bits for each
+    const Ints code = bit_fields(low + i % 16, i / 16 * 4, 4);
+    const Ints place = hn::ShiftLeft<2>(code & hn::Set(ints, 7));
+    const Ints magnitude = hn::Shr(hn::Set(ints, magnitudes), place) & hn::Set(ints, 15);
+    const Ints level = hn::IfThenElse(code > hn::Set(ints, 7), hn::Neg(magnitude), magnitude);
+    const std::int32_t scale = exponent < 2 ? 0x200000 << exponent : (exponent - 1) << 23;
+    return hn::BitCast(floats, hn::Set(ints, scale)) * centered(level, 0);
+  }
+};
+
 /// A scale and a minimum for each 32 values of a block, as multiples of 6 bits of one of each.
 struct Steps {
   Half scale, minimum;
@@ -152,17 +169,24 @@ void decode_halves(const void* from, float* values, std::int64_t count) {
   }
 }
 
+void copy_floats(const void* from, float* values, std::int64_t count) {
+  for (std::int64_t i = 0; i < count; i += lanes)
+    store_some(load_some(static_cast<const float*>(from) + i, count - i), values + i, count - i);
+}
+
 template <class Block>
 QuantizedFormat format_of() {
   return {Block::size, sizeof(Block), decode_blocks<Block>};
 }
 
 QuantizedFormat format_named(const std::string& name) {
+  if (name == "f32") return {1, sizeof(float), copy_floats};
   if (name == "f16") return {1, sizeof(Half), decode_halves<hwy::float16_t>};
   if (name == "bf16") return {1, sizeof(Half), decode_halves<hwy::bfloat16_t>};
   if (name == "q4_0") return format_of<Q4Block>();
   if (name == "q5_0") return format_of<Q5Block>();
   if (name == "q8_0") return format_of<Q8Block>();
+  if (name == "mxfp4") return format_of<Fp4Block>();
   if (name == "q4_K") return format_of<Q4SuperBlock>();
   if (name == "q5_K") return format_of<Q5SuperBlock>();
   if (name == "q6_K") return format_of<Q6SuperBlock>();

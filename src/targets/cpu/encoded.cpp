@@ -37,9 +37,9 @@ class EncodedMatmul final : public Kernel {
       if (rows.size() == 0) continue;
       const ConstMatrix a{a_data_ + start_of_matrix(a_, matrix), a_.strides.end()[-2],
                           a_.strides.back()};
-      const Matrix result{result_ + matrix * rows_ * columns_ + columns.begin, columns_};
-      product_.run(a.from_row(rows.begin), rows.size(), matrix, columns,
-                   result.from_row(rows.begin), scratch_at<float>(share, 0));
+      const Matrix result{result_ + matrix * rows_ * columns_, columns_};
+      product_.run({a.from_row(rows.begin), result.from_row(rows.begin), rows.size()}, matrix,
+                   columns, scratch_at<float>(share, 0));
     }
   }
 

@@ -19,7 +19,7 @@ EncodedProduct::EncodedProduct(const plan::Call& call, const Environment& enviro
       depth_(view_.shape.back()),
       column_stride_(view_.strides.end()[-2]),
       depth_stride_(view_.strides.back()),
-      along_depth_(depth_stride_ == 1),
+      along_depth_(depth_stride_ == 1 || (depth_ == 1 && column_stride_ > 1)),
       unit_(along_depth_ ? widest_vector : std::max<std::int64_t>(weight_.block(), widest_vector)) {
   // A panel of about 200 KB leaves the second-level cache room for the other operand.
   constexpr std::int64_t panel_values = 48 << 10;
@@ -33,8 +33,8 @@ std::int64_t EncodedProduct::scratch() const {
   return height_ * panel_stride(width_) + widest_vector * panel_stride(height_);
 }
 
-void EncodedProduct::run(ConstMatrix a, std::int64_t rows, std::int64_t matrix, Range columns,
-                         Matrix result, float* scratch) const {
+void EncodedProduct::run(const Rows& rows, std::int64_t matrix, Range columns,
+                         float* scratch) const {
   const Matrix panel{scratch, panel_stride(width_)};
   const std::int64_t start = start_of_matrix(view_, matrix);
   const auto first_at = [&](std::int64_t top, std::int64_t left) {
@@ -50,19 +50,23 @@ void EncodedProduct::run(ConstMatrix a, std::int64_t rows, std::int64_t matrix, 
     } else {
       weight_.request(lookahead, first_at(top, left), width, height, depth_stride_);
     }
-    lookahead.spread_over(rows * width * height / products_of_a_turn);
+    lookahead.spread_over(rows.count * width * height / products_of_a_turn);
   };
   for (std::int64_t top = 0; top < depth_; top += height_) {
     for (std::int64_t left = columns.begin; left < columns.end; left += width_) {
-      const Product product{rows, std::min(width_, columns.end - left),
-                            std::min(height_, depth_ - top), top > 0, &lookahead};
+      const Product product{rows.count,
+                            std::min(width_, columns.end - left),
+                            std::min(height_, depth_ - top),
+                            rows.accumulate || top > 0,
+                            &lookahead,
+                            rows.picked};
       fill(panel, first_at(top, left), product);
       if (left + width_ < columns.end) {
         request_panel(top, left + width_);
       } else if (top + height_ < depth_) {
         request_panel(top + height_, columns.begin);
       }
-      multiply(a.from_column(top), panel, result.from_column(left - columns.begin), product);
+      multiply(rows.a.from_column(top), panel, rows.result.from_column(left), product);
     }
   }
 }

@@ -11,11 +11,11 @@ namespace einloom::cpu {
 /// Where matrix `index` of a view `[batch... rows columns]` starts, past the view's own offset.
 std::int64_t start_of_matrix(const plan::View& view, std::int64_t index);
 
-/// The operand of a call that has a `Call::encoding`.
+/// The operand of a call that `Call::encoding` describes. Without one, it is f32.
 class Encoded {
  public:
   Encoded(const plan::Call& call, const plan::View& view, const Environment& environment)
-      : format_(fast_format(call.encoding)),
+      : format_(fast_format(call.encoding.empty() ? "f32" : call.encoding)),
         bytes_(environment.addresses[view.buffer]),
         offset_(view.offset) {}
 
@@ -45,7 +45,7 @@ class Encoded {
   std::int64_t offset_;
 };
 
-/// For a call whose second operand, `[batch... columns depth]`, is encoded.
+/// Products with the second operand of a call, `[batch... columns depth]`.
 class EncodedProduct {
  public:
   /// Decoding a panel costs as much as multiplying this many rows with it.
@@ -58,10 +58,17 @@ class EncodedProduct {
   /// The floats that `run` works in.
   std::int64_t scratch() const;
 
-  /// `result[rows columns.size()]` is `a[rows depth]` times those columns of one matrix. It goes
-  /// through them a panel at a time, and multiplies all the rows with each.
-  void run(ConstMatrix a, std::int64_t rows, std::int64_t matrix, Range columns, Matrix result,
-           float* scratch) const;
+  struct Rows {
+    ConstMatrix a;
+    Matrix result;
+    std::int64_t count = 0;
+    PickedRows picked;
+    bool accumulate = false;
+  };
+
+  /// Those `columns` of the result are `a` times those of one matrix. It goes through them a panel
+  /// at a time, and multiplies all the rows with each.
+  void run(const Rows& rows, std::int64_t matrix, Range columns, float* scratch) const;
 
  private:
   void fill(Matrix panel, std::int64_t first, const Product& size) const;

@@ -1,12 +1,11 @@
-// Products with the matrices that indices pick. Each share sorts the rows by expert, and copies a
-// batch of one expert's rows together to multiply them. The shares divide every expert's product
-// among them, so their work is equal however the rows are routed.
+// Products with the matrices that indices pick. Each share sorts the rows by expert, and multiplies
+// a batch of one expert's rows at a time. The shares divide every expert's product among them, so
+// their work is equal however the rows are routed.
+#include <array>
 #include <cstring>
 #include <numeric>
-#include <optional>
 #include <utility>
 
-#include "targets/cpu/blocked_product.h"
 #include "targets/cpu/encoded_product.h"
 #include "targets/cpu/operands.h"
 
@@ -27,8 +26,11 @@ class RoutedRows {
         token_stride_(view.strides[0]),
         place_stride_(view.strides[1]) {}
 
+  std::int64_t offset_of(Route route) const {
+    return route.token * token_stride_ + route.place * place_stride_;
+  }
   Matrix from(Route route, std::int64_t column) const {
-    return {first_ + route.token * token_stride_ + route.place * place_stride_ + column};
+    return {first_ + offset_of(route) + column};
   }
 
   void gather(Routes routes, Range columns, Matrix panel) const {
@@ -54,11 +56,6 @@ class ExpertKernel : public PanelKernel {
         in(call.inputs[0].shape[2]),
         routes_(reserve(tokens * used * sizeof(Route))),
         starts_(reserve((experts + 2) * sizeof(std::int32_t))) {}
-
-  /// Products with an adapter wait for memory, which is fastest in long runs. So their batches have
-  /// few rows, and their tiles many columns.
-  bool is_thin(std::int64_t out) const { return std::min(in, out) <= 2 * widest_vector; }
-  static constexpr std::int64_t thin_rows = 48, thin_columns = 2048;
 
   bool is_expert(std::int32_t index) const { return index >= 0 && index < experts; }
 
@@ -110,17 +107,9 @@ class ExpertMatmul final : public ExpertKernel {
         result_(call.results[0], environment),
         out_(call.results[0].shape[2]),
         sums_(call.results[0].shape[1] < used),
-        batch_(std::min(tokens * used, is_thin(out_) ? thin_rows : most_rows)) {
-    if (call.encoding.empty()) {
-      plain_.emplace(call.inputs[1], environment);
-    } else {
-      unit_ = encoded_.emplace(call, environment).unit();
-    }
-    tile_ = std::min(round_up(is_thin(out_) ? thin_columns : most_columns, unit_), out_);
-    work_ = reserve((encoded_ ? encoded_->scratch() : blocked_scratch(tile_, in)) * sizeof(float));
-    rows_ = reserve_panel(batch_, in);
-    products_ = reserve_panel(batch_, tile_);
-
+        product_(call, environment),
+        unit_(product_.unit()),
+        work_(reserve(product_.scratch() * sizeof(float))) {
     const std::int64_t units = divide_up(out_, unit_);
     const std::int64_t routes = tokens * used;
     const auto lines = [&](std::int64_t rows) {
@@ -130,7 +119,7 @@ class ExpertMatmul final : public ExpertKernel {
            environment.threads);
     grid_ = Grid::cheapest(shares(), [&](Grid grid) {
       return lines(divide_up(tokens, grid.row_parts) * used) *
-             (divide_up(units, grid.column_parts) * unit_ + gathering);
+             (divide_up(units, grid.column_parts) * unit_ + fetching);
     });
   }
 
@@ -141,20 +130,16 @@ class ExpertMatmul final : public ExpertKernel {
     clear(mine, columns);
     sort_routes(mine, share);
     for (std::int64_t expert = 0; expert < experts; ++expert) {
-      for (Routes routes = routes_to(expert, share); !routes.empty();) {
-        const Routes batch = next_batch(routes, batch_);
-        x.gather(batch, {0, in}, rows_.in(share));
-        for (std::int64_t left = columns.begin; left < columns.end; left += tile_)
-          multiply_tile(expert, batch, {left, std::min(left + tile_, columns.end)}, share);
-      }
+      for (Routes routes = routes_to(expert, share); !routes.empty();)
+        multiply_batch(expert, next_batch(routes, most_rows), columns, share);
     }
   }
 
  private:
-  /// A batch of this many rows repays its decoding, and a tile of its products stays in the cache.
-  static constexpr std::int64_t most_rows = 288, most_columns = 512;
-  /// Gathering a row costs as much as multiplying it with this many columns.
-  static constexpr std::int64_t gathering = 32;
+  /// A batch of this many rows repays its decoding, and a pass over it stays in the cache.
+  static constexpr std::int64_t most_rows = 288;
+  /// Fetching a row costs as much as multiplying it with this many columns.
+  static constexpr std::int64_t fetching = 16;
 
   /// Zeros where the products are added up, or where there is none.
   void clear(Range some, Range columns) const {
@@ -167,31 +152,23 @@ class ExpertMatmul final : public ExpertKernel {
     }
   }
 
-  void multiply_tile(std::int64_t expert, Routes batch, Range columns, Share share) const {
-    Matrix products = products_.in(share);
-    auto* work = scratch_at<float>(share, work_);
-    if (encoded_) {
-      encoded_->run(rows_.in(share), std::ssize(batch), expert, columns, products, work);
-    } else {
-      multiply_in_blocks(
-          {rows_.in(share), (*plain_)[expert].transposed().from_column(columns.begin), products,
-           std::ssize(batch), columns.size(), in},
-          work, nullptr);
+  void multiply_batch(std::int64_t expert, Routes batch, Range columns, Share share) const {
+    std::array<std::int64_t, most_rows> from, to;
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      from[i] = x.offset_of(batch[i]);
+      to[i] = result_.offset_of(batch[i]);
     }
-    for (const Route& route : batch) {
-      put_rows(products, 1, columns.size(), result_.from(route, columns.begin), sums_);
-      products = products.from_row(1);
-    }
+    product_.run(
+        {x.from({}, 0), result_.from({}, 0), std::ssize(batch), {from.data(), to.data()}, sums_},
+        expert, columns, scratch_at<float>(share, work_));
   }
 
   RoutedRows result_;
-  std::optional<Stack> plain_;
-  std::optional<EncodedProduct> encoded_;
   std::int64_t out_;
   bool sums_;
-  std::int64_t batch_, unit_ = widest_vector, tile_ = 0;
-  std::size_t work_ = 0;
-  ScratchPanel rows_, products_;
+  EncodedProduct product_;
+  std::int64_t unit_;
+  std::size_t work_;
   Grid grid_;
 };
 
@@ -200,10 +177,10 @@ class ExpertWeightGradient final : public ExpertKernel {
   ExpertWeightGradient(const plan::Call& call, const Environment& environment)
       : ExpertKernel(call, environment),
         y_(call.inputs[1], environment),
-        result_(call.results[0], environment),
-        out_(result_.rows()),
-        batch_(std::min(tokens * used, is_thin(out_) ? thin_rows : most_rows)),
-        tile_(is_thin(out_) ? thin_columns : most_columns),
+        result_(environment.address<float>(call.results[0])),
+        out_(call.results[0].shape[1]),
+        batch_(std::min(tokens * used, is_thin() ? thin_rows : most_rows)),
+        tile_(is_thin() ? thin_columns : most_columns),
         x_rows_(reserve_panel(batch_, std::min(in, tile_))),
         y_rows_(reserve_panel(batch_, std::min(out_, tile_))) {
     const std::int64_t units = divide_up(in, widest_vector);
@@ -225,7 +202,8 @@ class ExpertWeightGradient final : public ExpertKernel {
       bool accumulate = false;
       do {  // once even with no routes, whose product is zeros
         const Routes batch = routes.empty() ? routes : next_batch(routes, batch_);
-        add_batch(batch, rows, columns, result_[expert], std::exchange(accumulate, true), share);
+        add_batch(batch, rows, columns, {result_ + expert * out_ * in, in},
+                  std::exchange(accumulate, true), share);
       } while (!routes.empty());
     }
   }
@@ -233,6 +211,10 @@ class ExpertWeightGradient final : public ExpertKernel {
  private:
   /// Both operands of a tile stay in the second-level cache.
   static constexpr std::int64_t most_rows = 192, most_columns = 384;
+  /// An adapter's gradient waits for memory, which is fastest in long runs.
+  static constexpr std::int64_t thin_rows = 48, thin_columns = 2048;
+
+  bool is_thin() const { return std::min(in, out_) <= 2 * widest_vector; }
 
   void add_batch(Routes batch, Range rows, Range columns, Matrix result, bool accumulate,
                  Share share) const {
@@ -250,7 +232,7 @@ class ExpertWeightGradient final : public ExpertKernel {
   }
 
   RoutedRows y_;
-  Stack result_;
+  float* result_;
   std::int64_t out_, batch_, tile_;
   ScratchPanel x_rows_, y_rows_;
   Grid grid_;

@@ -6,33 +6,6 @@
 
 namespace einloom::cpu {
 
-/// The matrices of one operand.
-class Stack {
- public:
-  Stack(const plan::View& view, const Environment& environment)
-      : view_(view), data_(environment.address<float>(view)) {}
-
-  std::int64_t rows() const { return view_.shape[view_.shape.size() - 2]; }
-  std::int64_t columns() const { return view_.shape.back(); }
-  std::int64_t count() const { return element_count(view_.shape) / (rows() * columns()); }
-
-  /// An axis of size 1 gets the stride that makes the matrix row-major or column-major.
-  Matrix operator[](std::int64_t index) const {
-    Matrix matrix{data_, view_.strides[view_.shape.size() - 2], view_.strides.back()};
-    if (columns() == 1) matrix.column_stride = 1;
-    if (rows() == 1) matrix.row_stride = matrix.column_stride == 1 ? columns() : 1;
-    for (auto axis = std::ssize(view_.shape) - 3; axis >= 0; --axis) {
-      matrix.data += index % view_.shape[axis] * view_.strides[axis];
-      index /= view_.shape[axis];
-    }
-    return matrix;
-  }
-
- private:
-  plan::View view_;
-  float* data_;
-};
-
 /// A tensor of matrices, one for each example and head.
 class Heads {
  public:

@@ -24,14 +24,20 @@ HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel
                                   std::int64_t end) {
   const std::int64_t a_step = a.column_stride;
   const std::int64_t panel_step = panel.row_stride;
+  const PickedRows picked = product.picked;
   for (; top < end; top += rows) {
     const float* a_rows[rows];
     Floats sums[rows][vectors];
     HWY_UNROLL(8)
     for (int r = 0; r < rows; ++r) {
-      a_rows[r] = a.row(std::min(top + r, end - 1));
+      const std::int64_t row = std::min(top + r, end - 1);
+      a_rows[r] = picked.a != nullptr ? a.data + picked.a[row] : a.row(row);
       HWY_UNROLL(4)
-      for (int v = 0; v < vectors; ++v) sums[r][v] = hn::Zero(floats);
+      for (int v = 0; v < vectors; ++v) {
+        sums[r][v] = hn::Zero(floats);
+        if (picked.result != nullptr)
+          __builtin_prefetch(result.data + picked.result[row] + v * lanes);
+      }
     }
     const float* panel_row = panel.data;
     std::int64_t column = 0;
@@ -71,9 +77,10 @@ HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel
     HWY_UNROLL(8)
     for (int r = 0; r < rows; ++r) {
       if (top + r >= end) continue;
+      float* line = picked.result != nullptr ? result.data + picked.result[top + r] : block.row(r);
       HWY_UNROLL(4)
       for (int v = 0; v < vectors; ++v) {
-        float* to = block.row(r) + v * lanes;
+        float* to = line + v * lanes;
         const std::int64_t count = v + 1 < vectors ? lanes : last;
         store_some(accumulate ? sums[r][v] + load_some(to, count) : sums[r][v], to, count);
       }

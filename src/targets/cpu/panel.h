@@ -55,10 +55,17 @@ inline void request(Lookahead& lookahead, ConstMatrix matrix, std::int64_t rows,
   }
 }
 
+/// Which rows of `a` and of the result take part in a product, by their offsets in floats. Null
+/// for all the rows, in order.
+struct PickedRows {
+  const std::int64_t *a = nullptr, *result = nullptr;
+};
+
 struct Product {
   std::int64_t rows = 0, columns = 0, depth = 0;
   bool accumulate = false;  // adds to the result instead of replacing it
   Lookahead* lookahead = nullptr;
+  PickedRows picked;
 };
 
 /// `result[rows columns] = a[rows depth] panel[depth columns]`. The result's rows are contiguous.

@@ -21,6 +21,7 @@ from typing import Any
 import gguf
 import peft
 import torch
+from transformers.models.mamba import modeling_mamba as mamba
 from transformers.models.mamba2 import modeling_mamba2 as mamba2
 from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 
@@ -34,6 +35,8 @@ def torch_layer(name: str) -> Any:
     if name == "delta":
         heads = {"linear_num_key_heads": 16, "linear_num_value_heads": 16}
         return qwen.Qwen3_5GatedDeltaNet(qwen.Qwen3_5TextConfig(hidden_size=WIDTH, **heads), 0)
+    if name == "mamba":
+        return mamba.MambaMixer(mamba.MambaConfig(hidden_size=WIDTH), 0)
     sizes = {"num_heads": 32, "head_dim": 64, "n_groups": 1, "chunk_size": 64}
     return mamba2.Mamba2Mixer(
         mamba2.Mamba2Config(hidden_size=WIDTH, layer_norm_epsilon=1e-6, **sizes), 0
@@ -93,7 +96,7 @@ def main() -> int:
     parser.add_argument("--gradients", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(THREADS)
-    recurrent = ["delta", "mamba2"]
+    recurrent = ["delta", "mamba2", "mamba"]
     if options.gradients:
         gaps = {name: gradient_gap(name) for name in recurrent}
         print("\n".join(f"{name}: {gap:.1e}" for name, gap in gaps.items()))
@@ -103,7 +106,8 @@ def main() -> int:
     row("`experts` over `dense`", partial(einloom_ms, "experts"), partial(einloom_ms, "dense"))
     for name in recurrent:
         ours = partial(einloom_ms, name)
-        row(f"PyTorch with PEFT over `{name}`", partial(torch_ms, name), ours)
+        if name != "mamba":  # PyTorch's is a loop in Python
+            row(f"PyTorch with PEFT over `{name}`", partial(torch_ms, name), ours)
         row(f"`{name}`, 10,240 over 1,024 tokens", partial(ours, 10240), partial(ours, 1024))
     return 0
 

@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -22,6 +23,7 @@ using T = ggml_tensor*;
 
 struct Options {
   std::string layer, gradients;
+  std::string device = "cpu";
   int threads = 2, steps = 4;
   std::int64_t length = 2048;
   bool profile = false;
@@ -70,6 +72,9 @@ class Layer {
     return ggml_mul_mat(*this, matrix(name, {x->ne[0], out}, type), x);
   }
 
+  T columns(T x, std::int64_t first, std::int64_t count) const {
+    return ggml_view_2d(*this, x, count, tokens, x->nb[1], first * sizeof(float));
+  }
   /// `count` heads of `size` channels of each token, from the channel `first`.
   T heads(T x, std::int64_t first, std::int64_t size, std::int64_t count) const {
     return ggml_view_3d(*this, x, size, count, tokens, size * sizeof(float), x->nb[1],
@@ -159,12 +164,9 @@ T mamba2(Layer& c, T x) {
   constexpr std::int64_t heads = 32, size = 64, inner = heads * size, state = 128;
   constexpr std::int64_t convolved = inner + 2 * state;
   T all = c.linear("in_proj.weight", x, inner + convolved + heads);
-  const auto columns = [&](std::int64_t first, std::int64_t count) {
-    return ggml_view_2d(c, all, count, c.tokens, all->nb[1], first * sizeof(float));
-  };
-  T mixed = c.convolved(columns(inner, convolved));
+  T mixed = c.convolved(c.columns(all, inner, convolved));
   mixed = ggml_silu(c, ggml_add(c, mixed, c.weight("conv1d.bias", {convolved}, -0.5, 0.5)));
-  T step = ggml_cont(c, columns(inner + convolved, heads));
+  T step = ggml_cont(c, c.columns(all, inner + convolved, heads));
   step = ggml_add(c, step, c.weight("dt_bias", {heads}, -4, 1));
   T rates = ggml_neg(c, ggml_exp(c, c.weight("A_log", {1, heads}, -3, 2.5)));
   T values = c.heads(mixed, 0, size, heads);
@@ -176,6 +178,26 @@ T mamba2(Layer& c, T x) {
   return c.linear("out_proj.weight", c.normalized(ggml_reshape_2d(c, y, inner, c.tokens)), c.width);
 }
 
+// Mamba-370m's.
+T mamba(Layer& c, T x) {
+  constexpr std::int64_t inner = 2048, state = 16, step_rank = 64;
+  T both = c.linear("in_proj.weight", x, 2 * inner);
+  T mixed = c.convolved(c.columns(both, 0, inner));
+  mixed = ggml_silu(c, ggml_add(c, mixed, c.weight("conv1d.bias", {inner}, -0.5, 0.5)));
+  T chosen = c.linear("x_proj.weight", mixed, step_rank + 2 * state);
+  T step = c.linear("dt_proj.weight", c.columns(chosen, 0, step_rank), inner);
+  step = ggml_add(c, step, c.weight("dt_proj.bias", {inner}, -4, 1));
+  T rates = ggml_neg(c, ggml_exp(c, c.weight("A_log", {state, inner}, -3, 2.5)));
+  T y =
+      testing::ssm_scan(c, c.zeros({state, 1, inner}), c.heads(mixed, 0, 1, inner), step, rates,
+                        c.heads(chosen, step_rank, state, 1),
+                        c.heads(chosen, step_rank + state, state, 1), c.zeros({1}, GGML_TYPE_I32));
+  y = ggml_view_2d(c, y, inner, c.tokens, inner * sizeof(float), 0);
+  y = ggml_add(c, y, ggml_mul(c, mixed, c.weight("D", {inner}, 0, 1)));
+  y = ggml_swiglu_split(c, ggml_cont(c, c.columns(both, inner, inner)), y);
+  return c.linear("out_proj.weight", y, c.width);
+}
+
 struct Workload {
   std::int64_t width;
   T (*build)(Layer& layer, T x);
@@ -184,6 +206,7 @@ struct Workload {
 const std::map<std::string, Workload> workloads = {{"dense", {2048, dense}},
                                                    {"experts", {2048, experts}},
                                                    {"delta", {1024, delta}},
+                                                   {"mamba", {1024, mamba}},
                                                    {"mamba2", {1024, mamba2}}};
 
 /// Saves the input, and each weight with its gradient.
@@ -206,7 +229,7 @@ void run(const Options& options) {
   // Training a gain takes the gradient back to the input, as the layers before would.
   T x = ggml_mul(layer, layer.input, layer.weight("gain", {layer.width}, 0.5, 1.5));
   T y = workload.build(layer, x);
-  const ggml::Model model(y, Device::open("cpu", {.threads = options.threads}),
+  const ggml::Model model(y, Device::open(options.device, {.threads = options.threads}),
                           {.inputs = {layer.input}, .parameters = layer.parameters});
   const auto loss = [&](Trace& t, Tensor input) { return mean_loss(pow(model(t, {input}), 2)); };
   Array input(DType::f32, {1, options.length, layer.width});
@@ -237,6 +260,7 @@ int main(int count, char** words) try {
   CLI::App app("Times AdamW steps on the adapters of one layer.", "layer-bench");
   app.option_defaults()->always_capture_default();
   app.add_option("layer", options.layer)->required()->check(CLI::IsMember(workloads));
+  app.add_option("--device", options.device, "One of those that `einloom devices` lists");
   app.add_option("--threads", options.threads, "With 0, one for each core");
   app.add_option("--steps", options.steps, "The first one includes compiling");
   app.add_option("--length", options.length)->check(CLI::Range(1, 1 << 20));

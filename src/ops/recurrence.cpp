@@ -1,4 +1,5 @@
 // The linear recurrence, whose body is the plain loop, and whose gradient's is that loop backward.
+// A long one first becomes several shorter ones.
 #include <einloom/layers.h>
 
 #include <algorithm>
@@ -13,6 +14,8 @@ using RecurrenceSlots = ir::Recurrence::Slots;
 
 /// Each token adds nodes to the graph.
 constexpr std::int64_t most_unrolled_tokens = 1 << 16;
+/// A loop keeps values for each token, and ggml's allocator aborts if too many leave gaps.
+constexpr std::int64_t most_loop_tokens = 16, most_pieces = 16;
 
 /// Halving keeps the work of the slices, and of their gradients, near linear in the length.
 void append_steps(const Tensor& x, std::vector<Tensor>& steps) {
@@ -31,11 +34,6 @@ struct RecurrenceLoop {
   RecurrenceLoop(Tensors inputs, const ir::Recurrence& recurrence)
       : slots(recurrence.slots()), starts(inputs[slots.starts]) {
     const Shape& shape = inputs[RecurrenceSlots::value].shape();
-    if (shape[1] > most_unrolled_tokens) {
-      throw Error(Builder::of(starts).located(fmt::format(
-          "this device runs a recurrence as a loop of at most {} tokens, not {}. Use \"cpu\"",
-          most_unrolled_tokens, shape[1])));
-    }
     factors = inputs[RecurrenceSlots::decay];
     if (slots.rates != 0) factors = exp(factors * inputs[slots.rates]);
     query = token_rows(each_repeated(inputs[RecurrenceSlots::query], 2, shape[2]));
@@ -68,6 +66,80 @@ Tensor summed_over_sharers(const Tensor& gradient, const Tensor& x) {
   const Shape& few = x.shape();
   return sum(reshape(gradient, {few[0], few[1], few[2], gradient.shape()[2] / few[2], few[3]}), 3);
 }
+
+/// The inputs of a `recurrence` node, cut along the tokens.
+class RecurrencePieces {
+ public:
+  RecurrencePieces(Tensors inputs, const ir::Recurrence& recurrence)
+      : inputs_(inputs),
+        recurrence_(recurrence),
+        tokens_(inputs[0].shape()[1]),
+        count_(std::min(divide_up(tokens_, most_loop_tokens), most_pieces)) {
+    if (tokens_ <= most_unrolled_tokens) return;
+    throw Error(Builder::of(inputs[0]).located(fmt::format(
+        "this device runs a recurrence as a loop of at most {} tokens, not {}. Use \"cpu\"",
+        most_unrolled_tokens, tokens_)));
+  }
+
+  std::int64_t count() const { return count_; }
+  bool has_tokens(int slot) const {
+    return slot != RecurrenceSlots::state &&
+           (!recurrence_.has_rates || slot != recurrence_.slots().rates);
+  }
+
+  Tensor part(const Tensor& x, std::int64_t piece) const {
+    return slice(x, 1, {tokens_ * piece / count_, tokens_ * (piece + 1) / count_});
+  }
+
+  /// Adds a node of `op` for one piece, whose inputs follow `first`. Barriers keep it from sharing
+  /// values with another, which would have to be kept in between.
+  std::vector<Tensor> add(ir::Op op, std::int64_t piece, const Tensor& state,
+                          std::vector<Tensor> first = {}) const {
+    Builder& builder = Builder::of(state);
+    for (int slot = 0; slot < std::ssize(inputs_); ++slot) {
+      const Tensor& whole = slot == RecurrenceSlots::state ? state : inputs_[slot];
+      first.push_back(
+          builder.add(ir::Op::barrier, {has_tokens(slot) ? part(whole, piece) : whole}));
+    }
+    return builder.add_all(op, first, recurrence_);
+  }
+
+  std::vector<Tensor> results() const {
+    std::vector<Tensor> outputs;
+    Tensor state = inputs_[RecurrenceSlots::state];
+    for (std::int64_t piece = 0; piece < count_; ++piece) {
+      const std::vector<Tensor> ends = add(ir::Op::recurrence, piece, state);
+      outputs.push_back(ends[0]);
+      state = ends[1];
+    }
+    return {cat(outputs, 1), state};
+  }
+
+  std::vector<Tensor> gradients(const Tensor& d_out, Tensor d_state) const {
+    std::vector<Tensor> edges = {inputs_[RecurrenceSlots::state]};
+    for (std::int64_t piece = 0; piece + 1 < count_; ++piece)
+      edges.push_back(add(ir::Op::recurrence, piece, edges.back())[1]);
+    std::vector parts(recurrence_.slots().starts, std::vector<Tensor>(count_));
+    for (std::int64_t piece = count_ - 1; piece >= 0; --piece) {
+      const std::vector<Tensor> dx =
+          add(ir::Op::recurrence_gradient, piece, edges[piece], {part(d_out, piece), d_state});
+      for (std::size_t slot = 0; slot < dx.size(); ++slot) parts[slot][piece] = dx[slot];
+      d_state = dx[RecurrenceSlots::state];
+    }
+    std::vector<Tensor> dx(parts.size(), d_state);
+    for (int slot = 0; slot < std::ssize(dx); ++slot) {
+      if (slot == RecurrenceSlots::state) continue;
+      dx[slot] = cat(parts[slot], 1);
+      if (!has_tokens(slot)) dx[slot] = sum(dx[slot], 1, {.keepdims = true});
+    }
+    return dx;
+  }
+
+ private:
+  Tensors inputs_;
+  ir::Recurrence recurrence_;
+  std::int64_t tokens_, count_;
+};
 
 /// An option of `linear_recurrence` in the shape that the node takes.
 Tensor broadcast_option(const Call& call, std::string_view name, const Tensor& x,
@@ -132,6 +204,8 @@ std::vector<Tensor> steps_of(Tensor x) {
 }
 
 std::vector<Tensor> recurrence_body(Tensors inputs, const ir::Recurrence& recurrence) {
+  if (const RecurrencePieces pieces(inputs, recurrence); pieces.count() > 1)
+    return pieces.results();
   const RecurrenceLoop loop(inputs, recurrence);
   if (loop.key.empty()) return {inputs[RecurrenceSlots::value], inputs[RecurrenceSlots::state]};
   std::vector<Tensor> outputs(loop.key.size());
@@ -142,6 +216,8 @@ std::vector<Tensor> recurrence_body(Tensors inputs, const ir::Recurrence& recurr
 
 std::vector<Tensor> recurrence_gradient_body(Tensors inputs, const ir::Recurrence& recurrence) {
   const Tensors x = inputs.subspan(2);
+  if (const RecurrencePieces pieces(x, recurrence); pieces.count() > 1)
+    return pieces.gradients(inputs[0], inputs[1]);
   const RecurrenceLoop loop(x, recurrence);
   const RecurrenceSlots& slots = loop.slots;
   const std::vector<Tensor> d_out = token_rows(inputs[0]);

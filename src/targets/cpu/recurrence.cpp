@@ -1,6 +1,7 @@
-// Linear recurrences, a head and a chunk of tokens at a time. The forward pass keeps no state. The
+// Linear recurrences, a chunk of one head's tokens at a time. The forward pass keeps no state. The
 // gradient finds a head's states at the edges of its chunks, and those within each as it gets
 // there.
+#include <algorithm>
 #include <vector>
 
 #include "targets/cpu/operands.h"
@@ -15,7 +16,7 @@ namespace {
 
 using Slots = ir::Recurrence::Slots;
 
-constexpr std::int64_t chunk_tokens = 32;
+constexpr std::int64_t chunk_tokens = 32, bundle_rows = 256;
 
 /// A state that fades passes through the subnormal numbers, which take many x86 processors a
 /// hundred times as long. While this lives, they become zeros.
@@ -38,6 +39,10 @@ class WithoutSubnormals {
 struct Stretch {
   std::int64_t example, head, group, first, tokens;
 };
+
+/// Neighbouring heads that go through each chunk in turn, since their rows share pages of memory,
+/// or even cache lines. They count through all examples.
+using Bundle = Range;
 
 /// The float inputs of a `recurrence` node, or their gradients.
 class RecurrenceTensors {
@@ -75,10 +80,12 @@ class RecurrenceKernel : public PanelKernel {
         width(inputs[Slots::key].shape[3]),
         group_size(heads / inputs[Slots::key].shape[2]),
         chunks(divide_up(tokens, chunk_tokens)),
+        bundle_size(std::min(divide_up(bundle_rows, rows), heads)),
+        shape{rows, width},
         decays_by_channel(inputs[Slots::decay].shape[3] > 1),
         starts_(matrix_of<std::uint8_t>(inputs[slots.starts], environment)),
         staged_(reserve_token_panels()) {
-    const auto state = static_cast<double>(rows * round_up(width, widest_vector));
+    const auto state = static_cast<double>(shape.floats());
     divide(examples * heads, 4 * state * static_cast<double>(examples * heads * tokens),
            environment.threads);
   }
@@ -105,6 +112,16 @@ class RecurrenceKernel : public PanelKernel {
             by_value.from_row(chunk_tokens)};
   }
 
+  std::int64_t state_bytes() const { return shape.floats() * std::int64_t{sizeof(float)}; }
+
+  template <class Visit>
+  void for_each_bundle(Share share, Visit visit) const {
+    [[maybe_unused]] const WithoutSubnormals guard;
+    const Range mine = share.of(examples * heads);
+    for (std::int64_t first = mine.begin; first < mine.end; first += bundle_size)
+      visit(Bundle{first, std::min(first + bundle_size, mine.end)});
+  }
+
   /// `task` counts the heads of all examples.
   Stretch stretch_at(std::int64_t task, std::int64_t chunk) const {
     const std::int64_t first = chunk * chunk_tokens;
@@ -115,6 +132,21 @@ class RecurrenceKernel : public PanelKernel {
   SharedDecay shared_decay(const Stretch& s) const {
     return {s.tokens, width, x.of_tokens(Slots::decay, s),
             slots.rates != 0 ? x.of_head(slots.rates, s).data : nullptr};
+  }
+
+  /// Asks for those of `tensors`, the operands or their gradients, that have a row for each token.
+  void request_tokens(Lookahead& lookahead, const RecurrenceTensors& tensors,
+                      const Stretch& s) const {
+    const auto ask = [&](int slot, std::int64_t columns) {
+      request(lookahead, tensors.of_tokens(slot, s), s.tokens, columns);
+    };
+    ask(Slots::query, width);
+    ask(Slots::key, width);
+    ask(Slots::value, rows);
+    ask(Slots::decay, decays_by_channel ? width : 1);
+    if (slots.probe == 0) return;
+    ask(slots.probe, width);
+    ask(slots.erase, width);
   }
 
   /// Copies the operands into the cache.
@@ -137,7 +169,7 @@ class RecurrenceKernel : public PanelKernel {
       pack(x.of_tokens(slots.erase, s), s.tokens, width, to.erase);
     }
     clear_at_starts(s, to);
-    return {s.tokens, rows, width, to};
+    return {s.tokens, shape, to};
   }
 
   /// Without a decay and a probe, nothing is left of the state.
@@ -151,7 +183,8 @@ class RecurrenceKernel : public PanelKernel {
 
   Slots slots;
   RecurrenceTensors x;
-  std::int64_t examples, tokens, heads, rows, width, group_size, chunks;
+  std::int64_t examples, tokens, heads, rows, width, group_size, chunks, bundle_size;
+  StateShape shape;
   bool decays_by_channel;
 
  private:
@@ -165,28 +198,35 @@ class RecurrenceForward final : public RecurrenceKernel {
       : RecurrenceKernel(call.inputs, call, environment),
         out_(call.results[0], environment),
         last_state_(call.results[1], environment, 1, 2),
-        state_(reserve_panel(rows, width)) {}
+        states_(reserve(bundle_size * state_bytes())) {}
 
   void run(Share share) override {
-    [[maybe_unused]] const WithoutSubnormals guard;
-    const Matrix state = state_.in(share);
-    const Range mine = share.of(examples * heads);
-    for (std::int64_t task = mine.begin; task < mine.end; ++task) {
-      const Stretch head = stretch_at(task, 0);
-      pack(x.of_head(Slots::state, head), rows, width, state);
+    for_each_bundle(share, [&](Bundle bundle) {
       for (std::int64_t index = 0; index < chunks; ++index) {
-        const Stretch s = stretch_at(task, index);
-        const Chunk chunk = stage(s, share);
-        advance(chunk, state);
-        put_rows(chunk.x.out, s.tokens, rows, out_(s.example, s.head).from_row(s.first), false);
+        for (std::int64_t task = bundle.begin; task < bundle.end; ++task) {
+          const std::int64_t place = (task - bundle.begin) * state_bytes();
+          run_chunk(task, index, scratch_at<float>(share, states_ + place), share);
+        }
       }
-      put_rows(state, rows, width, last_state_(head.example, head.head), false);
-    }
+    });
   }
 
  private:
+  void run_chunk(std::int64_t task, std::int64_t index, float* state, Share share) const {
+    const Stretch s = stretch_at(task, index);
+    const Matrix out = out_(s.example, s.head).from_row(s.first);
+    if (index == 0) load_state(shape, x.of_head(Slots::state, s), state);
+    Lookahead lookahead;
+    if (index + 1 < chunks) request_tokens(lookahead, x, stretch_at(task, index + 1));
+    request(lookahead, out, s.tokens, rows);
+    const Chunk chunk = stage(s, share);
+    advance(chunk, state, lookahead);
+    put_rows(chunk.x.out, s.tokens, rows, out, false);
+    if (index + 1 == chunks) store_state(shape, state, last_state_(s.example, s.head));
+  }
+
   Heads out_, last_state_;
-  ScratchPanel state_;
+  std::size_t states_;
 };
 
 /// All heads of a group add to the gradients of its queries and keys. A share that starts in the
@@ -199,18 +239,22 @@ class RecurrenceBackward final : public RecurrenceKernel {
         d_last_state_(call.inputs[1], environment, 1, 2),
         dx_(call.results, slots, environment),
         gradients_(reserve_token_panels()),
-        edges_(reserve_panel(chunks * rows, width)),
-        d_state_(reserve_panel(rows, width)),
-        history_(reserve_panel((chunk_tokens + 1) * state_block_rows, width)),
+        edges_(reserve(bundle_size * (chunks + 1) * state_bytes())),
+        history_(reserve((chunk_tokens + 1) * StateShape{state_block_rows, width}.floats() *
+                         sizeof(float))),
         own_sums_(reserve_panel(group_size > 1 ? 2 * tokens : 0, width)) {}
 
   void run(Share share) override {
-    [[maybe_unused]] const WithoutSubnormals guard;
-    const Range mine = share.of(examples * heads);
-    for (std::int64_t task = mine.begin; task < mine.end; ++task) {
-      find_edges(task, share);
-      differentiate_head(task, mine.begin, share);
-    }
+    for_each_bundle(share, [&](Bundle bundle) {
+      for (std::int64_t index = 0; index < chunks; ++index) {
+        for (std::int64_t task = bundle.begin; task < bundle.end; ++task)
+          find_edge(task, index, share);
+      }
+      for (std::int64_t index = chunks - 1; index >= 0; --index) {
+        for (std::int64_t task = bundle.begin; task < bundle.end; ++task)
+          differentiate(task, index, share);
+      }
+    });
   }
 
   void finish(std::byte* scratch) override {
@@ -225,46 +269,66 @@ class RecurrenceBackward final : public RecurrenceKernel {
   }
 
  private:
-  Matrix edge(std::int64_t chunk, Share share) const {
-    return edges_.in(share).from_row(chunk * rows);
+  /// The state before a chunk. After the last is the state's gradient.
+  float* edge(std::int64_t task, std::int64_t chunk, Share share) const {
+    return scratch_at<float>(share,
+                             edges_ + (chunk * bundle_size + task % bundle_size) * state_bytes());
   }
   Matrix own_sums(int slot, Share share) const {
     return own_sums_.in(share).from_row(slot == Slots::key ? tokens : 0);
   }
 
-  void find_edges(std::int64_t task, Share share) const {
-    pack(x.of_head(Slots::state, stretch_at(task, 0)), rows, width, edge(0, share));
-    for (std::int64_t index = 1; index < chunks; ++index) {
-      pack(edge(index - 1, share), rows, width, edge(index, share));
-      advance(stage(stretch_at(task, index - 1), share, false), edge(index, share));
-    }
+  void find_edge(std::int64_t task, std::int64_t index, Share share) const {
+    const Stretch s = stretch_at(task, index);
+    float* state = edge(task, index, share);
+    if (index == 0) return load_state(shape, x.of_head(Slots::state, s), state);
+    Lookahead lookahead;
+    lookahead.request(edge(task, index + 1, share), state_bytes());
+    request_tokens(lookahead, x, s);
+    std::copy_n(edge(task, index - 1, share), shape.floats(), state);
+    advance(stage(stretch_at(task, index - 1), share, false), state, lookahead);
   }
 
-  void differentiate_head(std::int64_t task, std::int64_t first_task, Share share) const {
-    const Stretch head = stretch_at(task, 0);
+  void differentiate(std::int64_t task, std::int64_t index, Share share) const {
+    const Stretch s = stretch_at(task, index);
     const TokenPanels d = panels(gradients_, share);
-    const Matrix d_state = d_state_.in(share);
-    const bool is_own = task - task % group_size < first_task;
-    const bool adds = task != first_task && task % group_size != 0;
-    pack(d_last_state_(head.example, head.head), rows, width, d_state);
-    if (slots.rates != 0) std::fill_n(dx_.of_head(slots.rates, head).data, width, 0.0F);
-    for (std::int64_t index = chunks - 1; index >= 0; --index) {
-      const Stretch s = stretch_at(task, index);
-      const Chunk chunk = stage(s, share);
-      pack(d_out_(s.example, s.head).from_row(s.first), s.tokens, rows, d.out);
-      retreat(chunk, edge(index, share), d_state, d, history_.in(share));
-      clear_at_starts(s, d);
-      for (const int slot : {Slots::query, Slots::key}) {
-        put_rows(slot == Slots::key ? d.key : d.query, s.tokens, width,
-                 is_own ? own_sums(slot, share).from_row(s.first) : dx_.of_tokens(slot, s), adds);
-      }
-      put_rows(d.value, s.tokens, rows, dx_.of_tokens(Slots::value, s), false);
-      put_decay_gradient(s, chunk.x.decay, d.decay);
-      if (slots.probe == 0) continue;
+    float* d_state = edge(task, chunks, share);
+    if (index + 1 == chunks) {
+      load_state(shape, d_last_state_(s.example, s.head), d_state);
+      if (slots.rates != 0) std::fill_n(dx_.of_head(slots.rates, s).data, width, 0.0F);
+    }
+    Lookahead lookahead;
+    if (index > 0) {
+      const Stretch next = stretch_at(task, index - 1);
+      lookahead.request(edge(task, index - 1, share), state_bytes());
+      request(lookahead, d_out_(s.example, s.head).from_row(next.first), next.tokens, rows);
+      request_tokens(lookahead, x, next);
+    }
+    request_tokens(lookahead, dx_, s);
+    const Chunk chunk = stage(s, share);
+    pack(d_out_(s.example, s.head).from_row(s.first), s.tokens, rows, d.out);
+    retreat(chunk, edge(task, index, share), d_state, d, scratch_at<float>(share, history_),
+            lookahead);
+    clear_at_starts(s, d);
+    put_shared_gradients(task, s, d, share);
+    put_rows(d.value, s.tokens, rows, dx_.of_tokens(Slots::value, s), false);
+    put_decay_gradient(s, chunk.x.decay, d.decay);
+    if (slots.probe != 0) {
       put_rows(d.probe, s.tokens, width, dx_.of_tokens(slots.probe, s), false);
       put_rows(d.erase, s.tokens, width, dx_.of_tokens(slots.erase, s), false);
     }
-    put_rows(d_state, rows, width, dx_.of_head(Slots::state, head), false);
+    if (index == 0) store_state(shape, d_state, dx_.of_head(Slots::state, s));
+  }
+
+  void put_shared_gradients(std::int64_t task, const Stretch& s, const TokenPanels& d,
+                            Share share) const {
+    const std::int64_t first_task = share.of(examples * heads).begin;
+    const bool is_own = task - task % group_size < first_task;
+    const bool adds = task != first_task && task % group_size != 0;
+    for (const int slot : {Slots::query, Slots::key}) {
+      put_rows(slot == Slots::key ? d.key : d.query, s.tokens, width,
+               is_own ? own_sums(slot, share).from_row(s.first) : dx_.of_tokens(slot, s), adds);
+    }
   }
 
   void put_decay_gradient(const Stretch& s, ConstMatrix decay, ConstMatrix d_decay) const {
@@ -277,7 +341,8 @@ class RecurrenceBackward final : public RecurrenceKernel {
   Heads d_out_, d_last_state_;
   RecurrenceTensors dx_;
   ScratchTokens gradients_;
-  ScratchPanel edges_, d_state_, history_, own_sums_;
+  std::size_t edges_, history_;
+  ScratchPanel own_sums_;
 };
 
 }  // namespace

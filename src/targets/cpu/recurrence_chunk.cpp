@@ -4,6 +4,8 @@
 #include "targets/cpu/recurrence_chunk.h"
 
 #include <algorithm>
+#include <cstring>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/recurrence_chunk.cpp"
@@ -55,21 +57,31 @@ struct RowSums {
   Floats parts[rows];
 };
 
-/// Some rows of a state, from `top`.
+HWY_INLINE void fetch_some(Lookahead& lookahead) {
+  if (lookahead.empty()) return;
+  for (auto ahead = lookahead.take(8); ahead.count > 0; --ahead.count, ahead.first += ahead.step)
+    __builtin_prefetch(ahead.first, 0, 2);
+}
+
+/// Some rows of a state, from `top`. Their vectors lie in turns, so one register addresses all.
 template <int rows, bool erases>
 class StateBlock {
  public:
-  StateBlock(const Chunk& chunk, std::int64_t top) : x_(chunk.x), width_(chunk.width), top_(top) {}
+  StateBlock(const Chunk& chunk, std::int64_t top)
+      : x_(chunk.x), width_(chunk.state.width), top_(top) {}
+
+  /// Where the vector that starts at `column` lies.
+  static std::int64_t place(int row, std::int64_t column) { return column * rows + row * lanes; }
 
   /// `found` gets what the probe finds in each row.
   template <bool reads>
-  HWY_INLINE void step(std::int64_t t, ConstMatrix before, Matrix after, float* found) const {
+  HWY_INLINE void step(std::int64_t t, const float* before, float* after, float* found) const {
     if constexpr (erases) {
       RowSums<rows> probed;
       for (std::int64_t i = 0; i < width_; i += lanes) {
         const Floats probe = load(x_.probe.row(t) + i);
         HWY_UNROLL(8)
-        for (int r = 0; r < rows; ++r) probed.add(r, load(before.row(r) + i), probe);
+        for (int r = 0; r < rows; ++r) probed.add(r, load(before + place(r, i)), probe);
       }
       probed.write(found);
     }
@@ -82,9 +94,9 @@ class StateBlock {
       const Floats query = reads ? load(queries + i) : key;
       HWY_UNROLL(8)
       for (int r = 0; r < rows; ++r) {
-        Floats state = hn::MulAdd(splat(value[r]), key, load(before.row(r) + i) * decay);
+        Floats state = hn::MulAdd(splat(value[r]), key, load(before + place(r, i)) * decay);
         if constexpr (erases) state = hn::MulAdd(splat(found[r]), erase, state);
-        store(state, after.row(r) + i);
+        store(state, after + place(r, i));
         if constexpr (reads) out.add(r, state, query);
       }
     }
@@ -92,8 +104,8 @@ class StateBlock {
   }
 
   /// Adds the output's part to `d_state`, and gives the gradients by what was written to the state.
-  HWY_INLINE void through_writing(std::int64_t t, ConstMatrix after, const float* found,
-                                  Matrix d_state, const TokenPanels& d, float* d_found) const {
+  HWY_INLINE void through_writing(std::int64_t t, const float* after, const float* found,
+                                  float* d_state, const TokenPanels& d, float* d_found) const {
     const float *value = x_.value.row(t) + top_, *d_out = d.out.row(t) + top_;
     const float *keys = x_.key.row(t), *queries = x_.query.row(t);
     const float* erasers = erases ? x_.erase.row(t) : keys;
@@ -106,15 +118,15 @@ class StateBlock {
       HWY_UNROLL(8)
       for (int r = 0; r < rows; ++r) {
         const Floats seed = splat(d_out[r]);
-        const Floats gradient = hn::MulAdd(seed, query, load(d_state.row(r) + i));
-        d_query = hn::MulAdd(seed, load(after.row(r) + i), d_query);
+        const Floats gradient = hn::MulAdd(seed, query, load(d_state + place(r, i)));
+        d_query = hn::MulAdd(seed, load(after + place(r, i)), d_query);
         d_key = hn::MulAdd(splat(value[r]), gradient, d_key);
         by_value.add(r, gradient, key);
         if constexpr (erases) {
           d_erase = hn::MulAdd(splat(found[r]), gradient, d_erase);
           by_found.add(r, gradient, erase);
         }
-        store(gradient, d_state.row(r) + i);
+        store(gradient, d_state + place(r, i));
       }
       store(d_query, d_queries + i);
       store(d_key, d_keys + i);
@@ -125,8 +137,8 @@ class StateBlock {
   }
 
   /// Takes `d_state` to before the token, and gives the gradients by the decay and the probe.
-  HWY_INLINE void through_fading(std::int64_t t, ConstMatrix before, const float* d_found,
-                                 Matrix d_state, const TokenPanels& d) const {
+  HWY_INLINE void through_fading(std::int64_t t, const float* before, const float* d_found,
+                                 float* d_state, const TokenPanels& d) const {
     const float* decays = x_.decay.row(t);
     const float* probes = erases ? x_.probe.row(t) : decays;
     float* d_decays = d.decay.row(t);
@@ -136,8 +148,8 @@ class StateBlock {
       Floats d_decay = load(d_decays + i), d_probe = load(d_probes + i);
       HWY_UNROLL(8)
       for (int r = 0; r < rows; ++r) {
-        const Floats state = load(before.row(r) + i);
-        Floats gradient = load(d_state.row(r) + i);
+        const Floats state = load(before + place(r, i));
+        Floats gradient = load(d_state + place(r, i));
         d_decay = hn::MulAdd(gradient, state, d_decay);
         gradient *= decay;
         if constexpr (erases) {
@@ -145,7 +157,7 @@ class StateBlock {
           d_probe = hn::MulAdd(seed, state, d_probe);
           gradient = hn::MulAdd(seed, probe, gradient);
         }
-        store(gradient, d_state.row(r) + i);
+        store(gradient, d_state + place(r, i));
       }
       store(d_decay, d_decays + i);
       if constexpr (erases) store(d_probe, d_probes + i);
@@ -158,58 +170,93 @@ class StateBlock {
 };
 
 template <int rows, bool erases, bool reads>
-HWY_NOINLINE void advance_block(const Chunk& chunk, std::int64_t top, Matrix state) {
+HWY_NOINLINE void advance_block(const Chunk& chunk, std::int64_t top, float* state,
+                                Lookahead& lookahead) {
   const StateBlock<rows, erases> block(chunk, top);
   float found[rows];
-  for (std::int64_t t = 0; t < chunk.tokens; ++t)
+  for (std::int64_t t = 0; t < chunk.tokens; ++t) {
+    fetch_some(lookahead);
     block.template step<reads>(t, state, state, found);
+  }
 }
 
 /// Computes the block's states again, and then goes back through them. What the probe found waits
 /// in the place of the values' gradients.
 template <int rows, bool erases>
-HWY_NOINLINE void retreat_block(const Chunk& chunk, std::int64_t top, ConstMatrix state,
-                                Matrix d_state, const TokenPanels d, Matrix history) {
+HWY_NOINLINE void retreat_block(const Chunk& chunk, std::int64_t top, const float* state,
+                                float* d_state, const TokenPanels d, float* history,
+                                Lookahead& lookahead) {
   const StateBlock<rows, erases> block(chunk, top);
-  const auto before = [&](std::int64_t t) { return history.from_row(t * rows); };
-  pack(state, rows, chunk.width, history);
-  for (std::int64_t t = 0; t < chunk.tokens; ++t)
+  const std::int64_t size = StateShape{rows, chunk.state.width}.floats();
+  const auto before = [&](std::int64_t t) { return history + t * size; };
+  std::copy_n(state, size, history);
+  for (std::int64_t t = 0; t < chunk.tokens; ++t) {
+    fetch_some(lookahead);
     block.template step<false>(t, before(t), before(t + 1), d.value.row(t) + top);
+  }
   float d_found[rows];
   for (std::int64_t t = chunk.tokens - 1; t >= 0; --t) {
+    fetch_some(lookahead);
     block.through_writing(t, before(t + 1), d.value.row(t) + top, d_state, d, d_found);
     block.through_fading(t, before(t), d_found, d_state, d);
   }
 }
 
-/// Calls `visit.operator()<rows, erases>(top)` for each block of the state.
+/// Calls `visit(rows, top, start)` for each block: how many rows it has, as a constant, which is
+/// the first of them, and where it starts in the state.
 template <class Visit>
-void for_each_block(const Chunk& chunk, Visit visit) {
-  const auto blocks = [&]<bool erases>() {
-    std::int64_t top = 0;
-    for (; top + tall_block <= chunk.rows; top += tall_block)
-      visit.template operator()<tall_block, erases>(top);
-    for (; top < chunk.rows; ++top) visit.template operator()<1, erases>(top);
-  };
-  chunk.x.probe.data != nullptr ? blocks.template operator()<true>()
-                                : blocks.template operator()<false>();
+HWY_INLINE void for_each_block(StateShape shape, Visit visit) {
+  std::int64_t top = 0;
+  const auto start = [&] { return StateShape{top, shape.width}.floats(); };
+  for (; top + tall_block <= shape.rows; top += tall_block)
+    visit(std::integral_constant<int, tall_block>(), top, start());
+  for (; top < shape.rows; ++top) visit(std::integral_constant<int, 1>(), top, start());
 }
 
-void advance_chunk(const Chunk& chunk, Matrix state) {
-  for_each_block(chunk, [&]<int rows, bool erases>(std::int64_t top) {
-    chunk.x.out.data != nullptr
-        ? advance_block<rows, erases, true>(chunk, top, state.from_row(top))
-        : advance_block<rows, erases, false>(chunk, top, state.from_row(top));
+/// Calls `visit(row, column, place)` for each vector of a state.
+template <class Visit>
+HWY_INLINE void for_each_vector(StateShape shape, Visit visit) {
+  for_each_block(shape, [&](auto rows, std::int64_t top, std::int64_t start) HWY_ATTR {
+    for (std::int64_t i = 0; i < shape.width; i += lanes) {
+      for (int r = 0; r < rows; ++r)
+        visit(top + r, i, start + StateBlock<rows, false>::place(r, i));
+    }
   });
 }
 
-void retreat_chunk(const Chunk& chunk, ConstMatrix state, Matrix d_state, const TokenPanels& d,
-                   Matrix history) {
+void load_vectors(StateShape shape, ConstMatrix from, float* state) {
+  for_each_vector(shape, [&](std::int64_t row, std::int64_t i, std::int64_t place) HWY_ATTR {
+    store(load_some(from.row(row) + i, shape.width - i), state + place);
+  });
+}
+
+void store_vectors(StateShape shape, const float* state, Matrix to) {
+  for_each_vector(shape, [&](std::int64_t row, std::int64_t i, std::int64_t place) HWY_ATTR {
+    store_some(load(state + place), to.row(row) + i, shape.width - i);
+  });
+}
+
+void advance_chunk(const Chunk& chunk, float* state, Lookahead& lookahead) {
+  for_each_block(chunk.state, [&](auto rows, std::int64_t top, std::int64_t start) HWY_ATTR {
+    const bool reads = chunk.x.out.data != nullptr;
+    const auto run =
+        chunk.x.probe.data != nullptr
+            ? (reads ? advance_block<rows, true, true> : advance_block<rows, true, false>)
+            : (reads ? advance_block<rows, false, true> : advance_block<rows, false, false>);
+    run(chunk, top, state + start, lookahead);
+  });
+}
+
+void retreat_chunk(const Chunk& chunk, const float* state, float* d_state, const TokenPanels& d,
+                   float* history, Lookahead& lookahead) {
   for (const Matrix& sums : {d.query, d.key, d.decay, d.probe, d.erase}) {
-    if (sums.data != nullptr) std::fill(sums.data, sums.row(chunk.tokens), 0.0F);
+    if (sums.data != nullptr)
+      std::memset(sums.data, 0, chunk.tokens * sums.row_stride * sizeof(float));
   }
-  for_each_block(chunk, [&]<int rows, bool erases>(std::int64_t top) {
-    retreat_block<rows, erases>(chunk, top, state.from_row(top), d_state.from_row(top), d, history);
+  for_each_block(chunk.state, [&](auto rows, std::int64_t top, std::int64_t start) HWY_ATTR {
+    const auto run =
+        d.probe.data != nullptr ? retreat_block<rows, true> : retreat_block<rows, false>;
+    run(chunk, top, state + start, d_state + start, d, history, lookahead);
   });
 }
 
@@ -251,18 +298,28 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace einloom::cpu {
 
+HWY_EXPORT(load_vectors);
+HWY_EXPORT(store_vectors);
 HWY_EXPORT(advance_chunk);
 HWY_EXPORT(retreat_chunk);
 HWY_EXPORT(spread_decay);
 HWY_EXPORT(collect_decay);
 
-void advance(const Chunk& chunk, Matrix state) {
-  HWY_DYNAMIC_DISPATCH(advance_chunk)(chunk, state);
+void load_state(StateShape shape, ConstMatrix from, float* state) {
+  HWY_DYNAMIC_DISPATCH(load_vectors)(shape, from, state);
 }
 
-void retreat(const Chunk& chunk, ConstMatrix state, Matrix d_state, const TokenPanels& d,
-             Matrix history) {
-  HWY_DYNAMIC_DISPATCH(retreat_chunk)(chunk, state, d_state, d, history);
+void store_state(StateShape shape, const float* state, Matrix to) {
+  HWY_DYNAMIC_DISPATCH(store_vectors)(shape, state, to);
+}
+
+void advance(const Chunk& chunk, float* state, Lookahead& lookahead) {
+  HWY_DYNAMIC_DISPATCH(advance_chunk)(chunk, state, lookahead);
+}
+
+void retreat(const Chunk& chunk, const float* state, float* d_state, const TokenPanels& d,
+             float* history, Lookahead& lookahead) {
+  HWY_DYNAMIC_DISPATCH(retreat_chunk)(chunk, state, d_state, d, history, lookahead);
 }
 
 void spread(const SharedDecay& shared, Matrix decay) {

@@ -11,9 +11,20 @@ struct TokenPanels {
   Matrix query, key, decay, probe, erase, value, out;
 };
 
+/// A head's state. The functions here keep its values in an order of their own.
+struct StateShape {
+  std::int64_t rows = 0, width = 0;
+
+  std::int64_t floats() const { return rows * round_up(width, widest_vector); }
+};
+
+/// Copy a matrix with contiguous rows into that order, and back.
+void load_state(StateShape shape, ConstMatrix from, float* state);
+void store_state(StateShape shape, const float* state, Matrix to);
+
 struct Chunk {
   std::int64_t tokens = 0;
-  std::int64_t rows = 0, width = 0;  // of the state, which is a panel
+  StateShape state;
   TokenPanels x;
 };
 
@@ -21,13 +32,13 @@ struct Chunk {
 inline constexpr std::int64_t state_block_rows = 8;
 
 /// Takes `state` through the chunk. Writes the outputs too, unless `x.out` is null.
-void advance(const Chunk& chunk, Matrix state);
+void advance(const Chunk& chunk, float* state, Lookahead& lookahead);
 
 /// Takes `d_state`, the gradient by the state after the chunk, back to that by `state`, the one
-/// before it. Reads `d.out`, and writes the rest of `d`. `history` is a panel to work in, with
-/// `state_block_rows` rows for each token and as many more.
-void retreat(const Chunk& chunk, ConstMatrix state, Matrix d_state, const TokenPanels& d,
-             Matrix history);
+/// before it. Reads `d.out`, and writes the rest of `d`. `history` is room for `state_block_rows`
+/// rows of a state before each token and after the last.
+void retreat(const Chunk& chunk, const float* state, float* d_state, const TokenPanels& d,
+             float* history, Lookahead& lookahead);
 
 /// Decays that come from one number for each token: itself, or with rates, `exp(number * rate)`.
 struct SharedDecay {

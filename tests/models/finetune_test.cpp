@@ -125,6 +125,14 @@ TEST_F(Finetune, AnUnfinishedRunOfAnEarlierReleaseResumes) {
   EXPECT_NEAR(cell(log, 21, 3), cell(fresh, 21, 3), (cell(fresh, 1, 3) - cell(fresh, 21, 3)) / 4);
 }
 
+TEST_F(Finetune, AResumedRunKeepsItsRateWhateverTheDefaultIs) {
+  const Words options = {"--steps", "200", "--length", "96", "--batch", "1"};
+  ASSERT_EQ(run_until("INT", options + Words{"--rate", "0.0004"}).status, 130);
+  const Json resumed = report(options);
+  EXPECT_GT(resumed["resumed_at"], 0);
+  EXPECT_EQ(resumed["rate"], 0.0004);
+}
+
 TEST_F(Finetune, ARunOutlivesItsTerminalUnderNohupAndTheReaderOfItsProgress) {
   const Words options = {"--steps", "200", "--length", "96", "--batch", "1"};
   EXPECT_EQ(run_and_then("kill -s HUP $$", options, "trap '' HUP").status, 0);

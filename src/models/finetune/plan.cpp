@@ -95,7 +95,9 @@ Selection Plan::examples_of(std::int64_t step) {
 double usual_rate(const FinetuneOptions& options, std::int64_t width, bool has_preferences) {
   if (options.full) return 2e-5;
   // A step moves a layer's result by more, the more inputs it sums.
-  const double for_width = 2e-4 * std::sqrt(4096.0 / static_cast<double>(width));
+  const auto inputs = static_cast<double>(width);
+  const double for_width =
+      std::max(0.305 / inputs, 2e-4 * std::sqrt(4096 / std::max(inputs, 4096.0)));
   const double rate = std::clamp(for_width, 1e-4, 1e-3) / (has_preferences ? 10 : 1);
   constexpr double digits = 1e5;
   return std::round(rate * digits) / digits;

@@ -55,7 +55,10 @@ void RunNotes::migrate_from_format_1() {
 }
 
 void RunNotes::restore_defaults(FinetuneOptions& options) const {
-  if (!has_old_defaults()) return;
+  if (!has_old_defaults()) {
+    if (!options.rate) options.rate = number("--rate");
+    return;
+  }
   const auto whole = [&](const char* name) {
     return static_cast<std::int64_t>(std::clamp(number(name).value_or(1), 1.0, 1e9));
   };

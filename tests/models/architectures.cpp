@@ -3,7 +3,9 @@
 #include <ggml-backend.h>
 #include <llama-cpp.h>
 
+#include <cstdlib>
 #include <fstream>
+#include <iterator>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -81,6 +83,14 @@ TinyModel tiny_model_of(const std::string& architecture) {
       llama_model_init_from_user(model.metadata().get(), note_tensor, &entry, parameters));
   if (!made) fail("llama.cpp cannot make a model of the architecture {}", architecture);
   return model;
+}
+
+std::vector<std::string> tested_architectures() {
+  const char* chosen = std::getenv("EINLOOM_TEST_ARCHITECTURES");
+  std::istringstream names(chosen != nullptr ? chosen
+                                             : "gpt2 bloom gemma2 gemma4 glm4 llama4 gpt-oss "
+                                               "deepseek2 grok lfm2 jamba plamo2 qwen35 rwkv7");
+  return {std::istream_iterator<std::string>(names), {}};
 }
 
 }  // namespace einloom::testing

@@ -1,6 +1,4 @@
 // `einloom finetune` on a model with each kind of layer, judged by llama.cpp.
-#include <sstream>
-
 #include "models/architectures.h"
 #include "models/finetune/lora_adapter.h"
 #include "models/finetune_fixture.h"
@@ -43,15 +41,6 @@ class EveryLayer : public Finetune {
 
   Words texts_;
 };
-
-/// EINLOOM_TEST_ARCHITECTURES lists others, with spaces between them.
-Words tested_architectures() {
-  const char* chosen = std::getenv("EINLOOM_TEST_ARCHITECTURES");
-  std::istringstream names(chosen != nullptr ? chosen
-                                             : "gpt2 bloom gemma2 gemma4 glm4 llama4 gpt-oss "
-                                               "deepseek2 grok lfm2 jamba plamo2 qwen35 rwkv7");
-  return {std::istream_iterator<std::string>(names), {}};
-}
 
 class Architecture : public EveryLayer, public ::testing::WithParamInterface<std::string> {};
 

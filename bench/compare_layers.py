@@ -85,7 +85,9 @@ def gradient_gap(name: str) -> float:
         weight.data = saved[key].reshape(weight.shape)
     layer(saved["input"].reshape(1, -1, WIDTH) * weights["gain"]).square().mean().backward()
     return max(
-        float((saved[f"{key}.gradient"].flatten() - w.grad.flatten()).abs().max() / w.grad.abs().max())
+        float(
+            (saved[f"{key}.gradient"].flatten() - w.grad.flatten()).abs().max() / w.grad.abs().max()
+        )
         for key, w in weights.items()
     )
 

@@ -1,8 +1,11 @@
 // The layers of language models become composites, whatever their length.
+#include "lift/layers.h"
+
 #include <cmath>
 
 #include "lifted.h"
 #include "support/ggml_versions.h"
+#include "support/samples.h"
 
 namespace einloom::testing {
 namespace {
@@ -25,6 +28,24 @@ TEST(LiftedLayers, RecurrencesAreOneNodeAndLeaveTheirLastStateUnpacked) {
     EXPECT_EQ(lifted.count(ir::Op::recurrence), 1) << ggml_op_desc(packed);
     EXPECT_EQ(lifted.count(ir::Op::concat), 0) << ggml_op_desc(packed);
   }
+}
+
+// RWKV 6 reads the state before each token, so its first output must be cleared too.
+TEST(LiftedLayers, APackedExampleGivesWhatItGivesAlone) {
+  const auto both = [](Trace& t, Tensor x, Tensor bonus, Tensor state) {
+    const auto outputs = [&](const Tensor& rows, const Tensor& first, const Tensor& starts) {
+      const std::int64_t tokens = rows.size(1);
+      const lift::Node node = {.op = "RWKV_WKV6", .type = {DType::f32, {1, 1, tokens + 4, 8}}};
+      const std::vector sources = {rows, sin(rows), cos(rows), bonus, sigmoid(rows), first};
+      const Tensor packed = lift::lift_recurrent(Builder::of(x), node, sources, starts);
+      return slice(packed, 2, {tokens - 3, tokens});
+    };
+    return Outputs{outputs(x, state, reshape(t.arange(7) == 4, {1, 7})),
+                   outputs(slice(x, 1, {4, 7}), 0 * state, {})};
+  };
+  const std::vector<Array> results = Program(both, Device::open("reference"))(
+      reals({1, 7, 2, 4}).draw(1), reals({1, 1, 2, 4}).draw(2), reals({1, 1, 1, 32}).draw(3));
+  EXPECT_TRUE(is_near(results[0].values(), results[1].values(), 1e-6));
 }
 
 TEST(LiftedLayers, ExpertsAreOneProduct) {

@@ -46,6 +46,17 @@ TEST_F(Growth, ARecurrenceKeepsNoStateForEachToken) {
   EXPECT_LT(working_memory(layer, tokens), tokens * 4 * 16 * 16 * sizeof(float));
 }
 
+// In one loop, the values of so many tokens left more gaps than ggml's allocator can list.
+TEST_F(Growth, ALongRecurrenceRunsAsItsBodyOnGgml) {
+  const auto slopes = [](Trace&, Tensor x) {
+    const RecurrenceOptions options = {.decay = sigmoid(x), .probe = x / 8, .erase = -x};
+    return gradients(sum(sin(linear_recurrence(x, x / 8, x, options).outputs)), {x});
+  };
+  const Array x = reals({1, 300, 2, 8}, -1, 1).draw(1);
+  EXPECT_TRUE(agrees(Program(slopes, Device::open("ggml:CPU"))(x)[0],
+                     Program(slopes, Device::open("cpu"))(x)[0], "ggml:CPU"));
+}
+
 TEST_F(Growth, ExpertsThatAreNotUsedTakeNoMemory) {
   const auto with_experts = [](int count) {
     const auto layer = [&](Trace& t, Tensor x) {

@@ -240,6 +240,19 @@ TEST_F(Merging, AnAdapterComesBackFromPeftAsItWas) {
   }
 }
 
+TEST_F(Merging, ConvertsNothingOfAnArchitectureWhoseModulesItDoesNotKnow) {
+  std::filesystem::create_directory(peft_);
+  for (const char* architecture : {"gemma3", "qwen3moe", "mamba2", "qwen35"}) {
+    TinyModel{.architecture = architecture}.write(base_);
+    use(adapter_for("attn_q.weight"));
+    const std::string cause = fmt::format("but not for \"{}\"", architecture);
+    EXPECT_TRUE(says(run("convert", adapter_, peft_), cause));
+    EXPECT_TRUE(says(run("convert", peft_, output_), cause));
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(peft_));
+  EXPECT_FALSE(std::filesystem::exists(output_));
+}
+
 TEST_F(Merging, ReadsPeftsScalesAndOrderOfRowsAndRefusesWhatItCannotCarry) {
   std::filesystem::create_directory(peft_);
   std::vector<ExportedTensor> tensors;

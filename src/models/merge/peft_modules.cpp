@@ -31,7 +31,7 @@ PeftModules::PeftModules(const GgufModel& model)
   if (architecture != "llama" && architecture != "qwen2" && architecture != "qwen3") {
     fail(
         "{}: einloom knows PEFT's modules for llama, qwen2 and qwen3, but not for {:.80?}. "
-        "llama.cpp's convert_lora_to_gguf.py makes a GGUF adapter for any architecture",
+        "llama.cpp's convert_lora_to_gguf.py turns many other adapters of PEFT into GGUF",
         model.path(), architecture);
   }
   if (architecture == "llama") {

@@ -69,7 +69,7 @@ class ChunkedLoss {
 
  private:
   Tensor logits_of(const std::vector<Tensor>& xs) const {
-    const Tensor product =
+    Tensor product =
         low_rank_
             ? LowRank{xs[0], xs[1], xs[2], low_rank_->scale, low_rank_->dropout}.times(xs.back())
             : matmul(xs.back(), xs[0]);

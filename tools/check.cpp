@@ -121,6 +121,8 @@ Json finding_json(const inspect::Finding& finding) {
           {"symptom", name_of(finding.symptom)},
           {"reason", finding.reason},
           {"run", finding.run},
+          {"run_ops", finding.run_ops},
+          {"worst_inputs", finding.worst_inputs},
           {"fused", finding.conditions.fused},
           {"reuses_memory", finding.conditions.reuses_memory},
           {"causes", causes},

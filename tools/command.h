@@ -48,7 +48,13 @@ inline int parse_and_run(CLI::App& app, const std::vector<const char*>& argument
 /// Runs the verb that `arguments` name, and returns the exit status.
 inline int run_verb(CLI::App& app, const std::vector<const char*>& arguments) {
   occupy_closed_streams();
-  app.failure_message(CLI::FailureMessage::help);
+  // One line and a hint, since a verb's whole help would push the cause off the screen.
+  app.failure_message([](const CLI::App* parsed, const CLI::Error& error) {
+    const std::vector<CLI::App*> verbs = parsed->get_subcommands();
+    if (verbs.empty()) return fmt::format("einloom: {}\n\n{}", error.what(), parsed->help());
+    return fmt::format("einloom: {}\n`einloom {} --help` lists the options.\n", error.what(),
+                       verbs[0]->get_name());
+  });
   const int status = parse_and_run(app, arguments);
   // Only this last write still has its cause.
   const std::string cause = std::fflush(stdout) != 0 ? std::strerror(errno) : "a write failed";

@@ -75,6 +75,9 @@ Json diff_json(const inspect::DiffReport& report) {
           {"largest", pair_json(report.largest)},
           {"last_agreeing", pair_json(report.last_agreeing)},
           {"first_different", pair_json(report.first_different)},
+          {"partial", report.is_partial},
+          {"from_left_out", report.from_left_out},
+          {"fusion_commands", report.fusion_commands},
           {"between", suspects},
           {"layers", layers},
           {"notes", report.notes}};

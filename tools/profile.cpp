@@ -48,8 +48,10 @@ Json profile_json(const inspect::Profile& profile) {
   for (const inspect::Kernel& kernel : profile.untimed) untimed.push_back(kernel_json(kernel));
   for (const auto& [name, nodes, seconds] : profile.groups)
     groups.push_back({{"group", name}, {"nodes", nodes}, {"seconds", seconds}});
-  return {{"device", profile.device}, {"builds", profile.builds}, {"kernels", kernels},
-          {"untimed", untimed},       {"groups", groups},         {"left_out", profile.left_out}};
+  return {
+      {"device", profile.device},     {"builds", profile.builds}, {"kernels", kernels},
+      {"untimed", untimed},           {"groups", groups},         {"left_out", profile.left_out},
+      {"unchosen", profile.unchosen}, {"note", profile.note}};
 }
 
 void run(ProfileArguments arguments) {
@@ -81,10 +83,11 @@ void add_profile(CLI::App& app) {
       ->allow_extra_args(false)
       ->type_name("DIR");
   verb->add_option("--graphs", arguments->common.graphs, graphs_help);
+  add_selection_options(*verb, arguments->common.selection);
   verb->add_option("--repeats", arguments->repeats, "How often each kernel is timed")
       ->check(CLI::Range(1, 1'000'000).description(""))
       ->capture_default_str();
-  verb->add_option("--top", arguments->top, "How many kernels to list")
+  verb->add_option("--top", arguments->top, "How many kernels and groups to list")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
   verb->add_flag("--json", arguments->json, "Print one JSON object, with every kernel");

@@ -20,10 +20,11 @@ struct RecordOptions {
 
 void tell_contents(const capture::Collected& collected, const std::string& path) {
   if (collected.graphs_stored == 0 || (collected.bytes == 0 && collected.failure.empty())) return;
-  fmt::println(
-      stderr, "einloom: {} holds the prompt and the {}. Share it as you would those{}", path,
-      collected.refers_to_models && collected.copied_bytes == 0 ? "activations" : "weights",
-      collected.refers_to_models ? ". Its readers need --model too" : "");
+  const bool lacks_weights =
+      (collected.refers_to_models || collected.marks_weights) && collected.copied_bytes == 0;
+  fmt::println(stderr, "einloom: {} holds the prompt and the {}. Share it as you would those{}",
+               path, lacks_weights ? "activations" : "weights",
+               collected.refers_to_models ? ". Its readers need --model too" : "");
 }
 
 /// Says how the recording went. False if it did not give what was asked for.

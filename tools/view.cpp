@@ -33,8 +33,11 @@ void run(const ViewArguments& arguments) {
   const auto [html, report] = made_page(arguments);
   output.write(html);
   if (!arguments.json) {
-    return fmt::println("Wrote {} ({:.1f} MB): {} nodes, {} unchecked, {} wrong", arguments.output,
-                        html.size() / 1e6, report.nodes, report.unchecked, report.wrong);
+    const std::int64_t left_out = report.left_out.unrecorded;
+    return fmt::println("Wrote {} ({:.1f} MB): {} nodes, {} unchecked, {} wrong{}",
+                        arguments.output, html.size() / 1e6, report.nodes, report.unchecked,
+                        report.wrong,
+                        left_out > 0 ? fmt::format("; {} more were left out", left_out) : "");
   }
   print_json({{"output", arguments.output},
               {"bytes", html.size()},

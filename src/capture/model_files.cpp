@@ -53,7 +53,7 @@ const MappedFile& offered_file(const ModelFile& wanted) {
   }
   if (objections.empty())
     fail("its weights are in {}. Add --model FILE with that file", to_text(wanted));
-  fail("its weights are in {}, and --model names no such file: {}", to_text(wanted),
+  fail("its weights are in {}, and --model does not give that file: {}", to_text(wanted),
        fmt::join(objections, "; "));
 }
 

@@ -45,6 +45,7 @@ enum class Cut : std::uint8_t {
   whole,
   rows,         ///< each row comes from the same row of each source, whichever row that is
   copied_rows,  ///< the same, if the source has the result's shape
+  elementwise,  ///< as `rows`, and each element comes from the same element of each source
   read_rows,
   written_rows,
   channels,
@@ -52,6 +53,7 @@ enum class Cut : std::uint8_t {
   experts,
   heads,
   tokens,
+  states,  ///< some heads of a recurrence, with their states, through all tokens
 };
 
 /// A word of `op_params`.

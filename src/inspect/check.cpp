@@ -3,12 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "base/error.h"
-#include "capture/model_files.h"
 #include "capture/printable.h"
+#include "inspect/fusion.h"
 #include "inspect/referee/parts.h"
 #include "inspect/referee/referee.h"
 #include "inspect/replay/ending.h"
@@ -68,15 +67,19 @@ Verdict decide(Trial trial) {
   return verdict;
 }
 
-/// As one word of a shell's command line.
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("+,-./:=@_").find(c) != std::string::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return word + "'";
+/// For an element-wise op, the values from which the element at `place` is computed.
+std::vector<double> inputs_at(const Operation& operation, const Index& place) {
+  std::vector<double> inputs;
+  for (View row : operation.sources) {
+    if (!row.defined()) continue;
+    for (const int dimension : {1, 2, 3})
+      row = row.slice(dimension, place[dimension] % row.size(dimension));
+    const Values values = row.decode();
+    // A row is shorter if it is repeated, and longer if it has both halves of a GLU.
+    for (std::int64_t i = place[0] % row.size(0); i < row.size(0); i += operation.result.size(0))
+      inputs.push_back(values[i]);
+  }
+  return inputs;
 }
 
 /// The options that choose graphs and nodes, as on a command line.
@@ -105,6 +108,7 @@ class Checker {
     if (std::ranges::count(report_.recorded_with, maker) == 0)
       report_.recorded_with.push_back(maker);
     note_version(graph);
+    is_by_op_ = is_by_op_ || is_recorded_by_op(graph);
     matches_.add(graph);
     progress.nodes = graph.nodes.size();
     for (; progress.node < progress.nodes; ++progress.node) {
@@ -132,7 +136,13 @@ class Checker {
     report_.checked = report_.nodes - report_.unchecked;
     const std::vector<std::string>& notes = reader_.run().notes;
     report_.notes.insert(report_.notes.end(), notes.begin(), notes.end());
-    if (!device_ || options_.alone) report_.fusion_commands = fusion_commands();
+    if (!device_ && !options_.ggml.empty()) {
+      add_note(
+          "these verdicts are of the recorded values: nothing was replayed for them on the "
+          "libraries of --ggml. To judge what those compute, add --device, as --device ggml:CPU.");
+    }
+    report_.tried_together = device_ && !options_.alone;
+    advise_on_fusion();
     return std::move(report_);
   }
 
@@ -160,24 +170,14 @@ class Checker {
     add_note(complaint);
   }
 
-  std::vector<std::string> fusion_commands() const {
-    std::set<std::string> backends = judged_backends_;
-    if (backends.erase("unknown") > 0 || backends.empty()) backends.insert("CPU");
-    if (backends.contains("BLAS")) backends.erase("CPU");  // its replay has the CPU beside it
-    std::string choice = choice_text(options_);
-    for (const std::string& model : capture::offered_models())
-      choice.append(choice.empty() ? "--model " : " --model ").append(shell_word(model));
-    const std::string ggml = !options_.ggml.empty() ? " --ggml " + shell_word(options_.ggml)
-                             : needs_ggml_          ? " --ggml DIR"
-                                                    : "";
-    std::vector<std::string> commands;
-    commands.reserve(backends.size());
-    for (const std::string& backend : backends) {
-      commands.push_back(fmt::format("einloom check {} --device {}{}{}", shell_word(reader_.path()),
-                                     shell_word("ggml:" + backend), ggml,
-                                     choice.empty() ? "" : " " + choice));
-    }
-    return commands;
+  void advise_on_fusion() {
+    if (is_by_op_) return add_note(std::string(by_op_advice));
+    if (report_.tried_together && options_.selection.ops.empty()) return;
+    CheckOptions with_neighbours = options_;
+    with_neighbours.selection.ops.clear();
+    report_.fusion_commands =
+        fusion_commands(reader_.path(), judged_backends_, needs_ggml_ ? "DIR" : options_.ggml,
+                        choice_text(with_neighbours));
   }
 
   void note_version(const GraphRecord& graph) {
@@ -347,7 +347,18 @@ class Checker {
     if (std::ranges::count(report_.notes, note) == 0) report_.notes.push_back(note);
   }
 
+  /// In a longer run, a node may have read other values than the recorded ones.
+  void add_worst_inputs(Finding& finding) const {
+    if (finding.symptom != Symptom::values || finding.run.size() != 1) return;
+    const NodeRecord& node = graph_.nodes[finding.node];
+    const ggml_ops::Op* op = ggml_ops::find_op(op_description(graph_.tensors[node.tensor]));
+    if (op == nullptr || op->cut != ggml_ops::Cut::elementwise) return;
+    finding.worst_inputs =
+        inputs_at(load_operation(reader_, graph_, node), finding.comparison->worst.place);
+  }
+
   void pronounce(Verdict verdict) {
+    add_worst_inputs(verdict.finding);
     if (options_.on_verdict) options_.on_verdict(verdict);
     ++report_.nodes;
     if (verdict.finding.comparison && !verdict.finding.device.empty())
@@ -365,6 +376,7 @@ class Checker {
   Report report_;
   capture::Matches matches_{options_.selection};
   bool needs_ggml_ = false;
+  bool is_by_op_ = false;
   std::set<std::string> judged_backends_;
   GraphRecord graph_;  // which the workers may still read while an exception leaves `check`
   std::deque<Trial> pending_;

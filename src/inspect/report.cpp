@@ -27,13 +27,15 @@ std::string box_text(const Index& first, const Index& last) {
   return fmt::format("[{}]", fmt::join(ranges, " "));
 }
 
-void add_comparison(std::string& text, const Comparison& comparison) {
+void add_comparison(std::string& text, const Comparison& comparison,
+                    std::span<const double> inputs) {
   const Miss& worst = comparison.worst;
   add_field(text, "where", box_text(comparison.first, comparison.last));
   add_field(
       text, "worst",
       fmt::format("{} is {:.7g}, not {:.7g}; rounding explains {:.2g}",
                   box_text(worst.place, worst.place), worst.actual, worst.expected, worst.allowed));
+  add_field(text, "inputs", fmt::format("{:.7g}", fmt::join(inputs, ", ")));
   add_field(text, "error",
             fmt::format("NMSE {:.2g}; the largest magnitude is {:.4g}",
                         comparison.normalized_error(), comparison.largest_expected));
@@ -46,10 +48,11 @@ std::string details(const Finding& finding) {
   add_field(text, "device", finding.device);
   add_field(text, "result", finding.result);
   add_field(text, "sources", fmt::to_string(fmt::join(finding.sources, ", ")));
+  add_field(text, "run", run_text(finding));
   add_field(text, "problem", finding.reason);
   for (const Cause& cause : finding.causes) add_field(text, "cause", cause.text);
   if (finding.comparison && finding.comparison->wrong > 0)
-    add_comparison(text, *finding.comparison);
+    add_comparison(text, *finding.comparison, finding.worst_inputs);
   for (const std::string& note : finding.notes) add_field(text, "note", note);
   return text;
 }
@@ -115,6 +118,16 @@ std::string nodes_text(std::span<const int> nodes) {
   if (nodes.size() == 1) return fmt::format("node {}", nodes[0]);
   return fmt::format("nodes {} {} {}", nodes.front(), nodes.size() == 2 ? "and" : "to",
                      nodes.back());
+}
+
+std::string run_text(const Finding& finding) {
+  constexpr std::size_t most_ops = 12;
+  std::vector<std::string> ops = finding.run_ops;
+  if (ops.size() > most_ops) {
+    ops.erase(ops.begin() + most_ops / 2, ops.end() - most_ops / 2);
+    ops[most_ops / 2] = "...";
+  }
+  return ops.size() < 2 ? "" : fmt::to_string(fmt::join(ops, " + "));
 }
 
 std::string title(const Finding& finding) {
@@ -202,6 +215,8 @@ std::string to_text(const Report& report) {
     text +=
         fmt::format("{} ops also ran together, fused and not, in the recorded memory and apart.\n",
                     report.together);
+  } else if (report.tried_together) {
+    text += "No ops ran together, so no fusion was tested.\n";
   }
   text += left_out_text(report.left_out);
   text +=

@@ -33,7 +33,7 @@ struct Conditions {
 
 /// Something without which a fault goes away, or that describes it.
 struct Cause {
-  /// "fusion", "overlap", "size", "unwritten", "f16 overflow", "own values" or "chance".
+  /// "fusion", "overlap", "size", "values", "unwritten", "f16 overflow", "own values" or "chance".
   std::string kind;
   /// As "only when nodes 41 and 42 are fused".
   std::string text;
@@ -63,6 +63,10 @@ struct Finding {
   std::vector<int> run;
   Conditions conditions;
   std::vector<Cause> causes;
+  /// Of the nodes of `run` that compute, if a whole graph or `reduce` showed the fault.
+  std::vector<std::string> run_ops;
+  /// For a wrong element-wise op, the values from which its worst element was computed.
+  std::vector<double> worst_inputs;
 };
 
 /// Names `node` of `graph`, with its note.
@@ -102,6 +106,8 @@ struct Report {
   std::int64_t unsupported = 0;
   /// The computing nodes that were also replayed with their neighbours, fused and in shared memory.
   std::int64_t together = 0;
+  /// Whether a replay tried that, even if no nodes could take part.
+  bool tried_together = false;
   /// The first wrong nodes, in the order in which they ran.
   std::vector<Finding> findings;
   /// The first nodes that the device does not support.
@@ -134,6 +140,9 @@ void add_field(std::string& text, std::string_view label, std::string_view value
 
 /// A title, and a line for each thing that is known.
 std::string to_text(const Finding& finding);
+
+/// As "ADD + RMS_NORM + MUL", with the middle of a long run left out. Empty for a single op.
+std::string run_text(const Finding& finding);
 
 /// As "node 3", "nodes 41 and 42" or "nodes 7 to 12".
 std::string nodes_text(std::span<const int> nodes);

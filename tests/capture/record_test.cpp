@@ -371,6 +371,12 @@ TEST_F(Record, RefersToAModelInSeveralParts) {
   }
 }
 
+TEST_F(Record, DoesNotClaimWeightsThatNoChosenOpReads) {
+  const std::string model = write_counting_model(folder / "m.gguf", 10);
+  const Finished run = record({plain, "large"}, {"--graphs", "0", "--ops", "SCALE", "-m", model});
+  EXPECT_TRUE(contains(run.err, "holds the prompt and the activations")) << run.err;
+}
+
 TEST_F(Record, CopiesTheWeightsThatTheModelLacksAndSaysSo) {
   const std::string other = write_counting_model(folder / "other.gguf", 3);
   const Finished run = record({plain, "large"}, {"--graphs", "0", "--model", other});

@@ -44,6 +44,16 @@ TEST_F(Activations, PairThroughReshapesAndPermutations) {
   EXPECT_EQ(report["last_agreeing"]["activation"]["layout"], "only the last row");
 }
 
+TEST_F(Activations, NeedAWholeRecording) {
+  save("second", second);
+  Forgery forgery(capture, folder / "partial.einloom");
+  capture::NodeRecord& node = forgery.graph.nodes[1];
+  node = {node.tensor, node.device, capture::NodeState::left_out, {capture::no_value}};
+  const Finished finished = run_diff({forgery.save(), write(folder / "torch.safetensors")});
+  EXPECT_EQ(finished.status, 2);
+  EXPECT_TRUE(mentions(finished.err, "without --layers and --ops"));
+}
+
 TEST_F(Activations, ThoseThatThePortLacksAreHarmlessIfLaterOnesAgree) {
   save("first", first, {5, 24});
   save("absent", third, {5, 24}, -1);

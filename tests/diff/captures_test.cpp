@@ -79,6 +79,21 @@ class Captures : public ::testing::Test {
     return path;
   }
 
+  /// As `record --layers` leaves a capture.
+  std::string only_layer(int layer, const std::string& path) {
+    Forgery forgery(path, fresh_path());
+    for (int node = 0; node < std::ssize(forgery.graph.nodes); ++node) {
+      const bool is_kept = node > 7 * layer && node <= 7 * layer + 7;
+      forgery.result(node).groups = {is_kept ? "layer 0" : "layer 1"};
+      if (is_kept) continue;
+      capture::NodeRecord& record = forgery.graph.nodes[node];
+      record.state = capture::NodeState::left_out;
+      record.output = capture::no_value;
+      std::ranges::fill(record.inputs, capture::no_value);
+    }
+    return forgery.save();
+  }
+
  private:
   TemporaryFolder folder_;
   int files_ = 0;
@@ -90,6 +105,29 @@ TEST_F(Captures, TheSameRunIsIdentical) {
   EXPECT_EQ(finished.out,
             "They are identical: 29 pairs in 1 graph, 29 identical; 0 nodes only in A, 0 only in "
             "B\n");
+}
+
+TEST_F(Captures, OtherLibrariesAreIdenticalOnlyWithFusionOff) {
+  const std::string good = record();
+  Forgery patched(good, fresh_path());
+  patched.graph.libraries.back() = {"libggml-cpu.so.0", "c0ffee0123456789"};
+  const std::string other = patched.save();
+  const Finished finished = run_diff({good, other});
+  EXPECT_TRUE(mentions(finished.out, "They are identical with fusion off: "));
+  EXPECT_TRUE(mentions(finished.out, "einloom check " + other + " --device ggml:CPU --ggml DIR\n"));
+}
+
+TEST_F(Captures, NoRecordedOpIsBlamedForWhatWasLeftOut) {
+  const std::string good = record(), bad = record({.gelu = true});
+  EXPECT_TRUE(mentions(run_diff({only_layer(1, good), only_layer(1, bad)}).out,
+                       "They are identical in the recorded selection: "));
+  EXPECT_EQ(diff_report({only_layer(2, good), only_layer(2, bad)}, 1)["from_left_out"], false);
+  for (const std::string& first : {good, only_layer(3, good)}) {
+    const Finished after = run_diff({first, only_layer(3, bad)});
+    EXPECT_EQ(after.status, 1);
+    EXPECT_TRUE(mentions(after.out, "came in through nodes or inputs that were left out"));
+    EXPECT_FALSE(mentions(after.out, "First that differs"));
+  }
 }
 
 TEST_F(Captures, FusedReorderedAndCopiedNodesStillPair) {

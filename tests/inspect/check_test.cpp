@@ -701,6 +701,36 @@ TEST_F(Check, CountsWhatTheRecordingLeftOutApartFromUncheckedNodes) {
                          {"left out every node"}));
 }
 
+TEST_F(Check, GivesTheInputsOfAWrongElementThroughRepeatsAndHalves) {
+  s.add({ggml_mul(s, s.listed({4, 2}, f32, {1, 2, 3, 4, 5, 6, 7, 8}), s.listed({2}, f32, {10, 20})),
+         ggml_swiglu(s, s.listed({4}, f32, {1, 2, 3, 4})), ggml_sum_rows(s, s.reals({4}))});
+  Forgery forgery = forged();
+  forgery.set_result(0, {3, 1}, -99);
+  forgery.set_result(1, {1}, -99);
+  forgery.set_result(2, {}, -99);
+  const inspect::Report report = checked(forgery.save());
+  EXPECT_EQ(report.findings.at(0).worst_inputs, (std::vector<double>{8, 20}));
+  EXPECT_EQ(report.findings.at(1).worst_inputs, (std::vector<double>{2, 4}));
+  EXPECT_TRUE(report.findings.at(2).worst_inputs.empty());
+}
+
+TEST_F(Check, RecommendsNoTestOfFusionThatCannotWork) {
+  add_chain();
+  const std::string whole = s.capture(folder / "whole.einloom");
+  const inspect::Report chosen = inspect::check(whole, {.selection = {.ops = {"SILU"}}});
+  EXPECT_TRUE(chosen.fusion_commands.at(0).ends_with("--device ggml:CPU"));
+
+  Forgery forgery(whole, folder / "by-op.einloom");
+  capture::NodeRecord& middle = forgery.graph.nodes[1];
+  forgery.result(1).groups.clear();
+  middle = {middle.tensor, middle.device, NodeState::left_out, {capture::no_value}};
+  const std::string path = forgery.save();
+  EXPECT_TRUE(checked(path).fusion_commands.empty());
+  EXPECT_TRUE(says(checked(path), 0, "Record again without --ops"));
+  EXPECT_TRUE(says(checked(path, "ggml:CPU"), 0, "Record again without --ops"));
+  EXPECT_TRUE(says(checked(path, "ggml:CPU"), 0, "No ops ran together"));
+}
+
 // The command.
 
 TEST_F(Check, ClaimsOnlyThatOpsAreRightAloneAndGivesTheCommandThatFindsAFusionFault) {

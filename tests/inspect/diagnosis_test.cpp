@@ -116,6 +116,7 @@ TEST_F(Diagnosis, WrongOnlyWhenFused) {
   const Report report = checked("fused");
   EXPECT_EQ(causes_of(report),
             Texts{fmt::format("only when nodes {} and {} are fused", norm, norm + 1)});
+  EXPECT_NE(to_text(report).find("  run      RMS_NORM + MUL\n"), std::string::npos);
   EXPECT_EQ(report.wrong, 9);  // one for each norm
   EXPECT_EQ(report.findings.at(0).node, norm + 1);
   EXPECT_EQ(report.findings[0].run, (std::vector{norm, norm + 1}));
@@ -191,6 +192,21 @@ TEST_F(Diagnosis, AFaultOfOneValueIsNeitherOfSizeNorAnOverflow) {
   s.add(ggml_mul_mat(s, s.listed({1}, f32, {1}), s.listed({1, 7}, f32, {1, 2, 3, 4, 1234, 6, 7})));
   s.capture(path);
   EXPECT_EQ(causes_of(checked("one value")), Texts());
+}
+
+TEST_F(Diagnosis, ThePlaceOfABadValueIsNoSize) {
+  for (const int place : {3, 90, 127}) {
+    Scene scene;
+    std::vector<double> gates(256, 1);
+    gates[128 + place] = -12;
+    scene.add(ggml_swiglu_split(scene, scene.listed({128, 2}, f32, gates),
+                                scene.listed({128, 2}, f32, {2.5})));
+    scene.capture(path);
+    const Report report = checked("large gate");
+    EXPECT_EQ(causes_of(report), Texts{"only on some values: it fails on 16 columns (ne[0] of the "
+                                       "output), and passes on as many others"});
+    EXPECT_NE(to_text(report).find("  inputs   -12, 2.5\n"), std::string::npos) << to_text(report);
+  }
 }
 
 TEST_F(Diagnosis, ACrashIsNarrowedToo) {

@@ -120,6 +120,10 @@ TEST_F(Reduce, KeepsTheNodesThatAreFused) {
   const Reduction reduction = reduced_with("fused overlap");
   EXPECT_EQ(reduction.after.nodes, 2);
   EXPECT_EQ(reduction.reduced.result, "f32[1]");
+  const std::string summary = read_file(out + "/summary.md");
+  EXPECT_TRUE(
+      summary.starts_with("# `MUL` gives wrong values on CPU in the fused `RMS_NORM + MUL`\n"));
+  EXPECT_NE(summary.find(R"(-I"$INC" -L"$LIB" -Wl,-rpath,"$LIB")"), std::string::npos);
   expect_shown_only_with("fused overlap");
 }
 

@@ -170,6 +170,56 @@ TEST_F(OtherGgml, HasItsFusionFaultFoundAndReduced) {
                    "no device \"Abacus\""));
 }
 
+TEST_F(OtherGgml, IsSaidNotToHaveRunWithoutADevice) {
+  EXPECT_TRUE(ends(einloom({"check", path, "--ggml", "own"}), 0, "nothing was replayed"));
+  EXPECT_FALSE(ends(einloom({"check", path, "--ggml", "own", "--device", "ggml:CPU"}), 0,
+                    "nothing was replayed"));
+}
+
+TEST_F(OtherGgml, KeepsAConfirmedReproducerWhenAFixedBuildLacksTheFault) {
+  const std::string bug = folder / "bug";
+  Forgery forgery(path, folder / "wrong.einloom");
+  forgery.plant_error(0, 0);
+  const std::vector<std::string> on_fixed = {"reduce", forgery.save(), "--ggml", "own", "-o", bug};
+  for (int run = 0; run < 2; ++run)  // an unconfirmed one may be replaced
+    EXPECT_TRUE(ends(einloom(on_fixed), 1, "are not the recorded ones"));
+  ASSERT_TRUE(
+      ends(einloom({"reduce", path, "--device", "ggml:CPU", "--ggml", faulty_build(), "-o", bug},
+                   "SCALE"),
+           1, "Reduced from"));
+  const auto files = [&] {
+    return read_file(bug + "/repro.cpp") + read_file(bug + "/repro.einloom") +
+           read_file(bug + "/summary.md");
+  };
+  const std::string confirmed = files();
+  EXPECT_TRUE(ends(einloom(on_fixed), 2, "is kept"));
+  EXPECT_TRUE(files() == confirmed);
+}
+
+TEST_F(OtherGgml, HasBadArgumentsNamed) {
+  const std::string prefix = faulty_build();
+  std::filesystem::create_directory(prefix + "/bin");
+  EXPECT_TRUE(ends(einloom({"check", path, "--ggml", prefix + "/bin"}), 2,
+                   "Try --ggml \"" + prefix + "/lib\""));
+  const Finished unknown = einloom({"check", path, "--devise"});
+  EXPECT_TRUE(ends(unknown, 2, "--devise\n`einloom check --help`"));
+}
+
+TEST_F(OtherGgml, HasASelectionProfiled) {
+  Forgery forgery(folder / "own.einloom", folder / "layers.einloom");
+  for (int node = 0; node < std::ssize(forgery.graph.nodes); ++node)
+    forgery.result(node).groups = {"layer " + std::to_string(node / 10)};
+  const std::string layers = forgery.save();
+  const auto profile = nlohmann::json::parse(
+      einloom({"profile", layers, "--layers", "0", "--ops", "SCALE", "--json"}).out);
+  ASSERT_EQ(profile["kernels"].size(), 1);
+  EXPECT_EQ(profile["kernels"][0]["op"], "SCALE");
+  EXPECT_TRUE(ends(einloom({"profile", layers, "--layers", "99"}), 2, "matches no node"));
+  const Finished brief = einloom({"profile", layers, "--layers", "0-4", "--top", "2"});
+  EXPECT_TRUE(ends(brief, 0, "  (3 more)\n"));
+  EXPECT_TRUE(ends(brief, 0, "Each op ran alone"));
+}
+
 TEST_F(OtherGgml, IsNeverBlamedForWhatAnOlderOneLacks) {
   const Finished run =
       einloom({"check", newest_capture, "--device", "ggml:CPU", "--ggml", "own", "--json"});

@@ -64,6 +64,19 @@ TEST_F(Browser, AHealthyCaptureOpensFolded) {
   play("healthy", sketch.save());
 }
 
+TEST_F(Browser, LeftOutNodesAreNotCountedAndAHugeErrorKeepsTheToleranceOnTheAxis) {
+  sketch.layers(3);
+  sketch.spoil(2, 19, 1e25F);
+  Forgery forgery(sketch.save(), sketch.path("partial.einloom"));
+  for (const int node : {6, 7, 8}) {
+    capture::NodeRecord& record = forgery.graph.nodes[node];
+    record.state = capture::NodeState::left_out;
+    record.output = capture::no_value;
+    record.inputs.assign(record.inputs.size(), capture::no_value);
+  }
+  play("partial", forgery.save());
+}
+
 TEST_F(Browser, BoxesShowWeightsAndAreColouredByDeviceOrTime) {
   Scene s;
   ggml_tensor* x = ggml_mul_mat(s, s.reals({256, 64}, GGML_TYPE_Q4_K), s.reals({256, 3}));

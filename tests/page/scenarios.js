@@ -92,6 +92,20 @@ function wrongOps() {
   expectEqual(one("#help").open, true);
 }
 
+function partial() {
+  expectText("#status", "1 of 6 nodes wrong; 3 more left out");
+  expectEqual(all(".scope.omitted").length, 1);
+  expectText(".scope.omitted", "layer 2", "all left out");
+
+  const heights = new Map();
+  one("#plot").getContext("2d").fillText = (text, _x, y) => heights.set(text, y);
+  dispatchEvent(new Event("resize"));
+  const above = [...heights].filter(([text]) => text.endsWith("×") && Number.parseFloat(text) > 1);
+  expectEqual(above.length > 1, true);
+  // A label is written 4 below its line, and the limit's name 4 above.
+  for (const [, y] of above) expectEqual(y - 4 < heights.get("tolerance") + 3, true);
+}
+
 function healthy() {
   expectText("#status", "All 18 nodes right");
   expectText("#scene", "layer 0–5", "×6");

@@ -133,6 +133,7 @@ void Collector::take_value(Stream& stream, std::span<const std::byte> payload) {
 
 // A node's input is a leaf or an earlier node, but the values of that node may be left out.
 void Collector::count_copies(const GraphRecord& graph, Slot slot, std::span<const Digest> chunks) {
+  result_.marks_weights |= std::ranges::any_of(graph.buffers, &BufferRecord::holds_weights);
   int index = slot.kind == Slot::Kind::initial ? slot.index : graph.nodes[slot.index].tensor;
   if (slot.kind == Slot::Kind::input) index = item(item(graph.tensors, index).sources, slot.source);
   const TensorRecord& tensor = item(graph.tensors, index);

@@ -43,6 +43,8 @@ struct Collected {
   /// False if the selection chose no node, or the models lack most weights. A note says which.
   bool is_as_asked = true;
   bool refers_to_models = false;
+  /// With models: whether the program marks its weights, so that `copied_bytes` counts them all.
+  bool marks_weights = false;
   /// Of weights that the models lack.
   std::int64_t copied_bytes = 0;
 };

@@ -187,6 +187,16 @@ class ActivationDiff {
   DiffReport report_{.against_activations = true};
 };
 
+/// An activation whose node was left out would be blamed on a node that was not.
+void require_every_node(const capture::Reader& reader, std::int64_t number) {
+  const GraphRecord graph = reader.graph(number);
+  if (std::ranges::count(graph.nodes, capture::NodeState::left_out, &capture::NodeRecord::state) >
+      0) {
+    fail("{}: activations may pair with any node. Record it again without --layers and --ops",
+         reader.path());
+  }
+}
+
 }  // namespace
 
 DiffReport diff_activations(const capture::Reader& capture, const std::string& path,
@@ -196,6 +206,7 @@ DiffReport diff_activations(const capture::Reader& capture, const std::string& p
   std::vector<MapRule> rules;
   if (!options.map.empty()) rules = read_map(options.map, activations);
   const std::vector<std::int64_t> graphs = choose_graphs(capture, "--graphs", options.graphs);
+  for (const std::int64_t number : graphs) require_every_node(capture, number);
   const Dataflow flow(capture, graphs);
   CounterpartFinder finder(capture, graphs, flow, activations);
   const std::vector<Trial> trials =

@@ -6,6 +6,8 @@
 #include "inspect/diff/alignment.h"
 #include "inspect/diff/diff.h"
 #include "inspect/diff/graph_diff.h"
+#include "inspect/fusion.h"
+#include "inspect/replay/build.h"
 
 namespace einloom::inspect {
 namespace {
@@ -16,10 +18,28 @@ using capture::GraphRecord;
 constexpr std::size_t most_skipped_graphs = 4;
 constexpr std::size_t most_notes = 6;
 
+/// What decides how the graphs of a run would have been fused.
+struct Kernels {
+  Build build;
+  std::set<std::string> backends;
+  bool is_by_op = false;
+
+  void add(const GraphRecord& graph) {
+    build = build_of(graph);
+    is_by_op = is_by_op || is_recorded_by_op(graph);
+    for (const capture::NodeRecord& node : graph.nodes) {
+      if (node.state == capture::NodeState::finished && computes_values(graph, node))
+        backends.insert(node.device);
+    }
+  }
+};
+
 /// The graphs of a capture that are still to be compared.
 struct Queue {
   const capture::Reader& reader;
   std::span<const std::int64_t> numbers;
+  /// Of those that were compared.
+  Kernels kernels;
 
   GraphRecord graph(std::size_t ahead) const { return reader.graph(numbers[ahead]); }
 };
@@ -53,6 +73,22 @@ double largest_error(std::span<const LayerError> layers) {
   return layers.empty() ? 0 : std::ranges::max(layers, {}, &LayerError::largest).largest;
 }
 
+void advise_on_fusion(const Queue& a, const Queue& b, DiffReport& report) {
+  const Build &ours = a.kernels.build, &theirs = b.kernels.build;
+  // A capture of format 1 does not tell a patched build from another. moshi.cpp records fused.
+  const bool is_unknown = ours.libraries.empty() && a.reader.run().writer != "moshi.cpp";
+  report.may_fuse_differently = is_unknown || !ours.includes(theirs) || !theirs.includes(ours) ||
+                                a.kernels.backends != b.kernels.backends;
+  if (!report.may_fuse_differently) return;
+  if (a.kernels.is_by_op || b.kernels.is_by_op) report.notes.emplace_back(by_op_advice);
+  for (const Queue* run : {&a, &b}) {
+    if (run->kernels.is_by_op || run->reader.run().writer == "moshi.cpp") continue;
+    std::ranges::copy(fusion_commands(run->reader.path(), run->kernels.backends,
+                                      run->kernels.build.is_own() ? "" : "DIR", ""),
+                      std::back_inserter(report.fusion_commands));
+  }
+}
+
 void shorten(std::vector<std::string>& notes) {
   if (notes.size() <= most_notes) return;
   notes[most_notes - 1] = fmt::format("and {} more notes", notes.size() - most_notes + 1);
@@ -75,6 +111,8 @@ DiffReport diff_captures(const capture::Reader& a, const capture::Reader& b,
     skip(left, skipped_a, report);
     skip(right, skipped_b, report);
     const GraphRecord ours = left.graph(0), theirs = right.graph(0);
+    left.kernels.add(ours);
+    right.kernels.add(theirs);
     std::vector<LayerError> layers =
         diff_graphs({a, ours, judge.carried()}, {b, theirs, judge.carried()}, judge, report);
     if (report.graphs++ == 0 || report.first_different ||
@@ -87,6 +125,7 @@ DiffReport diff_captures(const capture::Reader& a, const capture::Reader& b,
   shorten(report.notes);
   if (!report.first_different) {
     for (Queue* queue : {&left, &right}) skip(*queue, queue->numbers.size(), report);
+    advise_on_fusion(left, right, report);
   }
   return report;
 }

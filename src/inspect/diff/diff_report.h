@@ -78,6 +78,14 @@ struct DiffReport {
   /// The last pair that agrees before `first_different`, or of all.
   std::optional<Pair> last_agreeing;
   std::optional<Pair> first_different;
+  /// Whether `first_different` only passes on what came from outside the recorded selection.
+  bool from_left_out = false;
+  /// Whether a recording left out some nodes of the graphs that were compared.
+  bool is_partial = false;
+  /// Whether the runs had other builds or back ends, whose fusions no capture shows, and the
+  /// commands that test those.
+  bool may_fuse_differently = false;
+  std::vector<std::string> fusion_commands;
   std::vector<Suspect> suspects;
   std::vector<LayerError> layers;
   std::vector<std::string> notes;

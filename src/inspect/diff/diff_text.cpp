@@ -116,10 +116,32 @@ std::string counts_text(const DiffReport& report) {
                      report.unpaired[0], report.unpaired[1]);
 }
 
-std::string_view verdict_text(const DiffReport& report) {
+std::string verdict_text(const DiffReport& report) {
+  if (report.from_left_out) return "They differ, from outside the recorded selection";
   if (report.first_different) return "They differ";
   if (report.exit_status() != 0) return "No difference was found, but not all could be compared";
-  return report.identical == report.pairs ? "They are identical" : "They agree";
+  return fmt::format("They {}{}{}", report.identical == report.pairs ? "are identical" : "agree",
+                     report.is_partial ? " in the recorded selection" : "",
+                     report.may_fuse_differently ? " with fusion off" : "");
+}
+
+std::string fusion_text(std::span<const std::string> commands) {
+  if (commands.empty()) return "";
+  std::string text =
+      "Recording turns fusion off. To test the fusions of each run's ggml and back end, run:\n";
+  for (const std::string& command : commands) text += fmt::format("  {}\n", printable(command));
+  return text;
+}
+
+std::string difference_text(const DiffReport& report) {
+  const Pair& pair = *report.first_different;
+  if (!report.from_left_out) return section("First that differs", pair, true);
+  std::string text =
+      "The difference came in through nodes or inputs that were left out, so no recorded op is "
+      "blamed.\n";
+  text += line("seen in", "what is read by " + node_text(pair.node));
+  for (const std::string& reason : pair.reasons) text += line("note", reason);
+  return text + "To find where it starts, record both again without --layers and --ops.\n\n";
 }
 
 }  // namespace
@@ -129,9 +151,7 @@ std::string to_text(const DiffReport& report) {
   if (report.last_agreeing && (report.first_different || report.against_activations)) {
     text += section("Last that agrees", *report.last_agreeing, false);
   }
-  if (report.first_different) {
-    text += section("First that differs", *report.first_different, true);
-  }
+  if (report.first_different) text += difference_text(report);
   text += suspects_text(report.suspects);
   const auto add_brief = [&](std::string_view heading, const Pair& pair) {
     text += fmt::format("{}: {}, error {}\n", heading, title(pair), error_text(pair.error()));
@@ -141,7 +161,8 @@ std::string to_text(const DiffReport& report) {
     add_brief("Largest noise", *report.largest);
   }
   for (const std::string& note : report.notes) text += "Note: " + printable(note) + "\n";
-  return text + fmt::format("{}: {}\n", verdict_text(report), counts_text(report));
+  return text + fmt::format("{}: {}\n", verdict_text(report), counts_text(report)) +
+         fusion_text(report.fusion_commands);
 }
 
 }  // namespace einloom::inspect

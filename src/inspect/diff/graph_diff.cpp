@@ -200,7 +200,8 @@ class GraphDiff {
     const bool is_first_difference = judgement.differs && !report_.first_different;
     if (is_first_difference) {
       report_.first_different = pair;
-      if (a_.reads_unpaired(judgement.node, false)) {
+      report_.from_left_out = judgement.from_left_out;
+      if (!judgement.from_left_out && a_.reads_unpaired(judgement.node, false)) {
         report_.suspects = find_suspects(graph, judgement.node, a_.compared);
       }
     }
@@ -225,8 +226,8 @@ class GraphDiff {
 
   void note_loose_ends(const Side& side, char name) {
     const std::string partial = fmt::format("{} was recorded only for some layers or ops", name);
-    if (std::ranges::any_of(side.run.graph.nodes, is_left_out) &&
-        std::ranges::count(report_.notes, partial) == 0)
+    report_.is_partial |= side.run.is_partial;
+    if (side.run.is_partial && std::ranges::count(report_.notes, partial) == 0)
       report_.notes.push_back(partial);
     const std::vector<int> loose = side.loose_ends();
     if (loose.empty()) return;

@@ -27,6 +27,13 @@ bool ended_inside(const RunGraph& run, int node) {
          ending_of(run.reader.run().ending) != Ending::interruption;
 }
 
+/// Nodes that were left out also make later graphs' inputs, such as a sampled token or a cache.
+bool comes_from_left_out(const RunGraph& run, int tensor) {
+  const TensorRecord& root = run.graph.tensors[run.roots[tensor]];
+  if (root.op == "NONE") return run.is_partial && !is_weight(run.graph, root);
+  return run.left_out[original_of(run.graph, tensor)] || run.left_out[run.roots[tensor]];
+}
+
 std::string surprise_text(std::size_t index, const TensorRecord& root, const Distance& found) {
   const std::string name = fmt::format("source {} {:?}", index, root.name);
   if (root.op != "NONE") return fmt::format("{} differs already, by {:.1e}", name, found.error());
@@ -56,7 +63,15 @@ std::string op_difference(const TensorRecord& ours, const TensorRecord& theirs) 
 }  // namespace
 
 RunGraph::RunGraph(const capture::Reader& file, const capture::GraphRecord& record, double carried)
-    : reader(file), graph(record), roots(find_roots(record)), noise(record, carried) {}
+    : reader(file),
+      graph(record),
+      roots(find_roots(record)),
+      noise(record, carried),
+      left_out(record.tensors.size()) {
+  for (const capture::NodeRecord& node : record.nodes) {
+    if (node.state == capture::NodeState::left_out) left_out[node.tensor] = is_partial = true;
+  }
+}
 
 RecordedValue RunGraph::input(int node, std::size_t index) const {
   return {reader, graph.tensors[result(node).sources[index]], graph.nodes[node].inputs[index]};
@@ -68,6 +83,7 @@ struct PairJudge::Inputs {
   double noise = 0;
   bool has_changed_choice = false;
   bool all_compared = true;
+  bool from_left_out = false;
   std::vector<std::string> surprises;
 };
 
@@ -116,6 +132,7 @@ PairJudge::Inputs PairJudge::compare_inputs(const RunGraph& a, int node, const R
       inputs.all_compared = false;
     } else if (found->error() > allowed_in_input(a, ours[i], b, theirs[i])) {
       inputs.surprises.push_back(surprise_text(i, a.graph.tensors[a.roots[ours[i]]], *found));
+      inputs.from_left_out |= comes_from_left_out(a, ours[i]) || comes_from_left_out(b, theirs[i]);
     } else if (!found->integers) {
       inputs.noise = std::max(inputs.noise, found->error());
     } else if (found->unequal > 0) {
@@ -160,7 +177,9 @@ Judgement PairJudge::judge(RunGraph& a, int node, RunGraph& b, int other) {
       found.reasons.push_back(reason);
     }
   };
-  add_reason(op_difference(a.result(node), b.result(other)));
+  const std::string change = op_difference(a.result(node), b.result(other));
+  add_reason(change);
+  found.from_left_out = inputs.from_left_out && change.empty();
   if (found.reasons.empty() && inputs.all_compared && !tolerance_) {
     add_reason("its inputs agree. `einloom check` on each capture says which is wrong");
   }

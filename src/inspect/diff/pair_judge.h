@@ -22,6 +22,9 @@ struct RunGraph {
   /// As `find_roots` gives them.
   std::vector<int> roots;
   Noise noise;
+  /// By tensor: whether the recording left out the node that made it.
+  std::vector<bool> left_out;
+  bool is_partial = false;
 };
 
 struct Judgement {
@@ -32,6 +35,8 @@ struct Judgement {
   /// It reads indices that noise has changed, so any finite result is allowed.
   bool follows_changed_choice = false;
   bool differs = false;
+  /// The difference is in an input that a partial recording does not show the making of.
+  bool from_left_out = false;
   /// For a difference, what is known of its cause.
   std::vector<std::string> reasons;
 };

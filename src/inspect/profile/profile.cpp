@@ -82,9 +82,14 @@ class Profiler {
 
   void add(const GraphRecord& graph) {
     require_chosen_ggml(reader_, graph, options_.builds[0]);
+    matches_.add(graph);
     for (int node = 0; node < std::ssize(graph.nodes); ++node) {
       const TensorRecord& tensor = graph.tensors[graph.nodes[node].tensor];
       if (computes_nothing(tensor) || element_count(tensor) == 0) continue;
+      if (!options_.builds[0].selection.contains(tensor)) {
+        profile_.unchosen += graph.nodes[node].state != capture::NodeState::skipped;
+        continue;
+      }
       profile_.left_out += graph.nodes[node].state == capture::NodeState::left_out;
       if (graph.nodes[node].state != capture::NodeState::finished) continue;
       const auto [known, is_new] = kernels_.try_emplace(kernel_key(graph, tensor));
@@ -95,6 +100,8 @@ class Profiler {
   }
 
   Profile finish() && {
+    profile_.note = matches_.complaint();
+    if (!profile_.note.empty() && !matches_.any()) fail("{}: {}", reader_.path(), profile_.note);
     for (auto& [key, kernel] : kernels_)
       (kernel.timings.empty() ? profile_.untimed : profile_.kernels).push_back(std::move(kernel));
     std::ranges::stable_sort(profile_.kernels, std::greater(),
@@ -153,6 +160,7 @@ class Profiler {
 
   const capture::Reader& reader_;
   const ProfileOptions& options_;
+  capture::Matches matches_{options_.builds[0].selection};
   std::deque<Replayer> replayers_;
   std::map<std::string, Kernel> kernels_;
   std::map<std::string, std::size_t> groups_;

@@ -6,7 +6,7 @@
 namespace einloom::inspect {
 
 struct ProfileOptions {
-  /// One or two, with the same device and graphs.
+  /// One or two, with the same device, graphs and selection.
   std::vector<CheckOptions> builds;
   /// How often each kernel is timed, after one run that warms it up.
   int repeats = 5;
@@ -53,6 +53,9 @@ struct Profile {
   std::vector<GroupTime> groups;
   /// How many nodes have no part in it, since `record` was told to store none of their values.
   std::int64_t left_out = 0;
+  /// How many lie outside the selection, and which parts of that match no node.
+  std::int64_t unchosen = 0;
+  std::string note;
 
   double total(std::size_t build) const;
 };
@@ -60,7 +63,8 @@ struct Profile {
 /// Throws as `check` does.
 Profile profile(const std::string& path, const ProfileOptions& options);
 
-/// For a terminal, with the first `top` kernels, and any others that changed.
+/// For a terminal, with the first `top` kernels, any others that changed, and the `top`
+/// slowest groups.
 std::string to_text(const Profile& profile, std::size_t top);
 
 }  // namespace einloom::inspect

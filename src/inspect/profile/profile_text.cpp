@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "capture/printable.h"
 #include "inspect/profile/profile.h"
 
@@ -35,7 +37,8 @@ std::string kernel_table(const Profile& profile, std::size_t top) {
   std::string text =
       fmt::format(row, "total ms", "share", "nodes", "us each", "GFLOP/s", "GB/s", "op");
   const double total = profile.total(0);
-  for (const Kernel& kernel : std::span(profile.kernels).first(top)) {
+  for (const Kernel& kernel :
+       std::span(profile.kernels).first(std::min(top, profile.kernels.size()))) {
     const double each = kernel.timings[0].median;
     text += fmt::format(row, fmt::format("{:.3f}", kernel.total(0) * 1e3),
                         fmt::format("{:.1f}%", 100 * kernel.total(0) / total), kernel.count,
@@ -58,10 +61,25 @@ std::string comparison_table(const Profile& profile, std::size_t top) {
   return text;
 }
 
-std::string group_table(const Profile& profile) {
+/// The `top` slowest in their order, and one for the rest.
+std::vector<GroupTime> slowest_groups(std::vector<GroupTime> groups, std::size_t top) {
+  if (groups.size() <= top) return groups;
+  GroupTime rest{fmt::format("({} more)", groups.size() - top), 0,
+                 std::vector<double>(groups[0].seconds.size())};
+  while (groups.size() > top) {
+    const auto fastest = std::ranges::min_element(groups, {}, &GroupTime::seconds);
+    rest.nodes += fastest->nodes;
+    std::ranges::transform(rest.seconds, fastest->seconds, rest.seconds.begin(), std::plus());
+    groups.erase(fastest);
+  }
+  groups.push_back(std::move(rest));
+  return groups;
+}
+
+std::string group_table(const Profile& profile, std::size_t top) {
   std::string text = profile.builds.size() == 1 ? " total ms  nodes  group\n"
                                                 : "     A ms      B ms  nodes  group\n";
-  for (const GroupTime& group : profile.groups) {
+  for (const GroupTime& group : slowest_groups(profile.groups, top)) {
     for (const double seconds : group.seconds) text += fmt::format("{:9.3f} ", seconds * 1e3);
     text += fmt::format("{:6}  {}\n", group.nodes,
                         group.name.empty() ? "(no group)" : printable(group.name));
@@ -73,15 +91,18 @@ std::string group_table(const Profile& profile) {
 
 std::string to_text(const Profile& profile, std::size_t top) {
   const bool compares = profile.builds.size() > 1;
-  top = std::min(top, profile.kernels.size());
   std::string text = compares ? comparison_table(profile, top) : kernel_table(profile, top);
-  text += "\n" + group_table(profile) + "\n";
+  text += "\n" + group_table(profile, top) + "\n";
   for (const Kernel& kernel : profile.untimed) {
     text += fmt::format("Not timed: {} of {}: {}\n", kernel.count, kernel_text(kernel),
                         printable(kernel.first.reason));
   }
   if (profile.left_out > 0)
     text += fmt::format("Not timed: {} nodes that the recording left out\n", profile.left_out);
+  if (profile.unchosen > 0)
+    text += fmt::format("Not timed: {} nodes outside the selection\n", profile.unchosen);
+  if (!profile.note.empty()) text += fmt::format("Note: {}\n", profile.note);
+  text += "Each op ran alone, so these times show nothing of what a fusion saves or costs.\n";
   for (std::size_t build = 0; build < profile.builds.size(); ++build) {
     text += fmt::format("{}{:.3f} ms in {} kernels on {}, with {}\n",
                         compares ? build == 0 ? "A: " : "B: " : "", profile.total(build) * 1e3,

@@ -16,6 +16,7 @@
 #include "inspect/reduce/summary.h"
 #include "inspect/replay/ending.h"
 #include "inspect/runs/diagnosis.h"
+#include "storage/mapped_file.h"
 #include "storage/output.h"
 
 namespace einloom::inspect {
@@ -60,6 +61,25 @@ void require_folder(const std::string& folder, const std::string& input) {
   require_replaceable(fs::path(folder) / "summary.md", summary_output);
 }
 
+/// A reproducer that is known to fail is worth more than one that is not.
+void protect_confirmed(const std::string& folder, const Reduction& reduction) {
+  const auto has = [&](const char* name) {
+    std::error_code missing;
+    return fs::file_size(fs::path(folder) / name, missing) > 0 && !missing;
+  };
+  if (reduction.obstacle.empty() || (!has("repro.cpp") && !has("repro.einloom"))) return;
+  if (has("summary.md")) {
+    const MappedFile file(fs::path(folder) / "summary.md");
+    if (is_unconfirmed({reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size()}))
+      return;
+  }
+  fail(
+      "graph {}, node {} is wrong in the capture, but was not confirmed: {}. The reproducer in {} "
+      "is kept. To write this case all the same, choose another folder",
+      reduction.finding->graph, reduction.finding->node, capture::printable(reduction.obstacle),
+      folder);
+}
+
 Reduction find_fault(const std::string& path, const ReduceOptions& options) {
   Reduction reduction;
   CheckOptions checking = options.check;
@@ -72,6 +92,7 @@ Reduction find_fault(const std::string& path, const ReduceOptions& options) {
   const Report report = check(path, checking);
   reduction.exit_status = report.exit_status();
   if (report.checked > 0) reduction.fusion_commands = report.fusion_commands;
+  reduction.notes = report.notes;
   if (options.node && !reduction.finding)
     fail("{}: node {} is not wrong. `einloom check` lists those that are", path, *options.node);
   return reduction;
@@ -123,6 +144,11 @@ class Reducer {
       reduction_.obstacle = fmt::format("this machine has no ggml:{}", finding_.device);
     } catch (const Unfit& unfit) {
       reduction_.obstacle = unfit.what();
+      if (is_other_build_) {
+        reduction_.obstacle += fmt::format(
+            ". These libraries, {}, are not the recorded ones, {}, so they may lack the fault",
+            reduction_.build, build_of(graph_).text());
+      }
     }
     return as_recorded(recorded);
   }
@@ -133,6 +159,8 @@ class Reducer {
   Specimen shrunk(Case known) {
     Replayer device(options_.replay_server, finding_.device, options_.time_limit);
     reduction_.build = device.build().text();
+    is_other_build_ = options_.device.empty() && !options_.ggml.empty() &&
+                      !device.build().includes(build_of(graph_));
     reduction_.device_description = device.description();
     Examiner examiner(device, workers_);
     if (known.failure.symptom != Symptom::hang) confirm(known, examiner);
@@ -197,6 +225,8 @@ class Reducer {
   const CheckOptions& options_;
   Reduction& reduction_;
   Finding& finding_;
+  /// Whether another ggml replays the case than the one that showed the fault.
+  bool is_other_build_ = false;
   Workers workers_;
 };
 
@@ -271,6 +301,7 @@ Reduction reduce(const std::string& path, const ReduceOptions& options) {
   reduction.needs_ggml = !options.check.ggml.empty();
   require_kernel_at_fault(reader, graph, *reduction.finding);
   const Specimen specimen = Reducer(reader, graph, options.check, reduction).run();
+  protect_confirmed(options.folder, reduction);
   reduction.after = extent_of(specimen.known.excerpt);
   const std::string& device = reduction.finding->device;
   const std::string program = to_program(specimen.known, expectation_of(specimen, device), device,

@@ -35,11 +35,12 @@ struct Reduction {
   Extent before, after;
   std::vector<std::string> files;
   /// As in `Report`.
-  std::vector<std::string> fusion_commands;
+  std::vector<std::string> notes, fusion_commands;
 };
 
 /// Writes repro.cpp, repro.einloom and summary.md. A finding in recorded values is replayed on the
-/// back end that recorded it. Throws as `check` does, and if the finding is no fault of a kernel.
+/// back end that recorded it. Throws as `check` does, if the finding is no fault of a kernel, and
+/// if a case that is not confirmed would replace one that was.
 Reduction reduce(const std::string& path, const ReduceOptions& options);
 
 /// For a terminal.

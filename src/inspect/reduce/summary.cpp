@@ -17,16 +17,18 @@ namespace {
 
 using capture::printable;
 
-constexpr std::string_view summary_format = R"(# `{op}` {fails} on {device}
+constexpr std::string_view summary_format = R"(# `{op}` {fails} on {device}{run}
 
 {finding}
 ## Smallest case
 
 {outcome}
-`repro.cpp` needs only ggml, and exits with a status other than 0 while the fault exists:
+`repro.cpp` needs only ggml, and exits with a status other than 0 while the fault exists. Name the
+folders of ggml's headers and libraries, as `ggml/include` and `build/bin` in a checkout:
 
 ```sh
-c++ -std=c++17 repro.cpp -lggml -lggml-base -o repro && ./repro
+INC=/usr/local/include LIB=/usr/local/lib
+c++ -std=c++17 repro.cpp -I"$INC" -L"$LIB" -Wl,-rpath,"$LIB" -lggml -lggml-base -o repro && ./repro
 ```
 
 `repro.einloom` is the same case as a capture:
@@ -41,6 +43,8 @@ Both hold parts of the recorded tensors, which may be weights.
 
 {setting})";
 
+constexpr std::string_view unconfirmed = "Not shrunk, and not confirmed";
+
 std::string extent_text(const Extent& extent) {
   return fmt::format("{} node{} and {} bytes of input", extent.nodes, extent.nodes == 1 ? "" : "s",
                      extent.input_bytes);
@@ -48,7 +52,7 @@ std::string extent_text(const Extent& extent) {
 
 std::string outcome_text(const Reduction& reduction) {
   if (!reduction.obstacle.empty())
-    return fmt::format("Not shrunk, and not confirmed: {}.\n", printable(reduction.obstacle));
+    return fmt::format("{}: {}.\n", unconfirmed, printable(reduction.obstacle));
   return fmt::format("Reduced from {} to {}.\nIn repro.einloom: {}", extent_text(reduction.before),
                      extent_text(reduction.after), to_text(reduction.reduced));
 }
@@ -90,14 +94,21 @@ std::string code_block(const std::string& text) { return fmt::format("```text\n{
 
 std::string to_text(const Reduction& reduction) {
   if (!reduction.finding) {
+    std::string notes;
+    for (const std::string& note : reduction.notes)
+      notes += fmt::format("Note: {}\n", printable(note));
     return fmt::format(
-        "No node is wrong, so there is nothing to reduce.{}\n{}",
+        "{}No node is wrong, so there is nothing to reduce.{}\n{}", notes,
         reduction.exit_status == 0 ? "" : " Some were not judged: `einloom check` says why.",
         fusion_advice(reduction.fusion_commands));
   }
   return fmt::format("Wrong op: {}\n{}\nWrote {}\n", to_text(*reduction.finding),
                      outcome_text(reduction),
                      printable(fmt::to_string(fmt::join(reduction.files, ", "))));
+}
+
+bool is_unconfirmed(std::string_view summary) {
+  return summary.find(fmt::format("\n{}: ", unconfirmed)) != std::string_view::npos;
 }
 
 std::string to_summary(const Reduction& reduction, const capture::GraphRecord& graph) {
@@ -107,13 +118,17 @@ std::string to_summary(const Reduction& reduction, const capture::GraphRecord& g
   const std::string_view fails = finding.symptom == Symptom::crash  ? "crashes"
                                  : finding.symptom == Symptom::hang ? "hangs"
                                                                     : "gives wrong values";
-  return fmt::format(
-      summary_format, fmt::arg("op", finding.function.empty() ? finding.op : finding.function),
-      fmt::arg("fails", fails), fmt::arg("device", is_plain ? finding.device : "DEVICE"),
-      fmt::arg("ggml", reduction.needs_ggml ? " --ggml DIR" : ""),
-      fmt::arg("finding", code_block(to_text(finding))),
-      fmt::arg("outcome", code_block(outcome_text(reduction))),
-      fmt::arg("setting", code_block(setting_text(reduction, graph))));
+  std::string run = run_text(reduction.reduced);
+  if (!run.empty())
+    run = fmt::format(" in {}`{}`", reduction.reduced.conditions.fused ? "the fused " : "", run);
+  return fmt::format(summary_format, fmt::arg("run", run),
+                     fmt::arg("op", finding.function.empty() ? finding.op : finding.function),
+                     fmt::arg("fails", fails),
+                     fmt::arg("device", is_plain ? finding.device : "DEVICE"),
+                     fmt::arg("ggml", reduction.needs_ggml ? " --ggml DIR" : ""),
+                     fmt::arg("finding", code_block(to_text(finding))),
+                     fmt::arg("outcome", code_block(outcome_text(reduction))),
+                     fmt::arg("setting", code_block(setting_text(reduction, graph))));
 }
 
 }  // namespace einloom::inspect

@@ -9,4 +9,7 @@ namespace einloom::inspect {
 /// code blocks.
 std::string to_summary(const Reduction& reduction, const capture::GraphRecord& graph);
 
+/// Whether a text of `to_summary` is of a case that did not fail when it was replayed.
+bool is_unconfirmed(std::string_view summary);
+
 }  // namespace einloom::inspect

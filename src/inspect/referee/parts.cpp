@@ -283,10 +283,8 @@ std::vector<Operation> split_into_parts(const Operation& whole) {
   Parts parts;
   using ggml_ops::Cut;
   switch (whole.facts().cut) {
-    case Cut::whole:
-      whole.facts().kind == ggml_ops::Kind::recurrence ? add_recurrence(whole, parts)
-                                                       : parts.push_back(whole);
-      break;
+    case Cut::whole: parts.push_back(whole); break;
+    case Cut::elementwise:
     case Cut::rows:
     case Cut::copied_rows: add_rows(whole, parts); break;
     case Cut::read_rows: add_read_rows(whole, parts); break;
@@ -296,6 +294,7 @@ std::vector<Operation> split_into_parts(const Operation& whole) {
     case Cut::experts: add_experts(whole, parts); break;
     case Cut::heads: add_attention(whole, parts); break;
     case Cut::tokens: add_tokens(whole, parts); break;
+    case Cut::states: add_recurrence(whole, parts); break;
   }
   return parts;
 }

@@ -32,6 +32,14 @@ bool Build::is_own() const {
          foreign_libraries(libraries).empty();
 }
 
+bool Build::includes(const Build& other) const {
+  const auto is_here = [&](const Library& library) {
+    return std::ranges::count(libraries, library.build_id, &Library::build_id) > 0;
+  };
+  return version == other.version && commit == other.commit &&
+         std::ranges::all_of(other.libraries, is_here);
+}
+
 std::string Build::text() const {
   std::string words = version.empty() ? "a ggml of unknown version" : "ggml " + version;
   if (!commit.empty() && commit != "unknown") words += fmt::format(" (commit {})", commit);

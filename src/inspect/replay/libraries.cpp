@@ -102,6 +102,11 @@ std::vector<std::string> ggml_libraries(const std::string& folder) {
     std::vector<std::string> found = libraries_in(std::filesystem::absolute(folder) / inside);
     if (!found.empty()) return found;
   }
+  for (const char* beside : {"../lib", "../lib64"}) {
+    const std::filesystem::path other = (std::filesystem::path(folder) / beside).lexically_normal();
+    if (!folder.empty() && !libraries_in(other).empty())
+      fail("--ggml {:?}: it has no libggml-base.so. Try --ggml {:?}", folder, other.string());
+  }
   fail(
       "--ggml {:?}: it has no libggml-base.so. Name the folder of ggml's shared libraries, which "
       "-DBUILD_SHARED_LIBS=ON builds, or a library with ggml inside, or `own` for einloom's",

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <ranges>
 
@@ -124,32 +125,61 @@ std::optional<Cause> find_overflow(const Case& known, Examiner& examiner) {
   return std::nullopt;
 }
 
+/// Some units of an axis.
+struct Window {
+  std::int64_t start = 0, units = 0;
+};
+
+/// Cuts `window` from both ends in turn for as long as it fails, since a value that triggers the
+/// fault may lie anywhere. Returns whether it passes with one unit less at either end.
+bool narrow_window(Window& window, const std::function<Reaction(Window)>& react) {
+  std::array<bool, 2> passes_shorter{};
+  for (int keeps_end = 0, settled_ends = 0; settled_ends < 2; keeps_end = 1 - keeps_end) {
+    const auto part = [&](std::int64_t units) {
+      return Window{window.start + keeps_end * (window.units - units), units};
+    };
+    std::int64_t passing = 0;
+    const auto least = find_threshold(window.units - 1, [&](std::int64_t units) {
+      const Reaction reaction = react(part(units));
+      if (reaction == Reaction::passes) passing = units;
+      return reaction == Reaction::fails_alike;
+    });
+    if (least) window = part(*least);
+    settled_ends = least ? 1 : settled_ends + 1;
+    passes_shorter[keeps_end] = passing == window.units - 1;
+  }
+  return window.units > 1 && passes_shorter[0] && passes_shorter[1];
+}
+
 // Each axis stays as short as it has been made, so that later experiments cost little.
 std::vector<Cause> find_sizes(Case known, Examiner& examiner) {
   straighten_inputs(known, examiner);
   std::vector<Cause> causes;
   for (const Axis& axis : axes_of(known.excerpt)) {
     const Excerpt whole = known.excerpt;
-    const auto react = [&](Case& changed, std::int64_t start, std::int64_t units) {
-      std::optional<Excerpt> part = sliced(whole, axis, start * axis.unit, units * axis.unit);
+    const auto react = [&](Case& changed, Window window) {
+      std::optional<Excerpt> part =
+          sliced(whole, axis, window.start * axis.unit, window.units * axis.unit);
       return part ? examiner.try_instead(changed, std::move(*part)) : Reaction::inconclusive;
     };
-    std::int64_t passing = 0;
     const std::int64_t all = axis.size / axis.unit;
-    const std::int64_t least = find_threshold(all - 1, [&](std::int64_t units) {
-                                 const Reaction reaction = react(known, 0, units);
-                                 if (reaction == Reaction::passes) passing = units;
-                                 return reaction == Reaction::fails_alike;
-                               }).value_or(all);
-    if (least == 1 || passing != least - 1) continue;
-    // If it fails without the first place, the last one's values are the trigger, not the size.
-    if (react(known, 1, least - 1) != Reaction::passes) {
-      react(known, least - 1, 1);
-      continue;
-    }
+    Window least{0, all};
+    if (!narrow_window(least, [&](Window window) { return react(known, window); })) continue;
+    // A size is the cause only if other values of that size fail too.
+    const auto passes_from = [&](std::int64_t start) {
+      Case other = known;
+      return start != least.start && react(other, {start, least.units}) == Reaction::passes;
+    };
     const Dimension where = axis.dimensions[0];
-    causes.push_back({"size", fmt::format("only from {} {} (ne[{}] of {})", least * axis.unit,
-                                          axis.name, where.index, role_of(whole, where.tensor))});
+    const std::string size = fmt::format("{} {} (ne[{}] of {})", least.units * axis.unit, axis.name,
+                                         where.index, role_of(whole, where.tensor));
+    if (passes_from(0) || passes_from(all - least.units)) {
+      causes.push_back({"values", fmt::format("only on some values: it fails on {}, and passes on "
+                                              "as many others",
+                                              size)});
+    } else {
+      causes.push_back({"size", "only from " + size});
+    }
   }
   return causes;
 }
@@ -218,6 +248,9 @@ void describe_failure(const Case& known, Finding& finding) {
   finding.reason = known.failure.reason;
   finding.comparison = known.failure.comparison;
   finding.run = known.excerpt.origins;
+  finding.run_ops.clear();
+  for (const int node : known.excerpt.computing_nodes())
+    finding.run_ops.push_back(op_description(known.excerpt.result(node)));
   finding.conditions = known.conditions;
 }
 

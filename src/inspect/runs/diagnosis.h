@@ -9,7 +9,8 @@ namespace einloom::inspect {
 /// Returns what is left: nothing for a node that fails alone.
 std::vector<Cause> find_conditions(Case& known, Examiner& examiner);
 
-/// Whether elements were never written or overflow an f16, and from which sizes on it fails.
+/// Whether elements were never written or overflow an f16, and from which sizes on it fails, or
+/// that it needs certain values.
 std::vector<Cause> find_triggers(const Case& known, Examiner& examiner);
 
 /// Makes each input contiguous, if the fault stays.

@@ -89,6 +89,15 @@ void spoil_product(ggml_tensor* node) {
   }
 }
 
+/// As a fast exp that only the vector loop of a row calls, and that has a narrow range.
+void spoil_gate(ggml_tensor* node) {
+  const std::span<float> gates = elements(node->src[0]);
+  for (std::size_t i = 0; i < gates.size(); ++i) {
+    if (std::ssize(gates.first(i)) % node->ne[0] < node->ne[0] / 16 * 16 && gates[i] < -11)
+      elements(node)[i] = gates[i];
+  }
+}
+
 void compute_alone(ggml_tensor* node, ggml_cplan* plan) {
   if (node->op == GGML_OP_SOFT_MAX && is_planted("hang")) pause();
   if (node->op == GGML_OP_SOFT_MAX && is_planted("killed")) std::raise(SIGKILL);
@@ -103,6 +112,7 @@ void compute_alone(ggml_tensor* node, ggml_cplan* plan) {
   }
   compute_rightly(node, plan);
   if (node->op == GGML_OP_MUL_MAT) spoil_product(node);
+  if (node->op == GGML_OP_GLU && is_planted("large gate")) spoil_gate(node);
   if (node->op == GGML_OP_ADD && is_planted("overlap") && node->data == node->src[0]->data)
     last_row(node).back() += 1;
   if (is_planted(ggml_op_desc(node)))

@@ -43,8 +43,8 @@ function line(y, style, left, right) {
 
 function nodeBox(node, { width, height }) {
   const { style, note } = paintOf(node);
-  const isSuspect = node.verdict === "wrong" || node.verdict === "unchecked";
-  const mark = isSuspect ? node.verdict : node.isView ? "view" : "";
+  const isMarked = ["wrong", "unchecked", "omitted", "skipped"].includes(node.verdict);
+  const mark = isMarked ? node.verdict : node.isView ? "view" : "";
   const weight = node.weight ? `\nweight: ${node.weight.name} ${typeText(node.weight)}` : "";
   return svg(
     "g",
@@ -85,12 +85,15 @@ function turnsText(scope) {
 
 function scopeBox(scope, { width, height }) {
   const painting = paintOf(scope);
+  const isOmitted = scope.omittedCount === scope.nodeCount;
+  const mark = scope.wrongCount ? "wrong" : isOmitted ? "omitted" : "";
   const attributes = {
-    class: `box scope ${painting.style} ${scope.wrongCount ? "wrong" : ""}`,
+    class: `box scope ${painting.style} ${mark}`,
     onclick: () => toggle(scope),
   };
   const time = scope.seconds ? timeText(scope.seconds) : "";
-  const note = scope.wrongCount ? `${scope.wrongCount} wrong` : painting.note || time;
+  const gap = scope.omittedCount ? `${isOmitted ? "all" : scope.omittedCount} left out` : "";
+  const note = scope.wrongCount ? `${scope.wrongCount} wrong` : painting.note || gap || time;
   if (scope.isOpen) {
     const letters = (width - 30) / LETTER_WIDTH - note.length;
     return svg(

@@ -115,6 +115,7 @@ function graphPane(graph) {
       right: count("right"),
       wrong: count("wrong"),
       unchecked: count("unchecked"),
+      "left out": graph.root.omittedCount > 0 && count("omitted"),
       judged: content.judgedDevice ? `on ${content.judgedDevice}` : "the recorded values",
       replay: content.timedDevice && `${timeText(graph.root.seconds)} on ${content.timedDevice}`,
       devices: [...graph.root.devices].join(", "),

@@ -13,10 +13,12 @@ function showStatus() {
   const status = byId("status");
   const suspects = wrongNodes.length > 0 ? wrongNodes : uncheckedNodes;
   const verdict = suspects[0]?.verdict ?? "right";
-  const count = suspects.length || allNodes.filter((node) => node.verdict !== "omitted").length;
-  const share = suspects.length > 0 || count < allNodes.length ? `${countText(count)} of` : "All";
+  const count = (...verdicts) => allNodes.filter((node) => verdicts.includes(node.verdict)).length;
+  const judged = plural(count("right", "wrong", "unchecked"), "node");
+  const share = suspects.length > 0 ? `${countText(suspects.length)} of` : "All";
+  const rest = count("omitted") > 0 ? `; ${countText(count("omitted"))} more left out` : "";
   status.className = `badge ${verdict}`;
-  status.textContent = `${share} ${plural(allNodes.length, "node")} ${verdict}`;
+  status.textContent = `${share} ${judged} ${verdict}${rest}`;
   status.addEventListener("click", () => select(suspects[0]));
 }
 

@@ -9,10 +9,12 @@ function linkScope(graph, scope) {
     item < 0 ? linkScope(graph, graph.scopes[-item]) : graph.tensors[item],
   );
   Object.assign(scope, { nodeCount: 0, wrongCount: 0, seconds: 0, devices: new Set() });
+  scope.omittedCount = 0;
   for (const child of scope.children) {
     child.parent = scope;
     scope.nodeCount += child.children ? child.nodeCount : 1;
     scope.wrongCount += child.children ? child.wrongCount : Number(child.verdict === "wrong");
+    scope.omittedCount += child.children ? child.omittedCount : Number(child.verdict === "omitted");
     scope.seconds += child.seconds ?? 0;
     for (const device of child.devices) scope.devices.add(device);
   }

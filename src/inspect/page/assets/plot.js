@@ -43,7 +43,9 @@ function scales() {
   const values = [...state.graph.nodes.map(metric.of), metric.limit?.value].map(Number);
   const powers = values.filter((x) => x > 0 && Number.isFinite(x)).map(Math.log10);
   const high = Math.floor(powers.reduce((a, b) => Math.max(a, b), powers[0] ?? 0)) + 1;
-  const low = Math.max(Math.floor(powers.reduce((a, b) => Math.min(a, b), high - 1)), high - 20);
+  // However large a value is, the limit stays on the axis, with room below it.
+  const lowest = Math.min(high - 20, Math.floor(Math.log10(metric.limit?.value ?? Infinity)) - 3);
+  const low = Math.max(Math.floor(powers.reduce((a, b) => Math.min(a, b), high - 1)), lowest);
   const floor = height - MARGIN.bottom;
   const step = (width - MARGIN.left - MARGIN.right) / Math.max(state.graph.nodeCount, 1);
   const share = (value) => clamp((Math.log10(value) - low) / (high - low), 0, 1);
@@ -84,7 +86,8 @@ function drawAxis(context, { y, low, high, width }) {
   const rule = (value) =>
     context.fillRect(MARGIN.left, y(value), width - MARGIN.left - MARGIN.right, 1);
   context.textAlign = "right";
-  for (let power = high; power >= low; power -= Math.ceil((high - low) / 4)) {
+  const stride = Math.ceil((high - low) / 4);
+  for (let power = Math.floor(high / stride) * stride; power >= low; power -= stride) {
     context.fillStyle = colour("line");
     rule(10 ** power);
     context.fillStyle = colour("muted");

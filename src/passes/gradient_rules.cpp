@@ -178,6 +178,7 @@ Tensor routed_back(const Tensor& rows, Tensor other, Tensor matrices, Tensor ind
 
 Gradients recurrence_gradients(const Backward& b) {
   std::vector<Tensor> inputs;
+  inputs.reserve(2 + b.x.size());
   for (int i = 0; i < 2; ++i) inputs.push_back(b.dy[i].defined() ? b.dy[i] : full_like(b.y[i], 0));
   inputs.insert(inputs.end(), b.x.begin(), b.x.end());
   return Builder::of(b.x[0]).add_all(Op::recurrence_gradient, inputs, b.node.attributes);

@@ -1,15 +1,15 @@
 # Puts the user's own ggml and llama.cpp before those that lie among the other dependencies.
 set(EINLOOM_LLAMA_CPP "" CACHE PATH "A prefix with the llama.cpp or ggml to build on")
 
-# What an earlier run found belongs to the earlier choice.
-if(NOT "${EINLOOM_LLAMA_CPP}" STREQUAL "${EINLOOM_LAST_LLAMA_CPP}")
+# What an earlier run found belongs to the earlier choice. In the first run, the user has set it.
+if(DEFINED CACHE{CMAKE_CACHEFILE_DIR} AND NOT EINLOOM_LLAMA_CPP STREQUAL "${EINLOOM_LAST_LLAMA_CPP}")
   get_cmake_property(found CACHE_VARIABLES)
   list(FILTER found INCLUDE REGEX "^(ggml_DIR|GGML_.*LIBRARY|EINLOOM_(LLAMA|(LLAMA|GGML)_HEADERS))$")
   foreach(variable IN LISTS found)
     unset(${variable} CACHE)
   endforeach()
-  set(EINLOOM_LAST_LLAMA_CPP "${EINLOOM_LLAMA_CPP}" CACHE INTERNAL "")
 endif()
+set(EINLOOM_LAST_LLAMA_CPP "${EINLOOM_LLAMA_CPP}" CACHE INTERNAL "")
 
 # Arguments of the `find_` commands. Another libllama would bring a second ggml with it.
 set(EINLOOM_LLAMA_SEARCH "")

@@ -42,6 +42,7 @@ std::vector<double> llama_cpp_logits(const std::string& model,
   }
 
   std::vector<models::BatchToken> batch;
+  batch.reserve(tokens.size());
   for (llama_pos position = 0; const std::int32_t token : tokens)
     batch.push_back({token, position++});
   models::decode_batch(*context, batch);

@@ -81,6 +81,7 @@ LanguageModel::Graph::Graph(std::span<const Snapshot> snapshots)
 
 void LanguageModel::read_common_graph(DryRun& run) {
   std::vector<Snapshot> snapshots;
+  snapshots.reserve(GraphSizes::batches.size());
   for (const auto& [rows, width] : GraphSizes::batches)
     snapshots.push_back(run.decode(rows, width));
   common_.emplace(snapshots);

@@ -56,8 +56,8 @@ HWY_INLINE void clear_hidden(const ScoreRow& row, float* values, std::int64_t fr
   for (; from < row.width; from += lanes) hn::StoreU(hn::Zero(floats), floats, values + from);
 }
 
-// The row is a copy, so that the stores cannot seem to change it.
-float normalize(const ScoreRow row, float* cap_slopes) {
+float normalize(const ScoreRow& given, float* cap_slopes) {
+  const ScoreRow row = given;  // a copy, which the stores cannot seem to change
   Floats largest = splat(row.sink);
   for (std::int64_t key = 0; key < row.visible; key += lanes) {
     const Floats scores = scores_at(row, key, cap_slopes);

@@ -18,13 +18,14 @@ constexpr int most_block_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int block_rows(int vectors) { return 2 * vectors <= most_block_vectors ? 8 : 6; }
 
 /// The rows from `top` up to `end`, in blocks. A short last one computes its last row again.
-template <int rows, int vectors>
+/// Without `may_pick` it has no tests for picked rows, which cost a small product 3%.
+template <int rows, int vectors, bool may_pick>
 HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel,
                                   const Matrix& result, const Product& product, std::int64_t top,
                                   std::int64_t end) {
   const std::int64_t a_step = a.column_stride;
   const std::int64_t panel_step = panel.row_stride;
-  const PickedRows picked = product.picked;
+  const PickedRows picked = may_pick ? product.picked : PickedRows{};
   for (; top < end; top += rows) {
     const float* a_rows[rows];
     Floats sums[rows][vectors];
@@ -88,7 +89,7 @@ HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel
   }
 }
 
-template <int vectors>
+template <int vectors, bool may_pick>
 void multiply_strip(const ConstMatrix& a, const ConstMatrix& panel, const Matrix& result,
                     const Product& product) {
   constexpr int tall = block_rows(vectors);
@@ -97,14 +98,19 @@ void multiply_strip(const ConstMatrix& a, const ConstMatrix& panel, const Matrix
   if (rest > 4) rest = 0;
   if (tall == 6 && rest == 2 && product.rows > tall) rest = 8;
   const std::int64_t split = product.rows - rest;
-  if (split > 0) multiply_blocks<tall, vectors>(a, panel, result, product, 0, split);
-  if (rest > 0) multiply_blocks<4, vectors>(a, panel, result, product, split, product.rows);
+  if (split > 0) multiply_blocks<tall, vectors, may_pick>(a, panel, result, product, 0, split);
+  if (rest > 0)
+    multiply_blocks<4, vectors, may_pick>(a, panel, result, product, split, product.rows);
 }
 
+template <bool may_pick>
+constexpr std::array strips_of = {multiply_strip<1, may_pick>, multiply_strip<2, may_pick>,
+                                  multiply_strip<std::min(3, most_block_vectors), may_pick>,
+                                  multiply_strip<most_block_vectors, may_pick>};
+
 void multiply_panel(ConstMatrix a, ConstMatrix panel, Matrix result, Product product) {
-  constexpr std::array strips = {multiply_strip<1>, multiply_strip<2>,
-                                 multiply_strip<std::min(3, most_block_vectors)>,
-                                 multiply_strip<most_block_vectors>};
+  const bool picks = product.picked.a != nullptr || product.picked.result != nullptr;
+  const auto& strips = picks ? strips_of<true> : strips_of<false>;
   while (product.columns > 0) {
     const std::int64_t vectors =
         std::min<std::int64_t>(divide_up(product.columns, lanes), most_block_vectors);

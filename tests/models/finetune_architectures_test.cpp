@@ -58,6 +58,16 @@ INSTANTIATE_TEST_SUITE_P(Each, Architecture, ::testing::ValuesIn(tested_architec
                            return name;
                          });
 
+TEST_F(EveryLayer, TokensThatTheModelBansAreRefused) {
+  use("chameleon");  // which keeps all but its last few tokens for images
+  for (const Words& validation : {Words{"--validation", data_}, Words{"--validation-split", "0"}}) {
+    const Finished finished = run(Words{"--steps", "2"} + validation);
+    EXPECT_EQ(finished.status, 2);
+    EXPECT_NE(finished.err.find("can never write"), std::string::npos) << finished.err;
+    EXPECT_FALSE(std::filesystem::exists(output_));
+  }
+}
+
 TEST_F(EveryLayer, FullTrainingReachesExpertsAndTheBiasOfTheLogits) {
   for (const char* architecture : {"phimoe", "nemotron_h_moe"}) {
     use(architecture);

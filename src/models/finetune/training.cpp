@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "base/error.h"
 #include "models/finetune/graph/language_model.h"
 #include "storage/mapped_file.h"
 #include "train/shared_checkpoint.h"
@@ -25,7 +26,19 @@ double tokens_in_blocks(std::span<const Block> blocks) {
   return tokens;
 }
 
-Score score_of(const Results& results) { return {results.loss(), results.accuracy()}; }
+/// Some models ban tokens by giving them the lowest float as their logit, which no weight changes.
+void refuse_banned_tokens(const Results& results) {
+  constexpr double loss_of_a_banned_token = 1e20;
+  if (results.loss() > loss_of_a_banned_token) {
+    fail("the loss is {:.2g}: the data has a token to learn that this model can never write",
+         results.loss());
+  }
+}
+
+Score score_of(const Results& results) {
+  refuse_banned_tokens(results);
+  return {results.loss(), results.accuracy()};
+}
 
 }  // namespace
 
@@ -108,6 +121,7 @@ Results Training::step(Monitor& monitor) {
     const std::vector<Array> arrays = to_arrays(block, layout_);
     results += stepper_.train(rows_in_blocks(blocks), stepper_.borrow(arrays));
   }
+  refuse_banned_tokens(results);
   const std::int64_t steps = stepper_.counters().steps;
   monitor.end_step(steps, divide_up(steps, plan_.steps_per_epoch()), results.loss(), tokens);
   return results;

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "capture/model_files.h"
+#include "capture/printable.h"
 #include "capture/selection.h"
 
 namespace einloom::inspect {
@@ -53,6 +54,14 @@ std::vector<std::string> fusion_commands(const std::string& path, std::set<std::
                                    shell_word("ggml:" + backend), options));
   }
   return commands;
+}
+
+std::string list_commands(std::string_view heading, std::span<const std::string> commands) {
+  if (commands.empty()) return "";
+  std::string text = fmt::format("{}\n", heading);
+  for (const std::string& command : commands)
+    text += fmt::format("  {}\n", capture::printable(command));
+  return text;
 }
 
 }  // namespace einloom::inspect

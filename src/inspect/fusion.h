@@ -2,6 +2,7 @@
 #pragma once
 
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,5 +23,8 @@ inline constexpr std::string_view by_op_advice =
 /// is the argument of --ggml, and `choice` has further options. Either may be empty.
 std::vector<std::string> fusion_commands(const std::string& path, std::set<std::string> backends,
                                          const std::string& ggml, const std::string& choice);
+
+/// For a terminal, under `heading`. Empty if there are none.
+std::string list_commands(std::string_view heading, std::span<const std::string> commands);
 
 }  // namespace einloom::inspect

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "capture/printable.h"
+#include "inspect/fusion.h"
 #include "inspect/referee/operation.h"
 
 namespace einloom::inspect {
@@ -227,11 +228,8 @@ std::string to_text(const Report& report) {
 }
 
 std::string fusion_advice(std::span<const std::string> commands) {
-  if (commands.empty()) return "";
-  std::string text =
-      "Each checked op is right alone. To test them fused and in shared memory, run:\n";
-  for (const std::string& command : commands) text += fmt::format("  {}\n", printable(command));
-  return text;
+  return list_commands(
+      "Each checked op is right alone. To test them fused and in shared memory, run:", commands);
 }
 
 }  // namespace einloom::inspect

@@ -5,6 +5,7 @@
 
 #include "capture/printable.h"
 #include "inspect/diff/diff_report.h"
+#include "inspect/fusion.h"
 
 namespace einloom::inspect {
 namespace {
@@ -125,14 +126,6 @@ std::string verdict_text(const DiffReport& report) {
                      report.may_fuse_differently ? " with fusion off" : "");
 }
 
-std::string fusion_text(std::span<const std::string> commands) {
-  if (commands.empty()) return "";
-  std::string text =
-      "Recording turns fusion off. To test the fusions of each run's ggml and back end, run:\n";
-  for (const std::string& command : commands) text += fmt::format("  {}\n", printable(command));
-  return text;
-}
-
 std::string difference_text(const DiffReport& report) {
   const Pair& pair = *report.first_different;
   if (!report.from_left_out) return section("First that differs", pair, true);
@@ -162,7 +155,10 @@ std::string to_text(const DiffReport& report) {
   }
   for (const std::string& note : report.notes) text += "Note: " + printable(note) + "\n";
   return text + fmt::format("{}: {}\n", verdict_text(report), counts_text(report)) +
-         fusion_text(report.fusion_commands);
+         list_commands(
+             "Recording turns fusion off. To test the fusions of each run's ggml and back end, "
+             "run:",
+             report.fusion_commands);
 }
 
 }  // namespace einloom::inspect

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "lift/graph.h"
-#include "train/step_graph.h"
+#include "train/step/step_graph.h"
 
 namespace einloom::ggml_opt {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "ggml_opt/boundary.h"
 #include "ops/primitives.h"
-#include "train/diagnosis.h"
+#include "train/step/diagnosis.h"
 
 namespace einloom::ggml_opt {
 namespace {

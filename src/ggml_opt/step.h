@@ -8,7 +8,7 @@
 #include "ggml_opt/objective.h"
 #include "ggml_opt/parameters.h"
 #include "ggml_opt/port.h"
-#include "train/stepper.h"
+#include "train/step/stepper.h"
 
 namespace einloom::ggml_opt {
 

@@ -3,7 +3,7 @@
 
 #include <einloom/trace.h>
 
-#include "train/linear_loss.h"
+#include "train/step/linear_loss.h"
 
 namespace einloom::models {
 

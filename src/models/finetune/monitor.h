@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "models/finetune/finetune.h"
-#include "train/progress_bar.h"
+#include "train/run/progress_bar.h"
 
 namespace einloom::models {
 

@@ -7,7 +7,7 @@
 #include "storage/atomic_file.h"
 #include "storage/mapped_file.h"
 #include "storage/output.h"
-#include "train/step_log.h"
+#include "train/run/step_log.h"
 
 namespace einloom::models {
 namespace {

@@ -4,7 +4,7 @@
 #include "models/finetune/adaptation.h"
 #include "models/finetune/plan.h"
 #include "models/finetune/run_data.h"
-#include "train/stepper.h"
+#include "train/step/stepper.h"
 
 namespace einloom::models {
 

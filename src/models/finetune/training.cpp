@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "models/finetune/graph/language_model.h"
 #include "storage/mapped_file.h"
-#include "train/shared_checkpoint.h"
-#include "train/step_log.h"
+#include "train/run/shared_checkpoint.h"
+#include "train/run/step_log.h"
 
 namespace einloom::models {
 namespace {

@@ -4,7 +4,7 @@
 #include "models/finetune/monitor.h"
 #include "models/finetune/plan.h"
 #include "models/finetune/run_files.h"
-#include "train/stepper.h"
+#include "train/step/stepper.h"
 
 namespace einloom::models {
 

@@ -50,8 +50,8 @@ std::vector<Op> described_ops() {
 
   const Source x;
   const Source f32{{"f32"}}, f16{{"f16"}}, i32{{"i32"}}, floats{{"f32", "f16"}};
-  const Source shape{.use = Source::Use::shape_only};
-  const Source moment{{"f32"}, Source::Use::overwritten};
+  const Source shape{.access = Source::Access::shape_only};
+  const Source moment{{"f32"}, Source::Access::overwritten};
   constexpr int result = Indexing::result;
   constexpr Version skips_ids = {0, 26};
 
@@ -280,14 +280,14 @@ bool has_kind(std::string_view op, Kind kind) {
 bool ignores_values(std::string_view op, std::size_t source) {
   const Op* row = find_op(op);
   return row != nullptr && source < row->sources.size() &&
-         row->sources[source].use == Source::Use::shape_only;
+         row->sources[source].access == Source::Access::shape_only;
 }
 
 std::vector<int> overwritten_sources(std::string_view op) {
   std::vector<int> overwritten;
   const Op* row = find_op(op);
   for (int i = 0; row != nullptr && i < std::ssize(row->sources); ++i) {
-    if (row->sources[i].use == Source::Use::overwritten) overwritten.push_back(i);
+    if (row->sources[i].access == Source::Access::overwritten) overwritten.push_back(i);
   }
   return overwritten;
 }

@@ -95,12 +95,12 @@ struct Indexing {
 };
 
 struct Source {
-  enum class Use : std::uint8_t { read, shape_only, overwritten };
+  enum class Access : std::uint8_t { read, shape_only, overwritten };
 
   /// The types that only ggml's constructor checks, so that a kernel takes them for granted. Empty
   /// for any.
   std::vector<std::string_view> types;
-  Use use = Use::read;
+  Access access = Access::read;
   std::optional<Indexing> indexing;
   /// As in `Parameter`.
   Version since;

@@ -42,7 +42,7 @@ Context::Context(const ggml_opt_params& options)
 }
 
 const Objective* Context::objective() const {
-  return known_.empty() ? nullptr : &step().objective();
+  return known_.empty() ? nullptr : &compiled().objective();
 }
 
 ggml_tensor* Context::accumulator(const ggml_tensor& node) {
@@ -80,14 +80,14 @@ void Context::take_graph(ggml_cgraph* order) {
   std::string structure = model.graph().key();
   std::vector<Parameter*> parameters = parameters_.identify(model.parameters());
   const auto found = std::ranges::find_if(known_, [&](const Known& known) {
-    return known.step->parameters() == parameters && known.structure == structure;
+    return known.compiled->parameters() == parameters && known.structure == structure;
   });
   if (found != known_.end()) {
     known_.splice(known_.begin(), known_, found);
-    step().bind(model);
+    compiled().bind(model);
   } else {
     known_.push_front({std::move(structure), model.bytes(),
-                       std::make_unique<Step>(shared_, model, std::move(parameters))});
+                       std::make_unique<CompiledGraph>(shared_, model, std::move(parameters))});
   }
 }
 
@@ -115,19 +115,19 @@ void Context::allocate(bool backward) {
   if (!shared_.is_static()) {
     if (next_graph_ == nullptr) fail("a dynamic graph needs a ggml_opt_prepare_alloc each time");
     take_graph(std::exchange(next_graph_, nullptr));
-    model_->allocate_dynamic(shared_.memory, step().homes());
+    model_->allocate_dynamic(shared_.memory, compiled().allocations());
     forget_least_recent();
   }
   const Task training = shared_.accumulates() ? Task::accumulate : Task::step;
   const Task task = backward ? training : Task::evaluate;
   if (backward && shared_.optimizes()) check_same_parameters_in_period();
-  step().prepare(task);
+  compiled().prepare(task);
   allocated_ = task;
 }
 
 void Context::check_same_parameters_in_period() {
-  if (batches_in_period_ == 0) parameters_in_period_ = step().parameters();
-  if (std::ranges::is_permutation(parameters_in_period_, step().parameters())) return;
+  if (batches_in_period_ == 0) parameters_in_period_ = compiled().parameters();
+  if (std::ranges::is_permutation(parameters_in_period_, compiled().parameters())) return;
   fail(
       "this graph has other parameters than the first of its {} in one optimizer step. Use the "
       "same ones throughout a period, or an opt_period of 1",
@@ -147,24 +147,24 @@ void Context::evaluate(ggml_opt_result* result) {
   if (task != Task::evaluate && ends_period && shared_.optimizes()) fetch_hyper_parameters();
   // The device has a back end of its own, which would not wait for the program's transfers.
   ggml_backend_synchronize(ggml_backend_sched_get_backend(shared_.options.backend_sched, 0));
-  step().prepare(task);
-  const bool is_finite = step().run(task);
+  compiled().prepare(task);
+  const bool is_finite = compiled().run(task);
   if (!is_finite) report_not_finite(task);
-  if (result != nullptr) step().objective().add_to(*result);
+  if (result != nullptr) compiled().objective().add_to(*result);
   if (task != Task::evaluate) end_batch(task, is_finite);
-  if (!step().gradient_flaw().empty() && !std::exchange(has_warned_, true)) {
-    warn(step().gradient_flaw() +
+  if (!compiled().gradient_flaw().empty() && !std::exchange(has_warned_, true)) {
+    warn(compiled().gradient_flaw() +
          ". The optimizer takes such elements as zeros, and only this first one is reported");
   }
   if (shared_.is_static()) return;
-  for (Parameter* parameter : step().parameters()) parameter->remember_values();
+  for (Parameter* parameter : compiled().parameters()) parameter->remember_values();
 }
 
 void Context::end_batch(Task task, bool is_finite) {
   has_gradients_ = has_gradients_ || is_finite;
   if (++batches_in_period_ < shared_.options.opt_period) return;
   if (has_gradients_ && shared_.optimizes()) {
-    if (task == Task::accumulate) step().apply();
+    if (task == Task::accumulate) compiled().apply();
     ++shared_.steps;
   }
   batches_in_period_ = 0;
@@ -174,10 +174,10 @@ void Context::end_batch(Task task, bool is_finite) {
 
 void Context::report_not_finite(Task task) {
   if (std::exchange(has_warned_, true)) return;
-  warn(
-      fmt::format("the loss is {} after {} optimizer steps: {}. Such a batch trains nothing, and "
-                  "only this first one is reported",
-                  get_scalar<float>(*objective()->loss()), shared_.steps, step().diagnose(task)));
+  warn(fmt::format(
+      "the loss is {} after {} optimizer steps: {}. Such a batch trains nothing, and "
+      "only this first one is reported",
+      get_scalar<float>(*objective()->loss()), shared_.steps, compiled().diagnose(task)));
 }
 
 }  // namespace einloom::ggml_opt

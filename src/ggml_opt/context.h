@@ -4,7 +4,7 @@
 #include <list>
 #include <random>
 
-#include "ggml_opt/step.h"
+#include "ggml_opt/compiled_graph.h"
 
 namespace einloom::ggml_opt {
 
@@ -33,10 +33,10 @@ class Context {
   struct Known {
     std::string structure;
     std::size_t bytes;
-    std::unique_ptr<Step> step;
+    std::unique_ptr<CompiledGraph> compiled;
   };
 
-  Step& step() const { return *known_.front().step; }
+  CompiledGraph& compiled() const { return *known_.front().compiled; }
   void take_graph(ggml_cgraph* order);
   void forget_least_recent();
   void clear_gradients();

@@ -9,7 +9,8 @@
 namespace einloom::ggml_opt {
 namespace {
 
-/// In `flags`, above ggml's own: the tensor's memory is a home, which lasts for one evaluation.
+/// In `flags`, above ggml's own: the tensor's memory is one of the `Allocations`, which lasts for
+/// one evaluation.
 constexpr std::int32_t in_a_home = 1 << 30;
 
 bool needs_memory(const ggml_tensor& tensor) {
@@ -120,17 +121,17 @@ void Model::allocate_static(ggml_backend_buffer_type_t memory) const {
   }
 }
 
-void Model::allocate_dynamic(ggml_backend_buffer_type_t memory, Homes& homes) const {
+void Model::allocate_dynamic(ggml_backend_buffer_type_t memory, Allocations& allocations) const {
   const auto house = [&](int position, ggml_tensor& tensor) {
     if (!needs_memory(tensor)) return;
-    auto home = homes.find(position);
-    if (home == homes.end()) {
+    auto allocation = allocations.find(position);
+    if (allocation == allocations.end()) {
       // As ggml's scheduler does, since programs such as llama.cpp write inputs through `data`.
       const bool is_input = (tensor.flags & GGML_TENSOR_FLAG_INPUT) != 0;
       ggml_backend_buffer_type_t where = is_input ? ggml_backend_cpu_buffer_type() : memory;
-      home = homes.emplace(position, memory_like(tensor, where)).first;
+      allocation = allocations.emplace(position, memory_like(tensor, where)).first;
     }
-    move_into(tensor, home->second);
+    move_into(tensor, allocation->second);
     tensor.flags |= in_a_home;
   };
   int position = 0;

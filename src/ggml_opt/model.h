@@ -10,7 +10,7 @@ namespace einloom::ggml_opt {
 
 /// The memory of the tensors that a dynamic graph leaves unallocated. Every graph of one structure
 /// gets the same, so that its compiled step finds them in place.
-using Homes = std::map<int, OwnedTensor>;
+using Allocations = std::map<int, OwnedTensor>;
 
 class Model {
  public:
@@ -30,7 +30,7 @@ class Model {
   /// Gives memory to a static graph's outputs.
   void allocate_static(ggml_backend_buffer_type_t memory) const;
   /// Gives memory to a dynamic graph's inputs and outputs.
-  void allocate_dynamic(ggml_backend_buffer_type_t memory, Homes& homes) const;
+  void allocate_dynamic(ggml_backend_buffer_type_t memory, Allocations& allocations) const;
 
  private:
   std::vector<ggml_tensor*> nodes_;

@@ -6,7 +6,7 @@
 namespace einloom::lift {
 namespace {
 
-Tensor second(const Use& x) { return x.tiled(x[1], x[0].shape()); }
+Tensor second(const Operands& x) { return x.tiled(x[1], x[0].shape()); }
 
 Tensor rounded_down(Tensor x) { return floor_divide(x, 1.0); }
 Tensor with_sign_of(Tensor x, Tensor magnitude) { return where(x < 0, -magnitude, magnitude); }
@@ -18,11 +18,11 @@ Tensor nearest_whole(Tensor x) {
 }
 
 // Crossed bounds give the lower one.
-Tensor clamped(const Use& x) { return clamp(x[0], x.real(0), std::max(x.real(0), x.real(1))); }
+Tensor clamped(const Operands& x) { return clamp(x[0], x.real(0), std::max(x.real(0), x.real(1))); }
 
 Tensor hard_sigmoid(Tensor x) { return clamp((x + 3) / 6, 0, 1); }
 
-Tensor add_by_index(const Use& x) {
+Tensor add_by_index(const Operands& x) {
   const Shape& shape = x[0].shape();
   x.require(x.indices(2).shape() == Shape{1, 1, shape[1], shape[2]}, "an index for each row");
   x.require(x[1].shape()[3] == shape[3], "rows of one length");
@@ -32,25 +32,25 @@ Tensor add_by_index(const Use& x) {
          });
 }
 
-Tensor xielu(const Use& x) {
+Tensor xielu(const Operands& x) {
   Tensor above = x.real(2) * x[0] * x[0];
   Tensor below = x.real(1) * (expm1(minimum(x[0], x.real(4))) - x[0]);
   return where(x[0] > 0, above, below) + x.real(3) * x[0];
 }
 
-Tensor silu_back(const Use& x) {
+Tensor silu_back(const Operands& x) {
   Tensor gate = sigmoid(x.like_result(1));
   return x.like_result(0) * gate * (1 + x[1] * (1 - gate));
 }
 
-Tensor sigmoid_back(const Use& x) {
+Tensor sigmoid_back(const Operands& x) {
   Tensor gate = sigmoid(x.like_result(1));
   return x.like_result(0) * gate * (1 - gate);
 }
 
 /// What a gated op activates and what it multiplies that by: two sources, or the halves of one.
 struct Halves {
-  explicit Halves(const Use& x) {
+  explicit Halves(const Operands& x) {
     if (x.has(1)) {
       activated = x.like_result(0);
       linear = x.like_result(1);
@@ -67,18 +67,18 @@ struct Halves {
 };
 
 template <Tensor (*activation)(Tensor, Here)>
-Tensor gated(const Use& x) {
+Tensor gated(const Operands& x) {
   const Halves halves(x);
   return activation(halves.activated, Here::current()) * halves.linear;
 }
 
-Tensor limited_swiglu(const Use& x) {
+Tensor limited_swiglu(const Operands& x) {
   const Halves halves(x);
   const double limit = x.real(3);
   return silu(minimum(halves.activated, limit)) * clamp(halves.linear, -limit, limit);
 }
 
-Tensor clamped_swiglu(const Use& x) {
+Tensor clamped_swiglu(const Operands& x) {
   const Halves halves(x);
   const double limit = x.real(3);
   Tensor capped = minimum(halves.activated, limit);
@@ -91,7 +91,7 @@ std::vector<Tensor> settings(Tensor packed, std::int64_t count) {
 }
 
 struct AdamWStep {
-  explicit AdamWStep(const Use& x) {
+  explicit AdamWStep(const Operands& x) {
     enum { rate, beta1, beta2, epsilon, decay, correction1, correction2, count };
     const std::vector<Tensor> s = settings(x[4], count);
     Tensor gradient = x.like_result(1);
@@ -104,50 +104,50 @@ struct AdamWStep {
   Tensor first, second, weight;
 };
 
-Tensor sgd_step(const Use& x) {
+Tensor sgd_step(const Operands& x) {
   enum { rate, decay, count };
   const std::vector<Tensor> s = settings(x[2], count);
   return x.like_result(0) * (1 - s[rate] * s[decay]) - s[rate] * x.like_result(1);
 }
 
 constexpr Rule elementwise_table[] = {
-    {"ADD", [](const Use& x) { return x[0] + second(x); }},
-    {"ADD1", [](const Use& x) { return x[0] + reshape(x[1], {}); }},
+    {"ADD", [](const Operands& x) { return x[0] + second(x); }},
+    {"ADD1", [](const Operands& x) { return x[0] + reshape(x[1], {}); }},
     {"ADD_ID", add_by_index},
-    {"SUB", [](const Use& x) { return x[0] - second(x); }},
-    {"MUL", [](const Use& x) { return x[0] * second(x); }},
-    {"DIV", [](const Use& x) { return x[0] / second(x); }},
-    {"SCALE", [](const Use& x) { return x[0] * x.real(0) + x.real(1); }},
-    {"SQR", [](const Use& x) { return x[0] * x[0]; }},
-    {"SQRT", [](const Use& x) { return sqrt(x[0]); }},
-    {"LOG", [](const Use& x) { return log(x[0]); }},
-    {"SIN", [](const Use& x) { return sin(x[0]); }},
-    {"COS", [](const Use& x) { return cos(x[0]); }},
+    {"SUB", [](const Operands& x) { return x[0] - second(x); }},
+    {"MUL", [](const Operands& x) { return x[0] * second(x); }},
+    {"DIV", [](const Operands& x) { return x[0] / second(x); }},
+    {"SCALE", [](const Operands& x) { return x[0] * x.real(0) + x.real(1); }},
+    {"SQR", [](const Operands& x) { return x[0] * x[0]; }},
+    {"SQRT", [](const Operands& x) { return sqrt(x[0]); }},
+    {"LOG", [](const Operands& x) { return log(x[0]); }},
+    {"SIN", [](const Operands& x) { return sin(x[0]); }},
+    {"COS", [](const Operands& x) { return cos(x[0]); }},
     {"CLAMP", clamped},
-    {"LEAKY_RELU", [](const Use& x) { return leaky_relu(x[0], x.real(0)); }},
+    {"LEAKY_RELU", [](const Operands& x) { return leaky_relu(x[0], x.real(0)); }},
 
-    {"ABS", [](const Use& x) { return abs(x[0]); }},
-    {"SGN", [](const Use& x) { return with_sign_of(x[0], (abs(x[0]) > 0).as(DType::f32)); }},
-    {"NEG", [](const Use& x) { return -x[0]; }},
-    {"STEP", [](const Use& x) { return x[0] > 0; }},
-    {"TANH", [](const Use& x) { return tanh(x[0]); }},
-    {"ELU", [](const Use& x) { return elu(x[0]); }},
-    {"RELU", [](const Use& x) { return relu(x[0]); }},
-    {"SIGMOID", [](const Use& x) { return sigmoid(x[0]); }},
-    {"GELU", [](const Use& x) { return gelu_tanh(x[0]); }},
-    {"GELU_ERF", [](const Use& x) { return gelu(x[0]); }},
-    {"GELU_QUICK", [](const Use& x) { return gelu_quick(x[0]); }},
-    {"SILU", [](const Use& x) { return silu(x[0]); }},
-    {"HARDSWISH", [](const Use& x) { return x[0] * hard_sigmoid(x[0]); }},
-    {"HARDSIGMOID", [](const Use& x) { return hard_sigmoid(x[0]); }},
-    {"EXP", [](const Use& x) { return exp(x[0]); }},
-    {"EXPM1", [](const Use& x) { return expm1(x[0]); }},
-    {"SOFTPLUS", [](const Use& x) { return softplus(x[0]); }},
+    {"ABS", [](const Operands& x) { return abs(x[0]); }},
+    {"SGN", [](const Operands& x) { return with_sign_of(x[0], (abs(x[0]) > 0).as(DType::f32)); }},
+    {"NEG", [](const Operands& x) { return -x[0]; }},
+    {"STEP", [](const Operands& x) { return x[0] > 0; }},
+    {"TANH", [](const Operands& x) { return tanh(x[0]); }},
+    {"ELU", [](const Operands& x) { return elu(x[0]); }},
+    {"RELU", [](const Operands& x) { return relu(x[0]); }},
+    {"SIGMOID", [](const Operands& x) { return sigmoid(x[0]); }},
+    {"GELU", [](const Operands& x) { return gelu_tanh(x[0]); }},
+    {"GELU_ERF", [](const Operands& x) { return gelu(x[0]); }},
+    {"GELU_QUICK", [](const Operands& x) { return gelu_quick(x[0]); }},
+    {"SILU", [](const Operands& x) { return silu(x[0]); }},
+    {"HARDSWISH", [](const Operands& x) { return x[0] * hard_sigmoid(x[0]); }},
+    {"HARDSIGMOID", [](const Operands& x) { return hard_sigmoid(x[0]); }},
+    {"EXP", [](const Operands& x) { return exp(x[0]); }},
+    {"EXPM1", [](const Operands& x) { return expm1(x[0]); }},
+    {"SOFTPLUS", [](const Operands& x) { return softplus(x[0]); }},
     {"XIELU", xielu},
-    {"FLOOR", [](const Use& x) { return rounded_down(x[0]); }},
-    {"CEIL", [](const Use& x) { return -rounded_down(-x[0]); }},
-    {"ROUND", [](const Use& x) { return nearest_whole(x[0]); }},
-    {"TRUNC", [](const Use& x) { return with_sign_of(x[0], rounded_down(abs(x[0]))); }},
+    {"FLOOR", [](const Operands& x) { return rounded_down(x[0]); }},
+    {"CEIL", [](const Operands& x) { return -rounded_down(-x[0]); }},
+    {"ROUND", [](const Operands& x) { return nearest_whole(x[0]); }},
+    {"TRUNC", [](const Operands& x) { return with_sign_of(x[0], rounded_down(abs(x[0]))); }},
 
     {"REGLU", gated<relu>},
     {"GEGLU", gated<gelu_tanh>},
@@ -159,7 +159,7 @@ constexpr Rule elementwise_table[] = {
 
     {"SILU_BACK", silu_back},
     {"SIGMOID_BACK", sigmoid_back},
-    {"OPT_STEP_ADAMW", [](const Use& x) { return AdamWStep(x).weight; }},
+    {"OPT_STEP_ADAMW", [](const Operands& x) { return AdamWStep(x).weight; }},
     {"OPT_STEP_SGD", sgd_step},
 };
 
@@ -169,7 +169,7 @@ std::span<const Rule> elementwise_rules() { return elementwise_table; }
 
 std::array<Tensor, 2> adamw_moments(Builder& builder, const Node& node,
                                     std::span<const Tensor> sources) {
-  const AdamWStep step(Use(builder, node, sources));
+  const AdamWStep step(Operands(builder, node, sources));
   return {step.first, step.second};
 }
 

@@ -9,8 +9,8 @@
 #include "base/ggml_types.h"
 #include "ggml_ops/linked.h"
 #include "ggml_ops/nodes.h"
+#include "lift/lifted_node.h"
 #include "lift/region.h"
-#include "lift/step.h"
 
 namespace einloom::lift {
 namespace {
@@ -65,7 +65,7 @@ class Lifting {
         hooks_(hooks),
         caller_(builder.origin()),
         states_(graph.records_.size()) {
-    steps_.reserve(states_.size());  // they point at each other
+    lifted_.reserve(states_.size());  // they point at each other
   }
 
   Lifted run(const LeafSource& source) && {
@@ -100,8 +100,8 @@ class Lifting {
     std::int64_t length = 0;
     Tensor contents;
     int writes = 0;
-    /// The step whose result is all of it.
-    const Step* producer = nullptr;
+    /// The node whose result is all of it.
+    const LiftedNode* producer = nullptr;
   };
 
   struct State {
@@ -188,7 +188,7 @@ class Lifting {
     }
   }
 
-  void write(int position, const Tensor& value, const Step* producer = nullptr) {
+  void write(int position, const Tensor& value, const LiftedNode* producer = nullptr) {
     const Region part = region(position);
     Memory& memory = memory_of(position);
     memory.contents = part.written(part.covers_all() ? Tensor() : contents(position), value);
@@ -198,41 +198,41 @@ class Lifting {
     states_[position].writes = part.is_regular() ? memory.writes : -1;
   }
 
-  void add_source(Step& step, int position) {
-    const std::size_t index = step.sources.size();
-    step.sources.emplace_back();
-    step.producers.push_back(nullptr);
+  void add_source(LiftedNode& lifted, int position) {
+    const std::size_t index = lifted.sources.size();
+    lifted.sources.emplace_back();
+    lifted.producers.push_back(nullptr);
     if (position == none) return;
-    if (ggml_ops::ignores_values(step.node.op, index)) {
-      step.sources[index] = literal(builder_, 0, lifted_type(graph_.records_[position]));
+    if (ggml_ops::ignores_values(lifted.node.op, index)) {
+      lifted.sources[index] = literal(builder_, 0, lifted_type(graph_.records_[position]));
       return;
     }
-    step.sources[index] = read(position);
+    lifted.sources[index] = read(position);
     if (blockers_.contains(position)) return;
-    if (region(position).is_reshape()) step.producers[index] = memory_of(position).producer;
+    if (region(position).is_reshape()) lifted.producers[index] = memory_of(position).producer;
     // Only the rows that are picked need widening.
-    if (step.node.op == "GET_ROWS" && index == 0) step.sources[0] = read_as_stored(position);
+    if (lifted.node.op == "GET_ROWS" && index == 0) lifted.sources[0] = read_as_stored(position);
   }
 
   void compute(int position) {
     const TensorRecord& record = graph_.records_[position];
-    Step& step = steps_.emplace_back();
+    LiftedNode& lifted = lifted_.emplace_back();
     positions_.push_back(position);
-    step.node = {op_description(record), record.op_params, lifted_type(record),
-                 ggml_ops::linked_version()};
-    step.stored = stored_values(record).value_or(DType::f32);
-    for (const int source : record.sources) add_source(step, source);
-    while (step.sources.size() < capture::max_sources) add_source(step, none);
+    lifted.node = {op_description(record), record.op_params, lifted_type(record),
+                   ggml_ops::linked_version()};
+    lifted.stored = stored_values(record).value_or(DType::f32);
+    for (const int source : record.sources) add_source(lifted, source);
+    while (lifted.sources.size() < capture::max_sources) add_source(lifted, none);
     try {
-      step.result = rounded(result_of(position, step), step.stored);
-      write(position, step.result, &step);
+      lifted.result = rounded(result_of(position, lifted), lifted.stored);
+      write(position, lifted.result, &lifted);
       if (record.op != "OPT_STEP_ADAMW") return;
-      const std::array<Tensor, 2> moments = adamw_moments(builder_, step.node, step.sources);
+      const std::array<Tensor, 2> moments = adamw_moments(builder_, lifted.node, lifted.sources);
       for (int i = 0; i < 2; ++i)
         write(record.sources[ggml_ops::overwritten_sources(record.op)[i]], moments[i]);
     } catch (const Error& error) {
       block(position, error.what());
-      stand_in(position, step);
+      stand_in(position, lifted);
     }
   }
 
@@ -241,32 +241,33 @@ class Lifting {
     return record.op == "CONT" && graph_.records_[record.sources[0]].type == record.type;
   }
 
-  Tensor result_of(int position, const Step& step) {
+  Tensor result_of(int position, const LiftedNode& lifted) {
     const TensorRecord& record = graph_.records_[position];
-    const std::string unknown = ggml_ops::why_unknown(record, step.node.version);
+    const std::string unknown = ggml_ops::why_unknown(record, lifted.node.version);
     if (!unknown.empty()) fail("{}", unknown);
     if (record.block_elements > 1 && !moves_blocks(record)) {
       fail("einloom reads quantized tensors, but does not quantize");
     }
     if (!stored_values(record)) fail("einloom lacks this type");
-    if (step.node.type.elements() == 0) return literal(builder_, 0, step.node.type);
+    if (lifted.node.type.elements() == 0) return literal(builder_, 0, lifted.node.type);
     Tensor result;
-    if (hooks_.result) result = hooks_.result(*graph_.tensors_[position], step.node, step.sources);
-    if (!result.defined()) result = lift_idiom(builder_, step);
-    return result.defined() ? result : lift_for_speed(builder_, step.node, step.sources);
+    if (hooks_.result)
+      result = hooks_.result(*graph_.tensors_[position], lifted.node, lifted.sources);
+    if (!result.defined()) result = lift_idiom(builder_, lifted);
+    return result.defined() ? result : lift_for_speed(builder_, lifted.node, lifted.sources);
   }
 
   /// Gives a blocked node a value that depends on its sources, so that the search goes on.
-  void stand_in(int position, Step& step) {
+  void stand_in(int position, LiftedNode& lifted) {
     Tensor total = literal(builder_, 0, {DType::f32, {}});
-    for (const Tensor& source : step.sources) {
+    for (const Tensor& source : lifted.sources) {
       if (source.defined()) total += sum(source);
     }
-    step.result = expand(total.as(step.node.type.dtype), step.node.type.shape);
+    lifted.result = expand(total.as(lifted.node.type.dtype), lifted.node.type.shape);
     Memory& memory = memory_of(position);
-    memory.contents = contents(position) + total.as(step.node.type.dtype);
+    memory.contents = contents(position) + total.as(lifted.node.type.dtype);
     memory.producer = nullptr;
-    states_[position].value = step.result;
+    states_[position].value = lifted.result;
     states_[position].writes = ++memory.writes;
   }
 
@@ -279,8 +280,8 @@ class Lifting {
   void block(int position, std::string_view reason) { blockers_.emplace(position, reason); }
 
   void block_lost_gradients(std::span<const Tensor> results) {
-    for (const Step* step : steps_that_cut_off(parameters_, steps_, results)) {
-      block(positions_[step - steps_.data()],
+    for (const LiftedNode* lifted : nodes_that_cut_off(parameters_, lifted_, results)) {
+      block(positions_[lifted - lifted_.data()],
             "it has no gradient, and a parameter reaches the result only through such ops");
     }
   }
@@ -304,8 +305,8 @@ class Lifting {
   const Hooks& hooks_;
   OriginPtr caller_;
   std::vector<State> states_;
-  std::vector<Step> steps_;
-  std::vector<int> positions_;  // of the steps
+  std::vector<LiftedNode> lifted_;
+  std::vector<int> positions_;  // of the nodes
   std::vector<Tensor> parameters_;
   std::map<int, std::string> blockers_;
 };

@@ -9,7 +9,7 @@ namespace einloom::lift {
 namespace {
 
 /// As in ggml, whose division rounds a small lack of room up to one window.
-std::int64_t window_count(const Use& x, const Slide& slide) {
+std::int64_t window_count(const Operands& x, const Slide& slide) {
   x.require(slide.stride > 0 && slide.dilation > 0 && slide.padding >= 0 &&
                 slide.kernel <= std::numeric_limits<std::int32_t>::max(),
             "a positive kernel, stride and dilation");
@@ -19,7 +19,7 @@ std::int64_t window_count(const Use& x, const Slide& slide) {
 }
 
 /// The place of each tap of each window, on `axis` and `axis + 2` of four.
-Tensor taps_of(const Use& x, const Slide& slide, int axis) {
+Tensor taps_of(const Operands& x, const Slide& slide, int axis) {
   x.require(slide.kernel > 0, "a positive kernel");
   const std::int64_t count = window_count(x, slide);
   return x.counting(count, axis) * slide.stride - slide.padding +
@@ -30,7 +30,7 @@ Tensor taps_of(const Use& x, const Slide& slide, int axis) {
 /// einloom's own pooling, ggml's takes any padding.
 class Windows {
  public:
-  Windows(const Use& x, const Sliding& sliding)
+  Windows(const Operands& x, const Sliding& sliding)
       : x_(x), height_(sliding.down.input), width_(sliding.across.input) {
     Tensor row = taps_of(x, sliding.down, 0);
     Tensor column = taps_of(x, sliding.across, 1);
@@ -70,15 +70,15 @@ class Windows {
   }
 
  private:
-  const Use& x_;
+  const Operands& x_;
   std::int64_t height_, width_;
   Tensor pixels_;
 };
 
 /// Whether IM2COL has its one-dimensional form, with images `[1 b c width]`.
-bool is_flat(const Use& x) { return x.integer(6) != 1; }
+bool is_flat(const Operands& x) { return x.integer(6) != 1; }
 
-Sliding sliding_of_columns(const Use& x, const Shape& input, const Shape& kernel) {
+Sliding sliding_of_columns(const Operands& x, const Shape& input, const Shape& kernel) {
   const Slide across = {input[3], kernel[3], x.integer(0), x.integer(2), x.integer(4)};
   if (is_flat(x)) return {{input[1], input[2], 1, input[3]}, {}, across};
   return {input, {input[2], kernel[2], x.integer(1), x.integer(3), x.integer(5)}, across};
@@ -86,7 +86,7 @@ Sliding sliding_of_columns(const Use& x, const Shape& input, const Shape& kernel
 
 /// IM2COL's windows.
 struct Columns {
-  Columns(const Use& x, const Sliding& sliding)
+  Columns(const Operands& x, const Sliding& sliding)
       : flat(is_flat(x)), images(sliding.images), windows(x, sliding) {}
 
   Shape shape() const {
@@ -100,13 +100,13 @@ struct Columns {
   Windows windows;
 };
 
-Tensor image_to_columns(const Use& x) {
+Tensor image_to_columns(const Operands& x) {
   const Columns columns(x, lift::sliding_of_columns(x));
   Tensor patches = columns.windows.patches(reshape(x[1], columns.images));
   return reshape(permute(patches, {0, 2, 3, 1, 4}), columns.shape());
 }
 
-Tensor image_to_columns_back(const Use& x) {
+Tensor image_to_columns_back(const Operands& x) {
   const Columns columns(x, sliding_of_columns(x, x.shape(), x[1].shape()));
   x.require(x[0].shape() == columns.shape(), "a gradient for each patch");
   const Shape& grid = columns.windows.shape();
@@ -116,7 +116,7 @@ Tensor image_to_columns_back(const Use& x) {
 
 /// The parameters are strides, paddings and dilations, each from the width outwards. Unlike
 /// einloom's, ggml's kernel may be empty, and its only window may reach past the padding.
-Tensor convolved(const Use& x, Tensor images, Tensor kernels, std::int64_t groups = 1) {
+Tensor convolved(const Operands& x, Tensor images, Tensor kernels, std::int64_t groups = 1) {
   const int axes = images.rank() - 2;
   ConvolutionOptions options{.groups = groups};
   options.stride.list = options.padding.list = options.dilation.list = Shape(axes);
@@ -138,14 +138,14 @@ Tensor convolved(const Use& x, Tensor images, Tensor kernels, std::int64_t group
 }
 
 /// The 3D ops keep channels and batch on one axis. This gives `[b c depth height width]`.
-Tensor volumes(const Use& x, std::size_t source) {
+Tensor volumes(const Operands& x, std::size_t source) {
   const Shape& shape = x[source].shape();
   x.require(x.integer(9) > 0, "at least one channel");
   return reshape(x[source],
                  {x.quotient(shape[0], x.integer(9)), x.integer(9), shape[1], shape[2], shape[3]});
 }
 
-Tensor volume_to_columns(const Use& x) {
+Tensor volume_to_columns(const Operands& x) {
   Tensor patches = volumes(x, 1);
   // From the width outwards, each axis becomes two: the windows and their taps.
   for (int word = 0; word < 3; ++word) {
@@ -159,7 +159,7 @@ Tensor volume_to_columns(const Use& x) {
                  {s[0] * s[2], s[4], s[6], s[1] * s[3] * s[5] * s[7]});
 }
 
-Tensor convolved_volumes(const Use& x) {
+Tensor convolved_volumes(const Operands& x) {
   Tensor y = convolved(x, volumes(x, 1), volumes(x, 0));
   const Shape& s = y.shape();
   x.require(s[0] == x.integer(10) && s[1] == x.integer(11), "the batch and channels that it names");
@@ -167,7 +167,7 @@ Tensor convolved_volumes(const Use& x) {
 }
 
 // columns[1 1 t c*k] give [1 1 c width]: the adjoint of cutting a signal into windows.
-Tensor columns_to_signal(const Use& x) {
+Tensor columns_to_signal(const Operands& x) {
   const Shape& shape = x[0].shape();
   const std::int64_t channels = x.integer(1);
   x.require(channels > 0, "at least one channel");
@@ -180,7 +180,7 @@ Tensor columns_to_signal(const Use& x) {
   return reshape(windows.summed(patches), x.shape());
 }
 
-Tensor transposed_convolution_1d(const Use& x) {
+Tensor transposed_convolution_1d(const Operands& x) {
   const auto without_first = [](Tensor t) {
     return reshape(t, {t.shape()[1], t.shape()[2], t.shape()[3]});
   };
@@ -191,18 +191,18 @@ Tensor transposed_convolution_1d(const Use& x) {
 }
 
 // In one dimension the mean leaves padding out; in two it counts it as zeros.
-Tensor pool_1d(const Use& x) {
+Tensor pool_1d(const Operands& x) {
   const Windows windows(x, sliding_of_pool_1d(x));
   if (pools_largest(x)) return windows.largest(x[0]);
   return sum(windows.patches(x[0]), 4) / maximum(sum(windows.inside().as(DType::f32), 2), 1);
 }
 
-Tensor pool_2d(const Use& x) {
+Tensor pool_2d(const Operands& x) {
   const Windows windows(x, sliding_of_pool_2d(x, x[0].shape()));
   return pools_largest(x) ? windows.largest(x[0]) : mean(windows.patches(x[0]), 4);
 }
 
-Tensor pool_2d_back(const Use& x) {
+Tensor pool_2d_back(const Operands& x) {
   const Shape& input = x.like_result(1).shape();
   const Windows windows(x, sliding_of_pool_2d(x, input));
   const Shape& grid = windows.shape();
@@ -219,7 +219,7 @@ Tensor pool_2d_back(const Use& x) {
 /// depends on that rounding.
 class Resampling {
  public:
-  Resampling(const Use& x, int axis)
+  Resampling(const Operands& x, int axis)
       : x_(x), axis_(axis), from_(x[0].shape()[axis]), to_(x.shape()[axis]) {
     x.require(from_ > 0 && to_ > 0 && mode() <= bicubic, "pixels and a known mode");
     const bool corners = axis >= 2 && (x.integer(0) & align_corners) != 0;
@@ -281,13 +281,13 @@ class Resampling {
     for (double& weight : weights) weight = total > 0 ? weight / total : 0;
   }
 
-  const Use& x_;
+  const Operands& x_;
   int axis_;
   std::int64_t from_, to_;
   float factor_ = 1, centre_ = 0;
 };
 
-Tensor resampled(const Use& x) {
+Tensor resampled(const Operands& x) {
   Tensor images = x[0];
   for (int axis = 0; axis < 4; ++axis) images = Resampling(x, axis)(images);
   return images;
@@ -299,11 +299,13 @@ constexpr Rule image_table[] = {
     {"IM2COL_3D", volume_to_columns},
     {"COL2IM_1D", columns_to_signal},
     {"CONV_3D", convolved_volumes},
-    {"CONV_2D", [](const Use& x) { return convolved(x, x[1], x[0]); }},
-    {"CONV_2D_DW", [](const Use& x) { return convolved(x, x[1], x[0], x[1].shape()[1]); }},
+    {"CONV_2D", [](const Operands& x) { return convolved(x, x[1], x[0]); }},
+    {"CONV_2D_DW", [](const Operands& x) { return convolved(x, x[1], x[0], x[1].shape()[1]); }},
     {"CONV_TRANSPOSE_1D", transposed_convolution_1d},
     {"CONV_TRANSPOSE_2D",
-     [](const Use& x) { return transposed_convolution(x[1], x[0], {}, {.stride = x.integer(0)}); }},
+     [](const Operands& x) {
+       return transposed_convolution(x[1], x[0], {}, {.stride = x.integer(0)});
+     }},
     {"POOL_1D", pool_1d},
     {"POOL_2D", pool_2d},
     {"POOL_2D_BACK", pool_2d_back},
@@ -312,22 +314,22 @@ constexpr Rule image_table[] = {
 
 }  // namespace
 
-Sliding sliding_of_columns(const Use& x) {
+Sliding sliding_of_columns(const Operands& x) {
   return sliding_of_columns(x, x[1].shape(), x[0].shape());
 }
 
-Sliding sliding_of_pool_1d(const Use& x) {
+Sliding sliding_of_pool_1d(const Operands& x) {
   const Shape& input = x[0].shape();
   return {input, {.input = input[2]}, {input[3], x.integer(1), x.integer(2), x.integer(3)}};
 }
 
-Sliding sliding_of_pool_2d(const Use& x, const Shape& input) {
+Sliding sliding_of_pool_2d(const Operands& x, const Shape& input) {
   return {input,
           {input[2], x.integer(2), x.integer(4), x.integer(6)},
           {input[3], x.integer(1), x.integer(3), x.integer(5)}};
 }
 
-bool pools_largest(const Use& x) {
+bool pools_largest(const Operands& x) {
   x.require(x.integer(0) == 0 || x.integer(0) == 1, "a known kind of pooling");
   return x.integer(0) == 0;
 }

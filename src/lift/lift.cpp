@@ -29,7 +29,7 @@ const Rule* find_rule(std::string_view op) {
 Tensor applied(const Rule& rule, Builder& builder, const Node& node,
                std::span<const Tensor> sources) {
   try {
-    return rule.apply(Use(builder, node, sources));
+    return rule.apply(Operands(builder, node, sources));
   } catch (const Error& error) {
     const std::string_view message = error.what();
     const std::string site = builder.located("");
@@ -40,45 +40,46 @@ Tensor applied(const Rule& rule, Builder& builder, const Node& node,
 
 }  // namespace
 
-const Tensor& Use::operator[](std::size_t source) const {
+const Tensor& Operands::operator[](std::size_t source) const {
   if (!has(source)) fail("{} lacks its source {}", node_.op, source);
   return sources_[source];
 }
 
-const Tensor& Use::indices(std::size_t source) const {
+const Tensor& Operands::indices(std::size_t source) const {
   require((*this)[source].dtype() == DType::i32, "integer indices");
   return sources_[source];
 }
 
-bool Use::may_skip(std::size_t source) const {
+bool Operands::may_skip(std::size_t source) const {
   return ggml_ops::find_op(node_.op)->sources[source].indexing->least_in(node_.version) < 0;
 }
 
-const Tensor& Use::like_result(std::size_t source) const {
+const Tensor& Operands::like_result(std::size_t source) const {
   require((*this)[source].shape() == shape(), "sources of the result's shape");
   return sources_[source];
 }
 
-Tensor Use::filled(double value, const Shape& shape) const {
+Tensor Operands::filled(double value, const Shape& shape) const {
   return literal(builder_, value, {DType::f32, shape});
 }
 
-Tensor Use::counting(std::int64_t count, int axis, int rank) const {
+Tensor Operands::counting(std::int64_t count, int axis, int rank) const {
   Shape lone(rank, 1);
   lone[axis] = count;
   return reshape(builder_.add(ir::Op::iota, {}, Type{DType::i32, {count}}), lone);
 }
 
-Tensor Use::constant(DType dtype, const Shape& shape, const std::vector<double>& values) const {
+Tensor Operands::constant(DType dtype, const Shape& shape,
+                          const std::vector<double>& values) const {
   auto array = std::make_shared<const Array>(rounded_array(dtype, shape, values));
   return builder_.add(ir::Op::constant, {}, ir::Constant{std::move(array)});
 }
 
-void Use::require(bool holds, std::string_view what) const {
+void Operands::require(bool holds, std::string_view what) const {
   if (!holds) fail("{} needs {}", node_.op, what);
 }
 
-std::int64_t Use::quotient(std::int64_t whole, std::int64_t part) const {
+std::int64_t Operands::quotient(std::int64_t whole, std::int64_t part) const {
   if (whole == part) return 1;
   if (part <= 0 || whole % part != 0) {
     fail("{} needs the size {} to be a multiple of {}", node_.op, whole, part);
@@ -86,7 +87,7 @@ std::int64_t Use::quotient(std::int64_t whole, std::int64_t part) const {
   return whole / part;
 }
 
-Tensor Use::tiled(Tensor x, const Shape& shape) const {
+Tensor Operands::tiled(Tensor x, const Shape& shape) const {
   Shape once;
   Shape repeated;
   bool broadcasts = true;
@@ -99,7 +100,7 @@ Tensor Use::tiled(Tensor x, const Shape& shape) const {
   return broadcasts ? expand(x, shape) : reshape(expand(reshape(x, once), repeated), shape);
 }
 
-Tensor Use::broadcastable(Tensor x, const Shape& shape) const {
+Tensor Operands::broadcastable(Tensor x, const Shape& shape) const {
   Shape needed = shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.shape()[axis] == 1) needed[axis] = 1;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
-#include "lift/step.h"
+#include "lift/lifted_node.h"
 
 namespace einloom::lift {
 namespace {
@@ -25,9 +25,9 @@ std::vector<bool> differentiated_by(const ir::Graph& graph, std::span<const ir::
 
 }  // namespace
 
-std::vector<const Step*> steps_that_cut_off(std::span<const Tensor> parameters,
-                                            std::span<const Step> steps,
-                                            std::span<const Tensor> results) {
+std::vector<const LiftedNode*> nodes_that_cut_off(std::span<const Tensor> parameters,
+                                                  std::span<const LiftedNode> nodes,
+                                                  std::span<const Tensor> results) {
   if (parameters.empty()) return {};
   const Builder& builder = Builder::of(parameters[0]);
   const ir::Graph& graph = builder.graph();
@@ -52,11 +52,11 @@ std::vector<const Step*> steps_that_cut_off(std::span<const Tensor> parameters,
   const auto holds_starved = [&](const Tensor& x) {
     return x.defined() && starved[id_of(x)] && needed[id_of(x)];
   };
-  std::vector<const Step*> cutting;
-  for (const Step& step : steps) {
-    if (needed[id_of(step.result)] && !holds_starved(step.result) &&
-        std::ranges::any_of(step.sources, holds_starved)) {
-      cutting.push_back(&step);
+  std::vector<const LiftedNode*> cutting;
+  for (const LiftedNode& lifted : nodes) {
+    if (needed[id_of(lifted.result)] && !holds_starved(lifted.result) &&
+        std::ranges::any_of(lifted.sources, holds_starved)) {
+      cutting.push_back(&lifted);
     }
   }
   return cutting;

@@ -8,21 +8,21 @@ namespace einloom::lift {
 namespace {
 
 /// The axis for the ggml dimension in a word of the parameters.
-int axis_in(const Use& x, int word) {
+int axis_in(const Operands& x, int word) {
   x.require(x.integer(word) >= 0 && x.integer(word) < 4, "a dimension from 0 to 3");
   return 3 - static_cast<int>(x.integer(word));
 }
 
-Tensor copy(const Use& x) { return reshape(x[0], x.shape()); }
+Tensor copy(const Operands& x) { return reshape(x[0], x.shape()); }
 
 // ggml's parameters say where each dimension goes, not where it comes from.
-Tensor permuted(const Use& x) {
+Tensor permuted(const Operands& x) {
   std::vector<int> axes(4, 4);
   for (int word = 0; word < 4; ++word) axes[axis_in(x, word)] = 3 - word;
   return permute(x[0], axes);
 }
 
-Tensor sum_of_tiles(const Use& x) {
+Tensor sum_of_tiles(const Operands& x) {
   Shape tiles;
   for (int axis = 0; axis < 4; ++axis) {
     const std::int64_t size = x.shape()[axis];
@@ -33,7 +33,7 @@ Tensor sum_of_tiles(const Use& x) {
 
 /// Where SET and ACC put each element of their second source, counted through the first. Their
 /// parameters are three strides and an offset, in bytes of 4-byte elements.
-Tensor places(const Use& x) {
+Tensor places(const Operands& x) {
   const Shape& shape = x[1].shape();
   const auto total = static_cast<double>(type_of(x[0]).elements());
   const std::int64_t offset = x.quotient(x.integer(3), 4);
@@ -51,30 +51,30 @@ Tensor places(const Use& x) {
 
 Tensor flat(Tensor x) { return reshape(x, {type_of(x).elements()}); }
 
-Tensor set(const Use& x) {
+Tensor set(const Operands& x) {
   return reshape(scatter(flat(x.like_result(0)), places(x), flat(x[1]), 0, unchecked), x.shape());
 }
 
-Tensor accumulate(const Use& x) {
+Tensor accumulate(const Operands& x) {
   return reshape(scatter_reduce(flat(x.like_result(0)), places(x), flat(x[1]), 0,
                                 {.ignore_out_of_range = true}),
                  x.shape());
 }
 
 /// Indices `[1 a b n]` as `[a b n 1]`, which picks whole rows.
-Tensor row_indices(const Use& x) {
+Tensor row_indices(const Operands& x) {
   const Shape& shape = x.indices(1).shape();
   return reshape(x[1], {shape[1], shape[2], shape[3], 1});
 }
 
-Tensor get_rows(const Use& x) {
+Tensor get_rows(const Operands& x) {
   Tensor indices = row_indices(x);
   x.require(indices.shape()[0] == x[0].shape()[0] && indices.shape()[1] == x[0].shape()[1],
             "a list of indices for each matrix");
   return gather(x[0], indices, 2);
 }
 
-Tensor set_rows(const Use& x) {
+Tensor set_rows(const Operands& x) {
   const Shape& rows = x[0].shape();
   const Shape& all = x.like_result(2).shape();
   x.require(rows == Shape{all[0], all[1], x[1].shape()[3], all[3]}, "a row for each index");
@@ -82,7 +82,7 @@ Tensor set_rows(const Use& x) {
 }
 
 // Rows past the last index are left out.
-Tensor get_rows_back(const Use& x) {
+Tensor get_rows_back(const Operands& x) {
   const std::int64_t count = x.indices(1).shape()[3];
   const std::int64_t rows = x[0].shape()[2];
   x.require(x[0].shape() == Shape{1, 1, rows, x.shape()[3]} && count <= rows,
@@ -92,29 +92,29 @@ Tensor get_rows_back(const Use& x) {
 }
 
 /// How far each element of the result lies to the right of its matrix's diagonal.
-Tensor past_diagonal(const Use& x) {
+Tensor past_diagonal(const Operands& x) {
   return x.counting(x.shape()[3]) - x.counting(x.shape()[2], 2);
 }
 
-Tensor masked_ahead(const Use& x, double fill) {
+Tensor masked_ahead(const Operands& x, double fill) {
   x.require(x.integer(0) >= 0, "a count of past tokens that is not negative");
   return where(past_diagonal(x) > x.integer(0), fill, x.like_result(0));
 }
 
-Tensor diagonal(const Use& x) {
+Tensor diagonal(const Operands& x) {
   const Shape& shape = x.shape();
   x.require(x[0].shape() == Shape{shape[0], shape[1], 1, shape[2]}, "one row for each matrix");
   return where(past_diagonal(x) == 0, x[0], 0);
 }
 
-Tensor triangle(const Use& x) {
+Tensor triangle(const Operands& x) {
   Tensor past = past_diagonal(x);
   const Tensor kept[] = {past >= 0, past > 0, past <= 0, past < 0};  // by ggml_tri_type
   x.require(x.integer(0) >= 0 && x.integer(0) < 4, "one of the four kinds of triangle");
   return where(kept[x.integer(0)], x.like_result(0), 0);
 }
 
-Tensor padded(const Use& x) {
+Tensor padded(const Operands& x) {
   std::vector<Margin> margins;
   for (int word = 6; word >= 0; word -= 2)
     margins.push_back({x.integer(word), x.integer(word + 1)});
@@ -130,7 +130,7 @@ Tensor padded(const Use& x) {
   return circular;
 }
 
-Tensor reflected(const Use& x) {
+Tensor reflected(const Operands& x) {
   const std::int64_t last = x[0].shape()[3] - 1;
   const std::int64_t before = x.integer(0);
   const std::int64_t after = x.integer(1);
@@ -140,7 +140,7 @@ Tensor reflected(const Use& x) {
   return take(x[0], last - abs(last - abs(place)), 3, unchecked);
 }
 
-Tensor rolled(const Use& x) {
+Tensor rolled(const Operands& x) {
   Tensor result = x[0];
   for (int word = 0; word < 4; ++word) {
     x.require(std::abs(x.integer(word)) < x[0].shape()[3 - word], "shifts below the sizes");
@@ -151,7 +151,8 @@ Tensor rolled(const Use& x) {
 
 /// Square windows that cover `image[1 height width c]`, and may reach past it.
 struct Partition {
-  Partition(const Use& x, const Shape& image, std::int64_t side) : side(side), channels(image[3]) {
+  Partition(const Operands& x, const Shape& image, std::int64_t side)
+      : side(side), channels(image[3]) {
     x.require(side > 0 && image[0] == 1, "one image, and windows that are not empty");
     down = divide_up(image[1], side);
     across = divide_up(image[2], side);
@@ -162,7 +163,7 @@ struct Partition {
   std::int64_t side, channels, down = 0, across = 0;
 };
 
-Tensor into_windows(const Use& x) {
+Tensor into_windows(const Operands& x) {
   const Shape& image = x[0].shape();
   const Partition p(x, image, x.integer(2));
   x.require(x.integer(0) == p.across && x.integer(1) == p.down && x.shape() == p.windows(),
@@ -174,7 +175,7 @@ Tensor into_windows(const Use& x) {
       x.shape());
 }
 
-Tensor from_windows(const Use& x) {
+Tensor from_windows(const Operands& x) {
   const Partition p(x, x.shape(), x.integer(0));
   x.require(x[0].shape() == p.windows(), "as many windows as cover the image");
   Tensor whole = reshape(
@@ -185,7 +186,7 @@ Tensor from_windows(const Use& x) {
 
 // A pick is a cell of its row, or a block of cells. One that is out of range or scores -infinity
 // counts for nothing.
-Tensor picked_mask(const Use& x) {
+Tensor picked_mask(const Operands& x) {
   const Shape& shape = x.shape();
   const auto has_rows = [&](std::size_t source) {
     return !x.has(source) || std::equal(shape.begin(), shape.end() - 1, x[source].shape().begin());
@@ -214,20 +215,20 @@ constexpr Rule movement_table[] = {
     {"CONT", copy},
     {"RESHAPE", copy},
     {"PERMUTE", permuted},
-    {"TRANSPOSE", [](const Use& x) { return transposed(x[0]); }},
-    {"REPEAT", [](const Use& x) { return x.tiled(x[0], x.shape()); }},
+    {"TRANSPOSE", [](const Operands& x) { return transposed(x[0]); }},
+    {"REPEAT", [](const Operands& x) { return x.tiled(x[0], x.shape()); }},
     {"REPEAT_BACK", sum_of_tiles},
-    {"CONCAT", [](const Use& x) { return cat({x[0], x[1]}, axis_in(x, 0)); }},
+    {"CONCAT", [](const Operands& x) { return cat({x[0], x[1]}, axis_in(x, 0)); }},
     {"SET", set},
     {"ACC", accumulate},
     {"GET_ROWS", get_rows},
     {"SET_ROWS", set_rows},
     {"GET_ROWS_BACK", get_rows_back},
     {"DIAG", diagonal},
-    {"DIAG_MASK_INF", [](const Use& x) { return masked_ahead(x, -INFINITY); }},
-    {"DIAG_MASK_ZERO", [](const Use& x) { return masked_ahead(x, 0); }},
+    {"DIAG_MASK_INF", [](const Operands& x) { return masked_ahead(x, -INFINITY); }},
+    {"DIAG_MASK_ZERO", [](const Operands& x) { return masked_ahead(x, 0); }},
     {"TRI", triangle},
-    {"FILL", [](const Use& x) { return x.filled(x.real(0), x[0].shape()); }},
+    {"FILL", [](const Operands& x) { return x.filled(x.real(0), x[0].shape()); }},
     {"PAD", padded},
     {"PAD_REFLECT_1D", reflected},
     {"ROLL", rolled},

@@ -15,7 +15,7 @@ enum Mode { normal = 0, neox = 2, multiple = 8, vision = 24, interleaved_multipl
 /// channels into four sections, each of which follows one of the positions.
 class Rotation {
  public:
-  explicit Rotation(const Use& x)
+  explicit Rotation(const Operands& x)
       : x_(x),
         mode_(x.integer(2)),
         dimensions_(x.integer(1)),
@@ -124,13 +124,13 @@ class Rotation {
            frequencies;
   }
 
-  const Use& x_;
+  const Operands& x_;
   std::int64_t mode_, dimensions_, offset_, pairs_ = 0;
   double base_;
 };
 
 // The result's own width decides the padding: older versions of ggml round an odd one up.
-Tensor timestep_embedding(const Use& x) {
+Tensor timestep_embedding(const Operands& x) {
   const std::int64_t half = x.integer(0) / 2;
   const std::int64_t spare = x.shape()[3] - 2 * half;
   x.require(x.integer(0) > 0 && spare >= x.integer(0) % 2 && spare <= 2,
@@ -142,7 +142,7 @@ Tensor timestep_embedding(const Use& x) {
 }
 
 // Row (q, k) of the result is that of the distance from key k to query q.
-Tensor relative_positions(const Use& x) {
+Tensor relative_positions(const Operands& x) {
   const std::int64_t count = x.shape()[2];
   x.require(x[0].shape() == Shape{1, 1, 2 * count - 1, x.shape()[3]}, "a row for each distance");
   Tensor distances = x.counting(count, 1, 3) - x.counting(count, 2, 3) + (count - 1);
@@ -150,7 +150,7 @@ Tensor relative_positions(const Use& x) {
 }
 
 // Each query's scores are a square of keys, with one term for its columns and one for its rows.
-Tensor with_relative_positions(const Use& x) {
+Tensor with_relative_positions(const Operands& x) {
   const Shape& terms = x[1].shape();
   const std::int64_t queries = terms[0] * terms[1] * terms[2];
   x.require(x[2].shape() == terms && x.like_result(0).shape()[3] == terms[3] * terms[3],
@@ -162,12 +162,12 @@ Tensor with_relative_positions(const Use& x) {
 }
 
 constexpr Rule position_table[] = {
-    {"ROPE", [](const Use& x) { return Rotation(x).apply(1); }},
-    {"ROPE_BACK", [](const Use& x) { return Rotation(x).apply(-1); }},
+    {"ROPE", [](const Operands& x) { return Rotation(x).apply(1); }},
+    {"ROPE_BACK", [](const Operands& x) { return Rotation(x).apply(-1); }},
     {"TIMESTEP_EMBEDDING", timestep_embedding},
     {"GET_REL_POS", relative_positions},
     {"ADD_REL_POS", with_relative_positions},
-    {"ARANGE", [](const Use& x) { return x.counting(x.shape()[3]) * x.real(2) + x.real(0); }},
+    {"ARANGE", [](const Operands& x) { return x.counting(x.shape()[3]) * x.real(2) + x.real(0); }},
 };
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 
 /// `rows[b h m k]` times `shared[c g n k]`, giving `[b h m n]`. Each shared matrix serves
 /// neighbouring matrices of `rows`, which are stacked so that it is never repeated.
-Tensor grouped_product(const Use& x, Tensor rows, Tensor shared) {
+Tensor grouped_product(const Operands& x, Tensor rows, Tensor shared) {
   const Shape& all = rows.shape();
   const Shape& few = shared.shape();
   const std::int64_t outer = x.quotient(all[0], few[0]);
@@ -28,7 +28,7 @@ Tensor grouped_product(const Use& x, Tensor rows, Tensor shared) {
 }
 
 // experts[1 e n k], rows[1 t r k] and indices[1 1 t u] give [1 t u n].
-Tensor expert_product(const Use& x) {
+Tensor expert_product(const Operands& x) {
   const Shape& experts = x[0].shape();
   const std::int64_t tokens = x.indices(2).shape()[2];
   const std::int64_t used = x[2].shape()[3];
@@ -42,12 +42,12 @@ Tensor expert_product(const Use& x) {
   });
 }
 
-Tensor masked(const Use& x, Tensor scores, std::size_t source) {
+Tensor masked(const Operands& x, Tensor scores, std::size_t source) {
   return x.has(source) ? scores + score_bias(x, source, scores.shape()) : scores;
 }
 
 /// The softmax of `scores`, in which each head's sink, if `source` has them, takes a share.
-Tensor weights(const Use& x, Tensor scores, std::size_t source) {
+Tensor weights(const Operands& x, Tensor scores, std::size_t source) {
   if (!x.has(source)) return softmax(scores);
   const Shape& shape = scores.shape();
   Tensor sinks = expand(reshape(x[source], {1, shape[1], 1, 1}), {shape[0], shape[1], shape[2], 1});
@@ -55,7 +55,7 @@ Tensor weights(const Use& x, Tensor scores, std::size_t source) {
 }
 
 /// The keys or values in `source`. Each sequence may pick its own from one list `[1 g rows d]`.
-Tensor attended(const Use& x, std::size_t source) {
+Tensor attended(const Operands& x, std::size_t source) {
   if (!x.has(5)) return x[source];
   const Shape& all = x[source].shape();
   Tensor rows = reshape(x.indices(5), {x[0].shape()[0], x[5].shape()[3]});
@@ -64,7 +64,7 @@ Tensor attended(const Use& x, std::size_t source) {
 }
 
 // q[b h t d], k[b g s d] and v[b g s e] give [b t h e].
-Tensor flash_attention(const Use& x) {
+Tensor flash_attention(const Operands& x) {
   Tensor scores = grouped_product(x, x[0], attended(x, 1)) * x.real(0);
   if (const double cap = x.real(2); cap != 0) scores = cap * tanh(scores / cap);
   scores = masked(x, scores, 3);
@@ -76,7 +76,7 @@ Tensor flash_attention(const Use& x) {
 }
 
 // q[b t h d], k[b s 1 d], weights[b 1 t h] and a mask give [b 1 t s].
-Tensor index_scores(const Use& x) {
+Tensor index_scores(const Operands& x) {
   const Shape& queries = x[0].shape();
   const std::int64_t keys = x[1].shape()[1];
   const Shape scores = {queries[0], 1, queries[1], keys};
@@ -91,25 +91,25 @@ Tensor index_scores(const Use& x) {
 }
 
 constexpr Rule product_table[] = {
-    {"MUL_MAT", [](const Use& x) { return grouped_product(x, x[1], x[0]); }},
+    {"MUL_MAT", [](const Operands& x) { return grouped_product(x, x[1], x[0]); }},
     {"MUL_MAT_ID", expert_product},
     {"OUT_PROD",
-     [](const Use& x) { return grouped_product(x, transposed(x[1]), transposed(x[0])); }},
-    {"SOFT_MAX", [](const Use& x) { return weights(x, masked(x, x[0] * x.real(0), 1), 2); }},
+     [](const Operands& x) { return grouped_product(x, transposed(x[1]), transposed(x[0])); }},
+    {"SOFT_MAX", [](const Operands& x) { return weights(x, masked(x, x[0] * x.real(0), 1), 2); }},
     {"FLASH_ATTN_EXT", flash_attention},
     {"LIGHTNING_INDEXER", index_scores},
 };
 
 }  // namespace
 
-Tensor rows_by_id(const Use& x, const std::function<Tensor(Tensor)>& rows) {
+Tensor rows_by_id(const Operands& x, const std::function<Tensor(Tensor)>& rows) {
   if (!x.may_skip(2)) return rows(x[2]);
   const Shape& shape = x[2].shape();
   Tensor skipped = x[2] == -1;
   return where(reshape(skipped, {1, shape[2], shape[3], 1}), 0, rows(where(skipped, 0, x[2])));
 }
 
-Tensor alibi_slopes(const Use& x, std::int64_t heads, double largest_bias) {
+Tensor alibi_slopes(const Operands& x, std::int64_t heads, double largest_bias) {
   const auto even = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(heads)));
   Tensor head = x.counting(heads, 1).as(DType::f32);
   Tensor rank = where(head < even, head + 1, head - even + 0.5);
@@ -117,13 +117,13 @@ Tensor alibi_slopes(const Use& x, std::int64_t heads, double largest_bias) {
 }
 
 // The mask may have spare rows.
-Tensor score_mask(const Use& x, std::size_t source, const Shape& scores) {
+Tensor score_mask(const Operands& x, std::size_t source, const Shape& scores) {
   x.require(x[source].shape()[3] == scores[3] && x[source].shape()[2] >= scores[2],
             "a mask that covers the scores");
   return x.broadcastable(slice(x[source], 2, {0, scores[2]}), scores);
 }
 
-Tensor score_bias(const Use& x, std::size_t source, const Shape& scores) {
+Tensor score_bias(const Operands& x, std::size_t source, const Shape& scores) {
   Tensor mask = score_mask(x, source, scores);
   return x.real(1) > 0 ? mask * alibi_slopes(x, scores[1], x.real(1)) : mask;
 }

@@ -48,7 +48,7 @@ struct Method {
   Tensor starts;
 };
 
-void check_recurrence(const Use& x, const Recurrence& layer) {
+void check_recurrence(const Operands& x, const Recurrence& layer) {
   const Shape& values = layer.value.shape();
   const Shape& keys = layer.key.shape();
   const auto fits = [&](const Tensor& one, std::int64_t last) {
@@ -66,7 +66,7 @@ void check_recurrence(const Use& x, const Recurrence& layer) {
 /// The state is multiplied by diag(decay) + probe eraseᵀ. That takes more work than the composite's
 /// body, but shows the referee that an error in the state shrinks. In the other form the error
 /// reaches the new state twice, and so seems to grow with each token.
-Solved unroll(const Use& x, const Recurrence& layer) {
+Solved unroll(const Operands& x, const Recurrence& layer) {
   const std::int64_t heads = layer.value.shape()[2];
   const std::int64_t width = layer.key.shape()[3];
   x.require(layer.key.shape()[1] <= most_steps, "from 1 to 65536 tokens");
@@ -126,21 +126,22 @@ Solved by_composites(const Recurrence& layer, const Tensor& starts, std::int64_t
 }
 
 /// With the states after at least the last `kept` tokens, or all that there are.
-Solved solve(const Use& x, const Method& method, const Recurrence& layer, std::int64_t kept = 1) {
+Solved solve(const Operands& x, const Method& method, const Recurrence& layer,
+             std::int64_t kept = 1) {
   check_recurrence(x, layer);
   if (method.unrolls) return unroll(x, layer);
   return by_composites(layer, method.starts, std::min(kept, layer.key.shape()[1]));
 }
 
 /// These ops give their outputs and then states, in one tensor.
-Tensor packed(const Use& x, std::vector<Tensor> pieces) {
+Tensor packed(const Operands& x, std::vector<Tensor> pieces) {
   for (Tensor& piece : pieces) piece = reshape(piece, {type_of(piece).elements()});
   return reshape(cat(pieces, 0), x.shape());
 }
 
 /// The slots for states that follow the outputs of SSM_SCAN and GATED_DELTA_NET.
 struct Snapshots {
-  Snapshots(const Use& x, bool is_scan) : newest_first(is_scan || x.integer(0) != 0) {
+  Snapshots(const Operands& x, bool is_scan) : newest_first(is_scan || x.integer(0) != 0) {
     const Shape& values = x[is_scan ? 1 : 2].shape();
     tokens = values[1];
     start = element_count(values);
@@ -153,7 +154,7 @@ struct Snapshots {
   }
 
   /// The op's result.
-  Tensor with_states(const Use& x, const Method& method, const Recurrence& layer) const {
+  Tensor with_states(const Operands& x, const Method& method, const Recurrence& layer) const {
     const Solved solved = solve(x, method, layer, count);
     const std::int64_t kept = std::min(count, tokens);
     std::vector<Tensor> pieces(solved.states.end() - kept, solved.states.end());
@@ -173,7 +174,7 @@ struct Snapshots {
 };
 
 // Mamba 1 and 2: states[slots h v k], x[b t h v], dt[1 b t h], A[1 1 h k|1], B and C [b t g k].
-Tensor selective_scan(const Use& x, const Method& method) {
+Tensor selective_scan(const Operands& x, const Method& method) {
   const Shape& shape = x[1].shape();
   x.require(x[2].shape() == Shape{1, shape[0], shape[1], shape[2]}, "a step for each head");
   const Snapshots snapshots(x, true);
@@ -190,7 +191,7 @@ Tensor selective_scan(const Use& x, const Method& method) {
 }
 
 // The heads of the keys repeat as a whole, unlike their sequences.
-Tensor gated_delta_net(const Use& x, const Method& method) {
+Tensor gated_delta_net(const Operands& x, const Method& method) {
   const Shape& shape = x[2].shape();
   const Snapshots snapshots(x, false);
   const auto shared = [&](Tensor few) {
@@ -222,7 +223,7 @@ Tensor gated_delta_net(const Use& x, const Method& method) {
 /// The RWKV ops have `[1 tokens h d]` for all sequences together, and a row of state for each.
 class Sequences {
  public:
-  Sequences(const Use& x, std::size_t state_source) : x_(x) {
+  Sequences(const Operands& x, std::size_t state_source) : x_(x) {
     const Shape& shape = x[0].shape();
     const std::int64_t count = x[state_source].shape()[2];
     shape_ = {count, x.quotient(shape[1], count), shape[2], shape[3]};
@@ -235,12 +236,12 @@ class Sequences {
   Tensor state;
 
  private:
-  const Use& x_;
+  const Operands& x_;
   Shape shape_;
 };
 
 // Its state is stored as keys by values.
-Tensor gated_linear_attention(const Use& x, const Method& method) {
+Tensor gated_linear_attention(const Operands& x, const Method& method) {
   const Sequences s(x, 4);
   const Solved solved = solve(x, method,
                               {.state = transposed(s.state),
@@ -252,7 +253,7 @@ Tensor gated_linear_attention(const Use& x, const Method& method) {
 }
 
 // So is this one. A token's own key and value count with a bonus, and not through the state.
-Tensor rwkv_6(const Use& x, const Method& method) {
+Tensor rwkv_6(const Operands& x, const Method& method) {
   const Sequences s(x, 5);
   const Solved solved = solve(x, method,
                               {.state = transposed(s.state),
@@ -266,7 +267,7 @@ Tensor rwkv_6(const Use& x, const Method& method) {
   return packed(x, {solved.outputs + own, transposed(solved.states.back())});
 }
 
-Tensor rwkv_7(const Use& x, const Method& method) {
+Tensor rwkv_7(const Operands& x, const Method& method) {
   const Sequences s(x, 6);
   const Solved solved = solve(x, method,
                               {.state = s.state,
@@ -280,7 +281,7 @@ Tensor rwkv_7(const Use& x, const Method& method) {
 }
 
 // lines[1 b c t+k-1] and kernels[1 1 c k] give [1 b t c].
-Tensor convolved_lines(const Use& x, const Method& method) {
+Tensor convolved_lines(const Operands& x, const Method& method) {
   const Shape& lines = x[0].shape();
   const std::int64_t taps = x[1].shape()[3];
   const std::int64_t tokens = lines[3] - taps + 1;
@@ -294,7 +295,7 @@ Tensor convolved_lines(const Use& x, const Method& method) {
 }
 
 /// Source 0 of SOLVE_TRI, without what lies above its diagonal.
-Tensor lower_triangle(const Use& x) {
+Tensor lower_triangle(const Operands& x) {
   const Shape& shape = x.like_result(1).shape();
   x.require(x[0].shape() == Shape{shape[0], shape[1], shape[2], shape[2]} && shape[2] > 0 &&
                 shape[2] <= most_steps,
@@ -316,7 +317,7 @@ Tensor substituted(Tensor lower, Tensor sides) {
 
 // Errors that substitution passes from row to row may cancel, which the referee cannot see. So it
 // gets the solution as a correction: the inverse times a residual, which has the kernel's rounding.
-Tensor refined_solution(const Use& x) {
+Tensor refined_solution(const Operands& x) {
   Tensor lower = lower_triangle(x);
   const std::int64_t size = x.shape()[2];
   Tensor identity = (x.counting(size, 3) == x.counting(size, 2)).as(DType::f32);
@@ -327,7 +328,7 @@ Tensor refined_solution(const Use& x) {
 
 struct Layer {
   std::string_view op;
-  Tensor (*apply)(const Use& use, const Method& method);
+  Tensor (*apply)(const Operands& use, const Method& method);
 };
 
 constexpr std::array layers = {Layer{"SSM_CONV", convolved_lines},
@@ -340,15 +341,16 @@ constexpr std::array layers = {Layer{"SSM_CONV", convolved_lines},
 /// The rules of all the layers by one method, and `other`.
 template <bool unrolls, std::size_t... index>
 constexpr auto layer_rules(std::index_sequence<index...> /*all*/, Rule other) {
-  return std::array{
-      Rule{layers[index].op, [](const Use& x) { return layers[index].apply(x, {unrolls}); }}...,
-      other};
+  return std::array{Rule{layers[index].op,
+                         [](const Operands& x) { return layers[index].apply(x, {unrolls}); }}...,
+                    other};
 }
 
 constexpr std::make_index_sequence<layers.size()> all_layers;
 constexpr auto recurrent_table = layer_rules<true>(all_layers, {"SOLVE_TRI", refined_solution});
 constexpr auto recurrent_shortcut_table = layer_rules<false>(
-    all_layers, {"SOLVE_TRI", [](const Use& x) { return substituted(lower_triangle(x), x[1]); }});
+    all_layers,
+    {"SOLVE_TRI", [](const Operands& x) { return substituted(lower_triangle(x), x[1]); }});
 
 }  // namespace
 
@@ -360,14 +362,14 @@ Tensor lift_recurrent(Builder& builder, const Node& node, std::span<const Tensor
   const auto* layer = std::ranges::find(layers, node.op, &Layer::op);
   if (layer == layers.end()) return {};
   const Call call(builder, node.op, Here::current());
-  return layer->apply(Use(builder, node, sources), {.starts = starts});
+  return layer->apply(Operands(builder, node, sources), {.starts = starts});
 }
 
 // With more tokens than slots, a delta net promises only the newest state.
 Stretch optional_elements(Builder& builder, const Node& node, std::span<const Tensor> sources) {
   const bool is_scan = node.op == "SSM_SCAN";
   if (!is_scan && node.op != "GATED_DELTA_NET") return {};
-  const Snapshots s(Use(builder, node, sources), is_scan);
+  const Snapshots s(Operands(builder, node, sources), is_scan);
   if (!s.newest_first) return s.slots(0, s.count - s.tokens);
   return s.slots(!is_scan && s.tokens > s.count ? 1 : s.tokens, s.count);
 }

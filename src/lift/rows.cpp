@@ -13,7 +13,7 @@ double row_count(const Tensor& x) {
 }
 
 // Each round adds the sums that end `distance` earlier.
-Tensor running_sum(const Use& x) {
+Tensor running_sum(const Operands& x) {
   Tensor sums = x[0];
   for (std::int64_t distance = 1; distance < x[0].shape()[3]; distance *= 2) {
     sums = sums + pad(slice(sums, 3, {0, -distance}), {{distance, 0}});
@@ -21,20 +21,20 @@ Tensor running_sum(const Use& x) {
   return sums;
 }
 
-Tensor count_equal(const Use& x) {
+Tensor count_equal(const Operands& x) {
   x.require(x[0].shape() == x[1].shape(), "sources of one shape");
   return total((x[0] == x[1]).as(DType::i32));
 }
 
 // The inner `where` keeps the root's infinite slope at 0 out of the gradient.
-Tensor unit_rows(const Use& x) {
+Tensor unit_rows(const Operands& x) {
   Tensor squares = row_sum(x[0] * x[0]);
   Tensor length = where(squares == 0, 0, sqrt(where(squares == 0, 1, squares)));
   return x[0] / maximum(length, x.real(0));
 }
 
 // Groups have the rounded-up share of the channels, so the last ones may be smaller or empty.
-Tensor normalized_groups(const Use& x) {
+Tensor normalized_groups(const Operands& x) {
   x.require(x.integer(0) > 0, "at least one group");
   const Shape& shape = x.like_result(0).shape();
   const std::int64_t width = divide_up(shape[1], x.integer(0));
@@ -49,40 +49,41 @@ Tensor normalized_groups(const Use& x) {
   return cat({normalized(parts[0], shape[1] / width), normalized(parts[1], 1)}, 1);
 }
 
-Tensor rms_norm_back(const Use& x) {
+Tensor rms_norm_back(const Operands& x) {
   Tensor gradient = x.like_result(0);
   Tensor input = x.like_result(1);
   Tensor power = row_mean(input * input) + x.real(0);
   return (gradient - input * (row_mean(input * gradient) / power)) * rsqrt(power);
 }
 
-Tensor softmax_back(const Use& x) {
+Tensor softmax_back(const Operands& x) {
   x.require(x.real(1) == 0, "no ALiBi bias");
   return (x.like_result(0) - row_sum(x[0] * x.like_result(1))) * x[1] * x.real(0);
 }
 
-Tensor soft_label_loss(const Use& x) {
+Tensor soft_label_loss(const Operands& x) {
   x.require(x[0].shape() == x[1].shape(), "sources of one shape");
   return total(log_softmax(x[0]) * x[1]) / -row_count(x[0]);
 }
 
-Tensor soft_label_loss_back(const Use& x) {
+Tensor soft_label_loss_back(const Operands& x) {
   return (softmax(x.like_result(1)) - x.like_result(2)) * (reshape(x[0], {}) / row_count(x[1]));
 }
 
 constexpr Rule row_table[] = {
-    {"SUM", [](const Use& x) { return total(x[0]); }},
-    {"SUM_ROWS", [](const Use& x) { return row_sum(x[0]); }},
-    {"MEAN", [](const Use& x) { return row_mean(x[0]); }},
+    {"SUM", [](const Operands& x) { return total(x[0]); }},
+    {"SUM_ROWS", [](const Operands& x) { return row_sum(x[0]); }},
+    {"MEAN", [](const Operands& x) { return row_mean(x[0]); }},
     {"CUMSUM", running_sum},
     {"COUNT_EQUAL", count_equal},
-    {"ARGMAX", [](const Use& x) { return reshape(argmax(x[0], 3), {1, 1, 1, x[0].shape()[2]}); }},
+    {"ARGMAX",
+     [](const Operands& x) { return reshape(argmax(x[0], 3), {1, 1, 1, x[0].shape()[2]}); }},
     {"ARGSORT",
-     [](const Use& x) { return sort(x[0], 3, {.descending = x.integer(0) != 0}).indices; }},
-    {"TOP_K", [](const Use& x) { return top_k(x[0], x.shape()[3]).indices; }},
+     [](const Operands& x) { return sort(x[0], 3, {.descending = x.integer(0) != 0}).indices; }},
+    {"TOP_K", [](const Operands& x) { return top_k(x[0], x.shape()[3]).indices; }},
 
-    {"NORM", [](const Use& x) { return layer_norm(x[0], {}, {}, {x.real(0)}); }},
-    {"RMS_NORM", [](const Use& x) { return rms_norm(x[0], {}, {x.real(0)}); }},
+    {"NORM", [](const Operands& x) { return layer_norm(x[0], {}, {}, {x.real(0)}); }},
+    {"RMS_NORM", [](const Operands& x) { return rms_norm(x[0], {}, {x.real(0)}); }},
     {"L2_NORM", unit_rows},
     {"GROUP_NORM", normalized_groups},
     {"RMS_NORM_BACK", rms_norm_back},

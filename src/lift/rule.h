@@ -13,9 +13,9 @@
 namespace einloom::lift {
 
 /// A node and its sources, as a rule reads them. Whatever is missing or does not fit throws.
-class Use {
+class Operands {
  public:
-  Use(Builder& builder, const Node& node, std::span<const Tensor> sources)
+  Operands(Builder& builder, const Node& node, std::span<const Tensor> sources)
       : builder_(builder), node_(node), sources_(sources) {}
 
   bool has(std::size_t source) const {
@@ -57,7 +57,7 @@ class Use {
 
 struct Rule {
   std::string_view op;
-  Tensor (*apply)(const Use& use);
+  Tensor (*apply)(const Operands& use);
 };
 
 // One table for each file of rules.
@@ -92,18 +92,18 @@ struct Sliding {
   bool fits() const { return down.fits() && across.fits(); }
 };
 
-Sliding sliding_of_columns(const Use& x);
-Sliding sliding_of_pool_1d(const Use& x);
-Sliding sliding_of_pool_2d(const Use& x, const Shape& input);
+Sliding sliding_of_columns(const Operands& x);
+Sliding sliding_of_pool_1d(const Operands& x);
+Sliding sliding_of_pool_2d(const Operands& x, const Shape& input);
 /// Whether the first parameter is GGML_OP_POOL_MAX, not GGML_OP_POOL_AVG.
-bool pools_largest(const Use& x);
+bool pools_largest(const Operands& x);
 
 /// `rows(ids)`, a row `[1 t u n]` for each of the ids `[1 1 t u]` in source 2, but zeros for an id
 /// that ggml skips.
-Tensor rows_by_id(const Use& x, const std::function<Tensor(Tensor)>& rows);
+Tensor rows_by_id(const Operands& x, const std::function<Tensor(Tensor)>& rows);
 
 /// What the mask in `source` adds to `scores[b h t s]`, in a shape that broadcasts to them.
-Tensor score_bias(const Use& x, std::size_t source, const Shape& scores);
+Tensor score_bias(const Operands& x, std::size_t source, const Shape& scores);
 /// `attention` of `queries[b h t d]`, `keys[b|1 g s d]` and `values[b|1 g s e]`, as `[b t h e]`.
 /// No tensor for other shapes.
 Tensor attention_by_heads(Tensor queries, Tensor keys, Tensor values,

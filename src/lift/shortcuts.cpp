@@ -9,7 +9,7 @@
 namespace einloom::lift {
 namespace {
 
-Tensor plain_rope(const Use& x) {
+Tensor plain_rope(const Operands& x) {
   const std::int64_t mode = x.integer(2);
   const bool stretched = x.has(2) || x.real(6) != 1 || x.real(7) != 0 || x.real(8) != 1;
   if ((mode != 0 && mode != 2) || stretched || x.integer(15) != 0) return {};
@@ -19,11 +19,11 @@ Tensor plain_rope(const Use& x) {
                      .interleaved = mode == 0});
 }
 
-Tensor fused_attention(const Use& x) {
+Tensor fused_attention(const Operands& x) {
   return x.has(5) ? Tensor() : attention_by_heads(x[0], x[1], x[2], flash_options(x));
 }
 
-Tensor pooled(const Use& x, const Slide& down, const Slide& across) {
+Tensor pooled(const Operands& x, const Slide& down, const Slide& across) {
   const auto fits = [](const Slide& slide) {
     return slide.fits() && 2 * slide.padding <= slide.kernel;
   };
@@ -34,19 +34,19 @@ Tensor pooled(const Use& x, const Slide& down, const Slide& across) {
   return pools_largest(x) ? max_pool(x[0], window, options) : average_pool(x[0], window, options);
 }
 
-Tensor plain_pool_1d(const Use& x) {
+Tensor plain_pool_1d(const Operands& x) {
   const Sliding sliding = sliding_of_pool_1d(x);
   if (!pools_largest(x) && sliding.across.padding > 0) return {};
   return pooled(x, sliding.down, sliding.across);
 }
 
-Tensor plain_pool_2d(const Use& x) {
+Tensor plain_pool_2d(const Operands& x) {
   const Sliding sliding = sliding_of_pool_2d(x, x[0].shape());
   return pooled(x, sliding.down, sliding.across);
 }
 
 /// Nearest neighbours by whole factors.
-Tensor repeated_pixels(const Use& x) {
+Tensor repeated_pixels(const Operands& x) {
   if (x.integer(0) != 0) return {};
   Shape once;
   Shape repeated;
@@ -61,7 +61,7 @@ Tensor repeated_pixels(const Use& x) {
 
 /// SET, or with `adds` ACC, by slices.
 template <bool adds>
-Tensor placed(const Use& x) {
+Tensor placed(const Operands& x) {
   Shape strides = {0, 0, 0, 1};
   for (int axis = 0; axis < 3; ++axis) {
     if (x[1].shape()[axis] > 1) strides[axis] = x.quotient(x.integer(2 - axis), 4);
@@ -73,7 +73,7 @@ Tensor placed(const Use& x) {
 }
 
 // experts[1 e n k], rows[1 t r k] and indices[1 1 t u] give [1 t u n].
-Tensor routed_product(const Use& x) {
+Tensor routed_product(const Operands& x) {
   const Shape& experts = x[0].shape();
   const std::int64_t tokens = x.indices(2).shape()[2];
   const std::int64_t used = x[2].shape()[3];
@@ -95,7 +95,7 @@ constexpr Rule shortcut_table[] = {
 
 }  // namespace
 
-AttentionOptions flash_options(const Use& x) {
+AttentionOptions flash_options(const Operands& x) {
   const Shape& queries = x[0].shape();
   AttentionOptions options = {.scale = x.real(0)};
   if (x.real(2) != 0) options.cap = std::abs(x.real(2));

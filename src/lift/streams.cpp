@@ -8,7 +8,7 @@ constexpr std::int64_t most_rounds = 1000;
 
 // mixes[1 1 t (2+n)n] give [1 t from to]. Sinkhorn's rounds are kept as a factor for each row and
 // each column. Dividing the matrix itself would look to the referee as if each doubled its error.
-Tensor stream_mixing(const Use& x) {
+Tensor stream_mixing(const Operands& x) {
   const Shape& shape = x.shape();
   const std::int64_t count = shape[3];
   x.require(x.integer(1) > 0 && x.integer(1) <= most_rounds, "from 1 to 1000 rounds");
@@ -31,12 +31,12 @@ Tensor stream_mixing(const Use& x) {
 }
 
 /// A weight `[1 1 t n]` for each of `streams[1 t n c]`, as `[1 t n 1]`.
-Tensor stream_weights(const Use& x, std::size_t source, const Shape& streams) {
+Tensor stream_weights(const Operands& x, std::size_t source, const Shape& streams) {
   x.require(x[source].shape() == Shape{1, 1, streams[1], streams[2]}, "a weight for each stream");
   return reshape(x[source], {1, streams[1], streams[2], 1});
 }
 
-Tensor merged_streams(const Use& x) {
+Tensor merged_streams(const Operands& x) {
   const Shape& shape = x[0].shape();
   const bool is_gated = x.integer(1) != 0;
   x.require(!is_gated || x[1].shape() == shape, "a gate for each element");
@@ -44,7 +44,7 @@ Tensor merged_streams(const Use& x) {
   return reshape(sum(x[0] * weights, 2), {1, 1, shape[1], shape[3]}) * x.real(0);
 }
 
-Tensor updated_streams(const Use& x) {
+Tensor updated_streams(const Operands& x) {
   const Shape& shape = x.like_result(1).shape();
   x.require(x[0].shape() == Shape{1, 1, shape[1], shape[3]}, "an update for each token");
   Tensor update = reshape(x[0], {1, shape[1], 1, shape[3]}) * stream_weights(x, 2, shape);

@@ -16,14 +16,14 @@ using Lora = testing::DeviceTest;
 const LoraOptions lora{.targets = {"w"}, .rank = 2, .alpha = 3};
 
 /// `x` is `[4 6]`.
-struct Use {
+struct Application {
   const char* name;
   Shape weight;
   bool stays_apart;
   Tensor (*apply)(Trace& t, Tensor x, Tensor w);
 };
 
-const Use uses[] = {
+const Application uses[] = {
     {"linear", {10, 6}, true, [](Trace&, Tensor x, Tensor w) { return linear(x, w); }},
     {"first operand",
      {10, 6},
@@ -78,7 +78,7 @@ const Use uses[] = {
 };
 
 TEST_P(Lora, EveryUseActsAsTheSumOfTheWeightAndItsAdapters) {
-  for (const Use& use : uses) {
+  for (const Application& use : uses) {
     SCOPED_TRACE(use.name);
     const Array w = noise(use.weight, 1);
     const std::int64_t out = use.weight[0], in = w.size() / out;

@@ -75,8 +75,8 @@ class Sessions {
   pid_t process_ = 0;
 };
 
-struct Loan : Claim {
-  ~Loan() override { Sessions::instance().give_back(std::move(session)); }
+struct SessionClaim : Claim {
+  ~SessionClaim() override { Sessions::instance().give_back(std::move(session)); }
 
   std::unique_ptr<Session> session;
 };
@@ -91,10 +91,10 @@ std::unique_ptr<Claim> claim(const ggml_cgraph*) {
     return nullptr;
   std::unique_ptr<Session> session = Sessions::instance().take();
   if (!session) return nullptr;
-  auto loan = std::make_unique<Loan>();
-  loan->job = {session.get(), number};
-  loan->session = std::move(session);
-  return loan;
+  auto claimed = std::make_unique<SessionClaim>();
+  claimed->job = {session.get(), number};
+  claimed->session = std::move(session);
+  return claimed;
 }
 
 bool is_watching() {

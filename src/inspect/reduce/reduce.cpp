@@ -29,7 +29,7 @@ using capture::none;
 /// A case with the values of all its nodes.
 struct Specimen {
   Case known;
-  std::vector<Step> steps;
+  std::vector<AuditedNode> steps;
 };
 
 constexpr OutputKind program_output{"a reproducer of `einloom reduce`", [](std::string_view file) {
@@ -173,9 +173,10 @@ class Reducer {
     shrink_tensors(known, examiner);
     if (known.failure.symptom != Symptom::values) return without_results(std::move(known));
 
-    std::vector<Step> steps;
-    const std::vector<Failure> failures = examiner.judge_outputs(
-        known.excerpt, known.conditions, [&](Step step) { steps.push_back(std::move(step)); });
+    std::vector<AuditedNode> steps;
+    const std::vector<Failure> failures =
+        examiner.judge_outputs(known.excerpt, known.conditions,
+                               [&](AuditedNode step) { steps.push_back(std::move(step)); });
     if (failures.empty() || failures[0].symptom != Symptom::values)
       throw Unfit("it fails only in some replays");
     known.failure = failures[0];
@@ -216,7 +217,7 @@ class Reducer {
           {.result = result,
            .devices = std::vector(excerpt.origins.size(), finding_.device),
            .builds_on_results = false},
-          workers_, [&](Step step) { specimen.steps.push_back(std::move(step)); });
+          workers_, [&](AuditedNode step) { specimen.steps.push_back(std::move(step)); });
     return specimen;
   }
 
@@ -233,7 +234,7 @@ class Reducer {
 /// What any right device gives. Off the CPU, one that narrows a value may truncate it.
 Expectation expectation_of(const Specimen& specimen, const std::string& device) {
   const int node = specimen.known.failure.node;
-  Expectation expected = std::ranges::find(specimen.steps, node, &Step::node)->expectation;
+  Expectation expected = std::ranges::find(specimen.steps, node, &AuditedNode::node)->expectation;
   const std::string& type = specimen.known.excerpt.result(node).type;
   const double last_place = is_host(device)  ? 0
                             : type == "f16"  ? 0x1p-10
@@ -266,7 +267,7 @@ GraphRecord write_capture(const std::string& path, const Specimen& specimen,
       tensor.buffer = none;
   }
   for (capture::NodeRecord& node : graph.nodes) node.device = device;
-  for (const Step& step : specimen.steps) {
+  for (const AuditedNode& step : specimen.steps) {
     capture::NodeRecord& node = graph.nodes[step.node];
     for (std::size_t i = 0; i < step.inputs.size(); ++i)
       node.inputs[i] = writer.add_value(step.inputs[i]);

@@ -73,7 +73,7 @@ Expectation joined(const View& result, const Assessment& assessment) {
 class Auditor {
  public:
   Auditor(const Excerpt& excerpt, const Evidence& evidence, Workers& workers,
-          const std::function<void(Step)>& on_step)
+          const std::function<void(AuditedNode)>& on_step)
       : excerpt_(excerpt),
         tensors_(excerpt.graph.tensors),
         evidence_(evidence),
@@ -153,7 +153,7 @@ class Auditor {
       failures_.push_back(
           {node, Symptom::values, assessment->comparison.problem(), assessment->comparison});
     }
-    Step step = on_step_ ? begin_step(node, operation, assessment) : Step();
+    AuditedNode step = on_step_ ? begin_step(node, operation, assessment) : AuditedNode();
 
     Belief& belief = belief_in(index);
     if (is_whole && (adopts || !assessment)) {
@@ -170,10 +170,10 @@ class Auditor {
     on_step_(std::move(step));
   }
 
-  Step begin_step(int node, const Operation& operation,
-                  const std::optional<Assessment>& assessment) {
+  AuditedNode begin_step(int node, const Operation& operation,
+                         const std::optional<Assessment>& assessment) {
     const TensorRecord& tensor = excerpt_.result(node);
-    Step step{.node = node};
+    AuditedNode step{.node = node};
     for (const int source : tensor.sources) {
       step.inputs.push_back(source != none && belief_in(source).is_known ? copy_of(source)
                                                                          : Bytes());
@@ -270,7 +270,7 @@ class Auditor {
   const std::vector<TensorRecord>& tensors_;
   const Evidence& evidence_;
   Workers& workers_;
-  const std::function<void(Step)>& on_step_;
+  const std::function<void(AuditedNode)>& on_step_;
   std::vector<Belief> beliefs_;  // by owner
   std::vector<Failure> failures_;
 };
@@ -278,7 +278,7 @@ class Auditor {
 }  // namespace
 
 std::vector<Failure> audit(const Excerpt& excerpt, const Evidence& evidence, Workers& workers,
-                           const std::function<void(Step)>& on_step) {
+                           const std::function<void(AuditedNode)>& on_step) {
   return Auditor(excerpt, evidence, workers, on_step).run();
 }
 

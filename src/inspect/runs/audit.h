@@ -17,7 +17,7 @@ struct Failure {
 };
 
 /// What the audit took one node to read and write, and what it expected.
-struct Step {
+struct AuditedNode {
   int node = 0;
   /// As a capture stores them. Empty where the node reads nothing, or the value is not known.
   std::vector<Bytes> inputs;
@@ -43,6 +43,6 @@ struct Evidence {
 /// device does not show those, the reference's stand in, and their rounding widens the tolerance. A
 /// node is passed over if that is not possible, as after a sort of such values.
 std::vector<Failure> audit(const Excerpt& excerpt, const Evidence& evidence, Workers& workers,
-                           const std::function<void(Step)>& on_step = {});
+                           const std::function<void(AuditedNode)>& on_step = {});
 
 }  // namespace einloom::inspect

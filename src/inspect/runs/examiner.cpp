@@ -48,12 +48,13 @@ std::vector<Failure> Examiner::judge_all(const Excerpt& excerpt, Conditions cond
 }
 
 std::vector<Failure> Examiner::judge_outputs(const Excerpt& excerpt, Conditions conditions,
-                                             const std::function<void(Step)>& on_step) {
+                                             const std::function<void(AuditedNode)>& on_step) {
   return judge(excerpt, conditions, true, on_step);
 }
 
 std::vector<Failure> Examiner::judge(const Excerpt& excerpt, Conditions conditions,
-                                     bool outputs_only, const std::function<void(Step)>& on_step) {
+                                     bool outputs_only,
+                                     const std::function<void(AuditedNode)>& on_step) {
   const std::vector<int> nodes = excerpt.computing_nodes();
   if (nodes.empty()) return {};
   const std::vector<bool> overwritten = overwritten_nodes(excerpt, conditions.reuses_memory);

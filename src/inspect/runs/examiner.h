@@ -27,7 +27,7 @@ class Examiner {
 
   /// Judges only the results that the excerpt keeps, by what its inputs imply. Throws `Unfit`.
   std::vector<Failure> judge_outputs(const Excerpt& excerpt, Conditions conditions,
-                                     const std::function<void(Step)>& on_step = {});
+                                     const std::function<void(AuditedNode)>& on_step = {});
 
   /// Of the results that the excerpt keeps, without judging them. Empty after a crash or a hang.
   /// Throws `Unfit`.
@@ -42,7 +42,7 @@ class Examiner {
 
  private:
   std::vector<Failure> judge(const Excerpt& excerpt, Conditions conditions, bool outputs_only,
-                             const std::function<void(Step)>& on_step);
+                             const std::function<void(AuditedNode)>& on_step);
   std::optional<Bytes> read_output(const Excerpt& excerpt, int node);
 
   Replayer& device_;

@@ -170,13 +170,13 @@ class GridRounder {
     }
   }
 
-  struct Step {
+  struct Nudge {
     float gain = 0;
     int index = 0;
   };
 
   /// The better of a weight's two neighbouring levels.
-  Step best_step(std::size_t i, const Directions& error) const {
+  Nudge best_nudge(std::size_t i, const Directions& error) const {
     const float slope = dot(inputs_.u[i], error) + costs_.elsewhere[i] * (values_[i] - drawn_[i]);
     const int index = std::clamp(indices_[i] + (slope * ranges_[i] < 0 ? 1 : -1), 0, last_);
     const float change = change_to(i, index);
@@ -198,13 +198,14 @@ class GridRounder {
     for (int pass = 0; pass < passes; ++pass) {
       candidates.clear();
       for (std::size_t i = 0; i < values_.size(); ++i) {
-        if (const float gain = best_step(i, error).gain; gain > 0) candidates.emplace_back(gain, i);
+        if (const float gain = best_nudge(i, error).gain; gain > 0)
+          candidates.emplace_back(gain, i);
       }
       if (candidates.empty()) return;
       const std::size_t count = std::min(candidates.size(), steps_in_pass);
       std::ranges::partial_sort(candidates, candidates.begin() + count, std::greater());
       for (const auto& [first_gain, i] : std::span(candidates).first(count)) {
-        const Step step = best_step(i, error);
+        const Nudge step = best_nudge(i, error);
         if (step.gain < first_gain / 2) continue;  // an earlier step has done its work
         add_scaled(error, change_to(i, step.index), inputs_.u[i]);
         move(i, step.index);

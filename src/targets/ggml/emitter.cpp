@@ -133,7 +133,7 @@ ggml_tensor* Emitter::record(ggml_tensor* tensor) {
                        ggml_nelements(tensor)));
   }
   ggml_set_name(tensor, name_.c_str());
-  Step& step = steps_.emplace_back(Step{tensor, origin_});
+  EmittedNode& step = steps_.emplace_back(EmittedNode{tensor, origin_});
   if (!is_view(tensor) && !dialect_.supports(tensor)) {
     const ggml_tensor* operand = tensor->src[0] != nullptr ? tensor->src[0] : tensor;
     step.fallback = fmt::format("the device has no {} for {} elements of {}", ggml_op_desc(tensor),
@@ -198,10 +198,10 @@ ggml_tensor* Emitter::reinterpret(ggml_tensor* base, ggml_type type, const Runs&
   return plain_view(base, type, axes, 0);
 }
 
-std::vector<Step> Emitter::steps_for(std::span<ggml_tensor* const> results) const {
+std::vector<EmittedNode> Emitter::steps_for(std::span<ggml_tensor* const> results) const {
   std::unordered_set<const ggml_tensor*> needed(results.begin(), results.end());
-  std::vector<Step> steps;
-  for (const Step& step : std::views::reverse(steps_)) {
+  std::vector<EmittedNode> steps;
+  for (const EmittedNode& step : std::views::reverse(steps_)) {
     if (!needed.contains(step.tensor)) continue;
     needed.insert(std::begin(step.tensor->src), std::end(step.tensor->src));
     steps.push_back(step);
@@ -210,8 +210,8 @@ std::vector<Step> Emitter::steps_for(std::span<ggml_tensor* const> results) cons
   return steps;
 }
 
-void refuse_fallbacks(std::span<const Step> steps) {
-  for (const Step& step : steps) {
+void refuse_fallbacks(std::span<const EmittedNode> steps) {
+  for (const EmittedNode& step : steps) {
     if (step.fallback.empty()) continue;
     throw Error(located(step.origin, fmt::format("this would run on the host, because {}. Write it "
                                                  "with other ops, or turn off the strict option",

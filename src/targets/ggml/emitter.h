@@ -40,7 +40,7 @@ class Dialect {
 };
 
 /// A tensor that an `Emitter` made.
-struct Step {
+struct EmittedNode {
   ggml_tensor* tensor = nullptr;
   OriginPtr origin;
   std::string fallback;  // why it runs on the host, if it does
@@ -91,7 +91,7 @@ class Emitter {
   ggml_tensor* reinterpret(ggml_tensor* base, ggml_type type, const Runs& axes);
 
   /// The steps that `results` need, in an order that runs.
-  std::vector<Step> steps_for(std::span<ggml_tensor* const> results) const;
+  std::vector<EmittedNode> steps_for(std::span<ggml_tensor* const> results) const;
 
  private:
   ggml_context* context();
@@ -101,13 +101,13 @@ class Emitter {
 
   Dialect dialect_;
   std::vector<ggml_context_ptr> contexts_;
-  std::vector<Step> steps_;
+  std::vector<EmittedNode> steps_;
   std::unordered_map<std::string, ggml_tensor*> known_;
   OriginPtr origin_;
   std::string name_;
 };
 
 /// Throws an `Error` with the site and the reason of the first step that runs on the host.
-void refuse_fallbacks(std::span<const Step> steps);
+void refuse_fallbacks(std::span<const EmittedNode> steps);
 
 }  // namespace einloom::ggml_target

@@ -25,10 +25,10 @@ bool waits_for_its_reader(const ggml_tensor* tensor) {
 }
 
 /// Threads meet after every node, which costs more than small nodes do.
-bool is_worth_threads(std::span<const Step> steps) {
+bool is_worth_threads(std::span<const EmittedNode> steps) {
   constexpr double least_work_per_node = 4096;
   double work = 0;
-  for (const Step& step : steps) {
+  for (const EmittedNode& step : steps) {
     const ggml_tensor* tensor = step.tensor;
     if (is_view(tensor)) continue;
     const bool contracts = tensor->op == GGML_OP_MUL_MAT || tensor->op == GGML_OP_FLASH_ATTN_EXT;
@@ -139,7 +139,7 @@ class GgmlExecutable final : public Executable {
     computation_ = ggml_new_graph_custom(context_.get(), tensors, false);
     copies_ = ggml_new_graph_custom(context_.get(), 2 * copies, false);
     scheduler_ = backends_->make_scheduler(tensors);
-    for (const Step& step : steps_) {
+    for (const EmittedNode& step : steps_) {
       if (!waits_for_its_reader(step.tensor)) ggml_build_forward_expand(computation_, step.tensor);
       if (!is_view(step.tensor)) place(step);
     }
@@ -155,7 +155,7 @@ class GgmlExecutable final : public Executable {
   }
 
   /// Left alone, the scheduler would keep the neighbours of a host op on the host too.
-  void place(const Step& step) {
+  void place(const EmittedNode& step) {
     ggml_backend_t backend = backend_for(step.tensor);
     if (backend != backend_for(owner_of(step.tensor))) {
       emitter_.set_origin(step.origin);
@@ -182,7 +182,7 @@ class GgmlExecutable final : public Executable {
   Emitter emitter_;
   std::vector<std::unique_ptr<DeviceBuffer>> constants_;
   std::vector<Parameter> parameters_;
-  std::vector<Step> steps_;
+  std::vector<EmittedNode> steps_;
   std::vector<ggml_tensor*> results_;
   std::vector<ggml_tensor*> destinations_;  // null where the result is computed in place
   std::string text_;

@@ -18,9 +18,9 @@ capture::TensorOriginPtr as_recorded(const Origin& origin) {
 }  // namespace
 
 ggml_status compute_and_record(ggml_backend_sched_t scheduler, ggml_cgraph* graph,
-                               std::span<const Step> steps, const std::string& path) {
+                               std::span<const EmittedNode> steps, const std::string& path) {
   std::unordered_map<const ggml_tensor*, capture::TensorOriginPtr> origins;
-  for (const Step& step : steps)
+  for (const EmittedNode& step : steps)
     if (step.origin) origins[step.tensor] = as_recorded(*step.origin);
   capture::LocalCapture file(path);
   const capture::Job job =

@@ -108,7 +108,7 @@ class LanguageModel::Tracer {
   Tensor own_result(const ggml_tensor& tensor, const lift::Node& node,
                     std::span<const Tensor> sources) {
     const int index = index_of(tensor);
-    const lift::Use x(builder_, node, sources);
+    const lift::Operands x(builder_, node, sources);
     if (kind_of(index) == Kind::attention) return attend(x, index);
     if (tensor.op == GGML_OP_ROPE) return slowed_rope(x, graph_.tensors[index].sources[2]);
     if (tensor.op == GGML_OP_GET_ROWS) {
@@ -119,7 +119,7 @@ class LanguageModel::Tracer {
     return starts_.defined() ? lift::lift_recurrent(builder_, node, sources, starts_) : Tensor();
   }
 
-  Tensor attend(const lift::Use& x, int index) {
+  Tensor attend(const lift::Operands& x, int index) {
     const GraphTensor::Attention& facts = graph_.tensors[index].attention;
     // With latent attention, the values are the first channels of the keys.
     const auto heads = [&](const Tensor& all, std::int64_t count, std::int64_t channels) {
@@ -139,7 +139,7 @@ class LanguageModel::Tracer {
   }
 
   /// The composite takes factors that are known when it is traced.
-  Tensor slowed_rope(const lift::Use& x, int factors) const {
+  Tensor slowed_rope(const lift::Operands& x, int factors) const {
     const std::int64_t mode = x.integer(2), dimensions = x.integer(1);
     const bool is_plain = (mode == 0 || mode == GGML_ROPE_TYPE_NEOX) && x.real(7) == 0 &&
                           x.real(8) == 1 && x.integer(15) == 0;

@@ -36,9 +36,9 @@ std::string host_op_text(const ggml_tensor* tensor, const capture::TensorRecord&
                      fmt::join(sources, ", "), ggml_ops::c_declaration(record, name, call));
 }
 
-std::string preamble(std::span<const Step> steps) {
+std::string preamble(std::span<const EmittedNode> steps) {
   std::string text = "#include <math.h>\n#include <ggml.h>\n\n";
-  const auto is_custom = [](const Step& step) { return step.tensor->op == GGML_OP_CUSTOM; };
+  const auto is_custom = [](const EmittedNode& step) { return step.tensor->op == GGML_OP_CUSTOM; };
   if (std::ranges::none_of(steps, is_custom)) return text;
   return text +
          "// In libeinloom.\n#ifdef __cplusplus\nextern \"C\"\n#endif\n"
@@ -48,7 +48,7 @@ std::string preamble(std::span<const Step> steps) {
 }  // namespace
 
 std::string to_c_text(std::string_view name, std::span<const Parameter> parameters,
-                      std::span<const Step> steps, std::span<ggml_tensor* const> results) {
+                      std::span<const EmittedNode> steps, std::span<ggml_tensor* const> results) {
   std::unordered_map<const ggml_tensor*, std::string> variables;
   std::string text = preamble(steps);
   std::string signature = "struct ggml_context * ctx";
@@ -66,7 +66,7 @@ std::string to_c_text(std::string_view name, std::span<const Parameter> paramete
   text += fmt::format("{} {}({}) {{\n", single ? "struct ggml_tensor *" : "void", name, signature);
 
   std::vector<ggml_tensor*> nodes;
-  for (const Step& step : steps) {
+  for (const EmittedNode& step : steps) {
     variables[step.tensor] = fmt::format("t{}", nodes.size());
     nodes.push_back(step.tensor);
   }
@@ -77,7 +77,7 @@ std::string to_c_text(std::string_view name, std::span<const Parameter> paramete
   for (const ggml_tensor* tensor : tensors) names.push_back(variables[tensor]);
 
   std::string site;
-  for (const Step& step : steps) {
+  for (const EmittedNode& step : steps) {
     const std::string here = step.origin ? to_text(*step.origin) + ": " + step.origin->call : "";
     if (here != site && !here.empty()) text += "  " + as_comment(here) + "\n";
     site = here;

@@ -14,6 +14,6 @@ struct Parameter {
 /// A function called `name` that takes a context and the parameters, and makes the steps. It
 /// returns a single result, and stores several in an array, which is its last parameter.
 std::string to_c_text(std::string_view name, std::span<const Parameter> parameters,
-                      std::span<const Step> steps, std::span<ggml_tensor* const> results);
+                      std::span<const EmittedNode> steps, std::span<ggml_tensor* const> results);
 
 }  // namespace einloom::ggml_target

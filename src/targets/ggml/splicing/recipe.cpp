@@ -75,13 +75,13 @@ Recipe::Recipe(const ir::Graph& traced, std::span<ggml_tensor* const> inputs, gg
   std::ranges::transform(inputs, stand_ins.begin(), [](ggml_tensor* input) { return *input; });
   Emitter emitter(dialect_for(traced));
   const std::vector<ggml_tensor*> results = emit(emitter, traced, stand_ins, options, origin);
-  const std::vector<Step> steps = emitter.steps_for(results);
+  const std::vector<EmittedNode> steps = emitter.steps_for(results);
   if (options.strict) refuse_fallbacks(steps);
 
   tensors_.reserve(inputs.size() + steps.size());
   std::unordered_map<const ggml_tensor*, ggml_tensor*> kept = {{nullptr, nullptr}};
   for (const ggml_tensor& input : stand_ins) kept[&input] = &tensors_.emplace_back();
-  for (const Step& step : steps) {
+  for (const EmittedNode& step : steps) {
     ggml_tensor& node = *(kept[step.tensor] = &tensors_.emplace_back(*step.tensor));
     if (node.view_src != nullptr) {
       node.view_offs -= viewed_by(node)->view_offs;

@@ -1,4 +1,4 @@
-#include "ggml_opt/step.h"
+#include "ggml_opt/compiled_graph.h"
 
 #include <fmt/ranges.h>
 
@@ -48,7 +48,7 @@ std::string_view name_of(Task task) {
 
 }  // namespace
 
-Step::Step(Shared& shared, const Model& model, std::vector<Parameter*> parameters)
+CompiledGraph::CompiledGraph(Shared& shared, const Model& model, std::vector<Parameter*> parameters)
     : shared_(shared),
       parameters_(std::move(parameters)),
       objective_(shared.options, model.outputs(), shared.memory),
@@ -59,22 +59,22 @@ Step::Step(Shared& shared, const Model& model, std::vector<Parameter*> parameter
       correct_{.tensor = objective_.correct(), .is_written = true} {
   for (const lift::Leaf& leaf : model.graph().leaves()) {
     // What an in-place op does to a parameter lasts for one evaluation.
-    graph_ports_.push_back({.is_read = leaf.is_read,
-                            .is_written = leaf.is_written && !leaf.is_parameter,
-                            .is_parameter = leaf.is_parameter});
+    graph_bindings_.push_back({.is_read = leaf.is_read,
+                               .is_written = leaf.is_written && !leaf.is_parameter,
+                               .is_parameter = leaf.is_parameter});
   }
-  graph_ports_.resize(graph_ports_.size() + model.kept().size(), {.is_written = true});
+  graph_bindings_.resize(graph_bindings_.size() + model.kept().size(), {.is_written = true});
   bind(model);
 }
 
-void Step::bind(const Model& model) {
+void CompiledGraph::bind(const Model& model) {
   model_ = &model;
-  auto port = graph_ports_.begin();
-  for (const lift::Leaf& leaf : model.graph().leaves()) (port++)->tensor = leaf.tensor;
-  for (ggml_tensor* node : model.kept()) (port++)->tensor = node;
+  auto binding = graph_bindings_.begin();
+  for (const lift::Leaf& leaf : model.graph().leaves()) (binding++)->tensor = leaf.tensor;
+  for (ggml_tensor* node : model.kept()) (binding++)->tensor = node;
 }
 
-void Step::prepare(Task task) {
+void CompiledGraph::prepare(Task task) {
   if (!stepper_ || notice_moves()) start_stepper();
   if (compiled_.contains(task)) return;
   if (task != Task::evaluate) check_trainable(model_->parameters());
@@ -82,29 +82,29 @@ void Step::prepare(Task task) {
   compiled_.insert(task);
 }
 
-bool Step::notice_moves() {
+bool CompiledGraph::notice_moves() {
   bool is_stale = false;
-  for (Port& port : graph_ports_) {
-    const Location now = location_of(*port.tensor);
-    if (now == port.location || (port.is_copy && now.address != 0)) continue;
-    if (port.buffer == nullptr && !port.is_written) continue;
-    port.must_copy = port.buffer != nullptr;
+  for (Binding& binding : graph_bindings_) {
+    const Location now = location_of(*binding.tensor);
+    if (now == binding.location || (binding.is_copy && now.address != 0)) continue;
+    if (binding.buffer == nullptr && !binding.is_written) continue;
+    binding.must_copy = binding.buffer != nullptr;
     is_stale = true;
   }
   return is_stale;
 }
 
-void Step::start_stepper() {
+void CompiledGraph::start_stepper() {
   stepper_.reset();
   compiled_.clear();
   slots_.clear();
-  ports_ = {&labels_, &loss_gradient_, &loss_, &predictions_, &correct_};
-  std::erase_if(ports_, [](const Port* port) { return port->tensor == nullptr; });
-  for (Port& port : graph_ports_) {
-    if (port.is_read || port.is_written) ports_.push_back(&port);
+  bindings_ = {&labels_, &loss_gradient_, &loss_, &predictions_, &correct_};
+  std::erase_if(bindings_, [](const Binding* binding) { return binding->tensor == nullptr; });
+  for (Binding& binding : graph_bindings_) {
+    if (binding.is_read || binding.is_written) bindings_.push_back(&binding);
   }
-  for (Port* port : ports_) port->disconnect();
-  separate_overlapping(ports_);
+  for (Binding* binding : bindings_) binding->disconnect();
+  separate_overlapping(bindings_);
   stepper_.emplace(Recipe{
       .loss = [this](Trace& t) { return trace(t); },
       .weights = Weights(*shared_.device),
@@ -115,20 +115,22 @@ void Step::start_stepper() {
                       .allows_non_finite_loss = true}});
 }
 
-Loss Step::trace(Trace& trace) {
+Loss CompiledGraph::trace(Trace& trace) {
   Builder& builder = Builder::of(trace.full({}, 0));
   // Messages would otherwise start with a line of this file.
   const OriginScope scope(
       builder, std::make_shared<const Origin>(Origin{.site = {"the graph"}, .call = "ggml-opt"}));
   const lift::Lifted lifted = model_->graph().lift(builder, [&](int leaf) {
-    Port& port = graph_ports_[leaf];
-    const bool is_scratch = port.is_written && port.tensor->data == nullptr;
-    return is_scratch ? literal(builder, 0, value_type_of(*port.tensor)) : declare(builder, port);
+    Binding& binding = graph_bindings_[leaf];
+    const bool is_scratch = binding.is_written && binding.tensor->data == nullptr;
+    return is_scratch ? literal(builder, 0, value_type_of(*binding.tensor))
+                      : declare(builder, binding);
   });
 
-  auto port = graph_ports_.begin();
-  for (const Tensor& contents : lifted.written) store(builder, *port++, contents);
-  for (const Tensor& value : std::span(lifted.results).subspan(1)) store(builder, *port++, value);
+  auto binding = graph_bindings_.begin();
+  for (const Tensor& contents : lifted.written) store(builder, *binding++, contents);
+  for (const Tensor& value : std::span(lifted.results).subspan(1))
+    store(builder, *binding++, value);
   const Verdict verdict = objective_.trace(
       lifted.results.front(), labels_.tensor != nullptr ? declare(builder, labels_) : Tensor());
   store(builder, loss_, verdict.loss);
@@ -139,41 +141,41 @@ Loss Step::trace(Trace& trace) {
   return sum_loss(verdict.loss * declare(builder, loss_gradient_));
 }
 
-Tensor Step::declare(Builder& builder, Port& port) {
-  if (port.buffer == nullptr) port.connect(stepper_->weights(), port.tensor->name);
-  return builder.declare(port.is_parameter ? ir::Role::weight : ir::Role::state, port.name,
-                         value_type_of(*port.tensor), {});
+Tensor CompiledGraph::declare(Builder& builder, Binding& binding) {
+  if (binding.buffer == nullptr) binding.connect(stepper_->weights(), binding.tensor->name);
+  return builder.declare(binding.is_parameter ? ir::Role::weight : ir::Role::state, binding.name,
+                         value_type_of(*binding.tensor), {});
 }
 
-void Step::store(Builder& builder, Port& port, const Tensor& value) {
-  if (!value.defined() || !port.is_written || port.tensor->data == nullptr) return;
-  const Tensor current = declare(builder, port);
+void CompiledGraph::store(Builder& builder, Binding& binding, const Tensor& value) {
+  if (!value.defined() || !binding.is_written || binding.tensor->data == nullptr) return;
+  const Tensor current = declare(builder, binding);
   builder.update(current, reshape(value, current.shape()).as(current.dtype()));
 }
 
 // The slots belong to the parameters, and so outlast this stepper and serve every structure.
-void Step::connect_slots() {
+void CompiledGraph::connect_slots() {
   auto parameter = parameters_.begin();
-  for (const Port& port : graph_ports_) {
-    if (!port.is_parameter) continue;
+  for (const Binding& binding : graph_bindings_) {
+    if (!binding.is_parameter) continue;
     Parameter& record = **parameter++;
-    if (port.buffer == nullptr) continue;
+    if (binding.buffer == nullptr) continue;
     std::vector<std::string> kinds;
     if (shared_.optimizes()) kinds = stepper_->recipe().rule->moment_names();
     if (shared_.optimizes() && record.type != GGML_TYPE_F32) kinds.emplace_back(master_slot);
     if (shared_.accumulates()) kinds.emplace_back(accumulator_slot);
     for (const std::string& kind : kinds) {
-      Port& slot = slots_.emplace_back(
-          Port{.tensor = &record.slot(kind, shared_.memory), .is_read = true, .is_written = true});
-      slot.connect(stepper_->slots(), slot_name(kind, port.name));
-      ports_.push_back(&slot);
+      Binding& slot = slots_.emplace_back(Binding{
+          .tensor = &record.slot(kind, shared_.memory), .is_read = true, .is_written = true});
+      slot.connect(stepper_->slots(), slot_name(kind, binding.name));
+      bindings_.push_back(&slot);
     }
   }
 }
 
-bool Step::run(Task task) {
-  for (const Port* port : ports_) {
-    if (port->is_read) port->copy_in();
+bool CompiledGraph::run(Task task) {
+  for (const Binding* binding : bindings_) {
+    if (binding->is_read) binding->copy_in();
   }
   stepper_->counters() = {.stream = 0, .steps = shared_.steps};
   constexpr std::int64_t endless = std::numeric_limits<std::int64_t>::max();
@@ -184,30 +186,31 @@ bool Step::run(Task task) {
   return std::isfinite(results.loss());
 }
 
-void Step::apply() {
+void CompiledGraph::apply() {
   stepper_->apply_accumulated();
   copy_out(/*has_stepped=*/true);
 }
 
-void Step::copy_out(bool has_stepped) const {
-  for (const Port* port : ports_) {
-    if (port->is_written || (has_stepped && port->is_parameter)) port->copy_out();
+void CompiledGraph::copy_out(bool has_stepped) const {
+  for (const Binding* binding : bindings_) {
+    if (binding->is_written || (has_stepped && binding->is_parameter)) binding->copy_out();
   }
 }
 
-std::string Step::diagnose(Task task) {
+std::string CompiledGraph::diagnose(Task task) {
   return find_non_finite(stepper_->recipe(), task, {},
                          std::bind_front(&Stepper::locate, &*stepper_), [](Compiled&) {});
 }
 
-void Step::log_compilation(Task task, const Compiled& compiled) const {
+void CompiledGraph::log_compilation(Task task, const Compiled& compiled) const {
   const char* setting = std::getenv("EINLOOM_OPT_LOG");
   const std::string_view level = setting != nullptr ? setting : "";
   if (level.empty() || level == "0") return;
   std::vector<std::string> copied;
-  for (const Port* port : ports_) {
+  for (const Binding* binding : bindings_) {
     // ncorrect is always widened, and too small to matter.
-    if (port->is_copy && port != &correct_) copied.push_back(fmt::format("{:?}", port->name));
+    if (binding->is_copy && binding != &correct_)
+      copied.push_back(fmt::format("{:?}", binding->name));
   }
   inform(fmt::format("compiled {} for {} ({}), which copies {}{}", name_of(task),
                      shared_.device->name(), shared_.device->description(),

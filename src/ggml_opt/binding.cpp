@@ -1,4 +1,4 @@
-#include "ggml_opt/port.h"
+#include "ggml_opt/binding.h"
 
 #include <algorithm>
 
@@ -19,19 +19,21 @@ std::unique_ptr<Buffer> borrow(Target& target, const Stored& stored, ggml_tensor
   return borrower != nullptr ? borrower->borrow_tensor(stored, tensor) : nullptr;
 }
 
-void separate(Port& first, Port& second) {
+void separate(Binding& first, Binding& second) {
   if (first.is_parameter && second.is_parameter) {
     fail("the parameters {} and {} share memory. To tie weights, use one tensor twice",
          describe(*first.tensor), describe(*second.tensor));
   }
-  const auto changes = [](const Port& port) { return port.is_written || port.is_parameter; };
+  const auto changes = [](const Binding& binding) {
+    return binding.is_written || binding.is_parameter;
+  };
   if (changes(first)) second.must_copy = true;
   if (changes(second)) first.must_copy = true;
 }
 
 }  // namespace
 
-void Port::connect(Store& store, std::string wanted_name) {
+void Binding::connect(Store& store, std::string wanted_name) {
   check_readable(*tensor);
   name = wanted_name.empty() ? "unnamed" : std::move(wanted_name);
   if (store.find(name) != nullptr) name += fmt::format(" #{}", store.entries().size());
@@ -42,25 +44,25 @@ void Port::connect(Store& store, std::string wanted_name) {
       &store.insert(name, stored, is_copy ? store.target()->allocate(stored) : std::move(made));
 }
 
-void Port::disconnect() {
+void Binding::disconnect() {
   buffer = nullptr;
   is_copy = false;
   location = location_of(*tensor);
 }
 
-void Port::copy_in() const {
+void Binding::copy_in() const {
   if (buffer != nullptr && is_copy) buffer->write(lift::read_leaf(*tensor).bytes());
 }
 
-void Port::copy_out() const {
+void Binding::copy_out() const {
   if (buffer != nullptr && is_copy) lift::write_leaf(*tensor, buffer->to_array());
 }
 
-void separate_overlapping(std::span<Port* const> ports) {
-  std::vector<Port*> sorted;
-  std::ranges::copy_if(ports, std::back_inserter(sorted),
-                       [](const Port* port) { return port->location.address != 0; });
-  std::ranges::sort(sorted, {}, [](const Port* port) { return port->location; });
+void separate_overlapping(std::span<Binding* const> bindings) {
+  std::vector<Binding*> sorted;
+  std::ranges::copy_if(bindings, std::back_inserter(sorted),
+                       [](const Binding* binding) { return binding->location.address != 0; });
+  std::ranges::sort(sorted, {}, [](const Binding* binding) { return binding->location; });
   for (auto first = sorted.begin(); first != sorted.end(); ++first) {
     Location end = (*first)->location;
     end.address += ggml_nbytes((*first)->tensor);

@@ -7,7 +7,7 @@
 namespace einloom::ggml_opt {
 
 /// The buffer is the tensor's own memory where the device can work on that, and else a copy.
-struct Port {
+struct Binding {
   ggml_tensor* tensor = nullptr;  // of the current graph
   bool is_read = false;
   bool is_written = false;
@@ -28,7 +28,7 @@ struct Port {
   void copy_out() const;
 };
 
-/// Sets `must_copy` where a write to one port could change another. Throws for two parameters.
-void separate_overlapping(std::span<Port* const> ports);
+/// Sets `must_copy` where a write to one binding could change another. Throws for two parameters.
+void separate_overlapping(std::span<Binding* const> bindings);
 
 }  // namespace einloom::ggml_opt

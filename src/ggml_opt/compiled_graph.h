@@ -4,10 +4,10 @@
 #include <deque>
 #include <set>
 
+#include "ggml_opt/binding.h"
 #include "ggml_opt/model.h"
 #include "ggml_opt/objective.h"
 #include "ggml_opt/parameters.h"
-#include "ggml_opt/port.h"
 #include "train/step/stepper.h"
 
 namespace einloom::ggml_opt {
@@ -30,15 +30,15 @@ struct Shared {
   }
 };
 
-class Step {
+class CompiledGraph {
  public:
-  Step(Shared& shared, const Model& model, std::vector<Parameter*> parameters);
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
+  CompiledGraph(Shared& shared, const Model& model, std::vector<Parameter*> parameters);
+  CompiledGraph(const CompiledGraph&) = delete;
+  CompiledGraph& operator=(const CompiledGraph&) = delete;
 
   const Objective& objective() const { return objective_; }
   const std::vector<Parameter*>& parameters() const { return parameters_; }
-  Homes& homes() { return homes_; }
+  Allocations& allocations() { return allocations_; }
 
   /// Takes a graph of this structure, which must last for as long as it is run.
   void bind(const Model& model);
@@ -58,8 +58,8 @@ class Step {
   bool notice_moves();
   void start_stepper();
   Loss trace(Trace& trace);
-  Tensor declare(Builder& builder, Port& port);
-  void store(Builder& builder, Port& port, const Tensor& value);
+  Tensor declare(Builder& builder, Binding& binding);
+  void store(Builder& builder, Binding& binding, const Tensor& value);
   void connect_slots();
   void copy_out(bool has_stepped) const;
   void log_compilation(Task task, const Compiled& compiled) const;
@@ -68,12 +68,12 @@ class Step {
   const Model* model_ = nullptr;
   std::vector<Parameter*> parameters_;
   Objective objective_;
-  Homes homes_;
+  Allocations allocations_;
 
-  std::vector<Port> graph_ports_;  // the leaves, then the kept nodes
-  Port labels_, loss_gradient_, loss_, predictions_, correct_;
-  std::deque<Port> slots_;
-  std::vector<Port*> ports_;  // those that a step may read or write
+  std::vector<Binding> graph_bindings_;  // the leaves, then the kept nodes
+  Binding labels_, loss_gradient_, loss_, predictions_, correct_;
+  std::deque<Binding> slots_;
+  std::vector<Binding*> bindings_;  // those that a step may read or write
   std::optional<Stepper> stepper_;
   std::set<Task> compiled_;
 };

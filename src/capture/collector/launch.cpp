@@ -1,7 +1,6 @@
 #include "capture/collector/launch.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -14,6 +13,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "capture/codec.h"
 #include "capture/collector/server.h"
 
@@ -102,23 +102,10 @@ std::vector<std::string> environment_with(const std::string& recorder, const std
   return variables;
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-  std::vector<char*> pointers(strings.size() + 1);
-  for (std::size_t index = 0; index < strings.size(); ++index)
-    pointers[index] = strings[index].data();
-  return pointers;
-}
-
-pid_t spawn(std::vector<std::string> command, std::vector<std::string> environment,
-            const sigset_t& mask) {
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &mask);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-  pid_t program = 0;
-  const int error = posix_spawnp(&program, command.front().c_str(), nullptr, &attributes,
-                                 pointers_to(command).data(), pointers_to(environment).data());
-  posix_spawnattr_destroy(&attributes);
+pid_t start_program(const std::vector<std::string>& command, std::vector<std::string> environment,
+                    const sigset_t& mask) {
+  const auto [program, error] =
+      spawn(command, {.environment = std::move(environment), .blocked_signals = mask});
   if (error != 0) fail("{}: cannot be run: {}", command.front(), std::strerror(error));
   return program;
 }
@@ -160,8 +147,8 @@ Launched launch(const LaunchOptions& options) {
   const Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
                             "create a socket");
   const pid_t program =
-      spawn(options.collector.command, environment_with(preload, listen_on(listener)),
-            signals.mask_before());
+      start_program(options.collector.command, environment_with(preload, listen_on(listener)),
+                    signals.mask_before());
   int status = 0;
   while (waitpid(program, &status, WNOHANG) == 0) {
     server.serve({{listener.get(), POLLIN}, {signals.descriptor(), POLLIN}});

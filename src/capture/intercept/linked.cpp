@@ -1,7 +1,6 @@
 // libeinloom-capture.a. It leaves the file to an `einloom record` process, so that a program links
 // nothing else, and a crash inside an op still ends in a capture that names the op.
 #include <einloom/capture.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/process.h"
 #include "capture/intercept/claim.h"
 #include "capture/recorder/ring.h"
 
@@ -66,14 +66,11 @@ struct Collection : Claim {
 
 /// Gives an error number.
 int spawn_collector(const Request& request, int socket, pid_t& collector) {
-  std::string words[] = {access(request.command.c_str(), X_OK) == 0 ? request.command : "einloom",
-                         "record", "--collect", "--output=" + request.path};
-  char* arguments[] = {words[0].data(), words[1].data(), words[2].data(), words[3].data(), nullptr};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
-  const int error = posix_spawnp(&collector, arguments[0], &actions, nullptr, arguments, environ);
-  posix_spawn_file_actions_destroy(&actions);
+  const bool is_there = access(request.command.c_str(), X_OK) == 0;
+  const auto [process, error] = spawn(
+      {is_there ? request.command : "einloom", "record", "--collect", "--output=" + request.path},
+      {.streams = {socket}});
+  collector = process;
   return error;
 }
 

@@ -1,6 +1,5 @@
 #include "inspect/page/subprocess.h"
 
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/process.h"
 
 namespace einloom::inspect::page {
 namespace {
@@ -37,18 +37,11 @@ class Stream {
 
 }  // namespace
 
-std::string run_program(std::vector<std::string> command, const std::string& input) {
+std::string run_program(const std::vector<std::string>& command, const std::string& input) {
   const std::array<Stream, 3> streams = {Stream(input), Stream(), Stream()};
-  std::vector<char*> words(command.size() + 1);
-  for (std::size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int number = 0; number < std::ssize(streams); ++number)
-    posix_spawn_file_actions_adddup2(&actions, streams[number].descriptor(), number);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
+  const auto [child, error] = spawn(
+      command,
+      {.streams = {streams[0].descriptor(), streams[1].descriptor(), streams[2].descriptor()}});
   if (error != 0) fail("{} cannot be run: {}", command[0], std::strerror(error));
 
   int status = 0;

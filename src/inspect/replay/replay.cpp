@@ -1,7 +1,6 @@
 #include "inspect/replay/replay.h"
 
 #include <fmt/ranges.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -14,6 +13,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "capture/codec.h"
 #include "capture/privacy.h"
 #include "ggml_ops/nodes.h"
@@ -98,20 +98,10 @@ void Replayer::start() {
   }
   socket_ = ends[0];
   messages_ = memfd_create("replay messages", MFD_CLOEXEC);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, messages_, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, messages_, STDERR_FILENO);
-  std::vector<char*> arguments(command_.size() + 1);
-  std::ranges::transform(command_, arguments.begin(),
-                         [](std::string& word) { return word.data(); });
-  const int error =
-      posix_spawn(&child_, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
+  const auto [child, error] = spawn(command_, {.streams = {ends[1], messages_, messages_}});
+  child_ = child;
   close(ends[1]);
   if (error != 0) {
-    child_ = 0;
     stop();
     fail("could not run {}: {}", command_[0], std::strerror(error));
   }

@@ -1,6 +1,5 @@
 #include "models/finetune/python_process.h"
 
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/module.h"
+#include "base/process.h"
 
 namespace einloom::models {
 namespace {
@@ -37,17 +37,10 @@ PythonProcess::PythonProcess(const char* source, std::string needs) : needs_(std
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
     fail("cannot create a socket: {}", std::strerror(errno));
   socket_.reset(fdopen(ends[0], "r"));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(errors_.get()), STDERR_FILENO);
-  const std::string program = python();
   // With -I, no module comes from the current folder.
-  const char* const words[] = {program.c_str(), "-I", "-c", source, nullptr};
-  const int error =
-      posix_spawnp(&process_, words[0], &actions, nullptr, const_cast<char**>(words), environ);
-  posix_spawn_file_actions_destroy(&actions);
+  const auto [process, error] =
+      spawn({python(), "-I", "-c", source}, {.streams = {ends[1], ends[1], fileno(errors_.get())}});
+  process_ = process;
   close(ends[1]);
   if (error != 0) fail_to_start(std::strerror(error));
 }

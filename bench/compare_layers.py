@@ -28,6 +28,7 @@ from transformers.models.qwen3_5 import modeling_qwen3_5 as qwen
 BENCH = str(Path(__file__).resolve().parent.parent / "build/bin/layer-bench")
 WIDTH, LENGTH, STEPS, THREADS = 1024, 2048, 4, 2
 GRADIENT_TOLERANCE = 1e-3
+HEADER = "| First over second | First, ms | Second, ms | Ratio (range) |\n|---|--:|--:|--:|"
 
 
 def torch_layer(name: str) -> Any:
@@ -103,7 +104,7 @@ def main() -> int:
         gaps = {name: gradient_gap(name) for name in recurrent}
         print("\n".join(f"{name}: {gap:.1e}" for name, gap in gaps.items()))
         return int(not all(gap < GRADIENT_TOLERANCE for gap in gaps.values()))
-    print("| First over second | First, ms | Second, ms | Ratio (range) |\n|---|--:|--:|--:|")
+    print(HEADER)
     row = partial(print_row, n=options.rounds)
     row("`experts` over `dense`", partial(einloom_ms, "experts"), partial(einloom_ms, "dense"))
     for name in recurrent:

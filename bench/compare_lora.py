@@ -22,6 +22,15 @@ from torch import Tensor
 HERE = Path(__file__).resolve().parent
 EINLOOM = str(HERE.parent / "build/bin/lora-bench")
 GRADIENT_TOLERANCE = 1e-3
+GGUF_NAMES = {
+    "q_proj": "attn_q",
+    "k_proj": "attn_k",
+    "v_proj": "attn_v",
+    "o_proj": "attn_output",
+    "gate_proj": "ffn_gate",
+    "up_proj": "ffn_up",
+    "down_proj": "ffn_down",
+}
 
 
 def compare_cost(options: argparse.Namespace, flags: list[str]) -> None:
@@ -48,7 +57,7 @@ def compare_cost(options: argparse.Namespace, flags: list[str]) -> None:
 
 def gguf_name(name: str) -> str:
     layer, _, matrix, adapter = name.partition("layers.")[2].split(".")[:4]
-    return f"blk.{layer}.{peft_bench.TARGETS[matrix]}.weight.{adapter.lower()}"
+    return f"blk.{layer}.{GGUF_NAMES[matrix]}.weight.{adapter.lower()}"
 
 
 def in_gguf_order(name: str, values: Tensor, head: int) -> Tensor:

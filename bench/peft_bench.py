@@ -15,22 +15,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch_bench import peak_memory_mb
 
-# The matrices of a block, by the names that GGUF gives them.
-TARGETS = {
-    "q_proj": "attn_q",
-    "k_proj": "attn_k",
-    "v_proj": "attn_v",
-    "o_proj": "attn_output",
-    "gate_proj": "ffn_gate",
-    "up_proj": "ffn_up",
-    "down_proj": "ffn_down",
-}
-
 
 def load_adapted(name: str, rank: int) -> Any:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=list(TARGETS))
+    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
     return peft.get_peft_model(model, config).train()
 
 

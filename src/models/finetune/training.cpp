@@ -76,10 +76,15 @@ double Training::expected_seconds() {
   using Clock = std::chrono::steady_clock;
   const std::vector<Block> first = pack(plan_.examples_of(0), layout_);
   const std::span probe = std::span(first).first(1);
-  evaluate(probe);  // compiles, and reads the weights from the disk
-  const Clock::time_point start = Clock::now();
-  evaluate(probe);
-  const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  const auto time_probe = [&] {
+    const Clock::time_point start = Clock::now();
+    evaluate(probe);
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  };
+  // The first pass also compiles, which counts for little in one that takes long.
+  constexpr double long_pass = 20;
+  double seconds = time_probe();
+  if (stepper_.cluster().any(seconds < long_pass)) seconds = time_probe();
 
   const std::int64_t sampled = std::min<std::int64_t>(plan_.steps_per_epoch(), 100);
   double per_step = 0;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "plan/stages.h"
 
@@ -49,6 +50,23 @@ bool finishes_a_call(const Plan& plan, const Usage& usage, int position) {
          std::ranges::none_of(step.writes(), is_update);
 }
 
+/// The operand of a product that nothing reads afterwards and that is far larger than the result,
+/// as a layer's input is for the gradient of an adapter.
+std::optional<BufferId> large_operand_freed_by(const Plan& plan, const Usage& usage, int position) {
+  constexpr std::size_t far_larger = 16;
+  const Step& step = plan.steps[position];
+  const auto* call = std::get_if<Call>(&step.work);
+  if (call == nullptr || call->op != ir::Op::matmul || step.waits) return std::nullopt;
+  const std::size_t result_bytes = plan.buffers[call->results[0].buffer].bytes();
+  for (const BufferId id : step.reads()) {
+    const Buffer& operand = plan.buffers[id];
+    if (operand.kind == Buffer::Kind::temporary && usage.last_use(id) == position &&
+        operand.bytes() >= far_larger * result_bytes)
+      return id;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void schedule(Plan& plan, const PlanOptions& options) {
@@ -71,10 +89,14 @@ void schedule(Plan& plan, const PlanOptions& options) {
     for (int i = 0; i < count; ++i) {
       const Step& step = plan.steps[i];
       if (is_update[i] != updates || is_last[i]) continue;
-      const bool is_eager =
-          updates || is_tiny(step) || (options.epilogues && finishes_a_call(plan, usage, i));
+      const std::optional<BufferId> freed = large_operand_freed_by(plan, usage, i);
+      const bool is_eager = updates || freed || is_tiny(step) ||
+                            (options.epilogues && finishes_a_call(plan, usage, i));
       turn[i] = is_eager ? -1 : i;
       for (int producer : usage.producers(step, i)) turn[i] = std::max(turn[i], turn[producer]);
+      if (freed) {
+        for (int reader : usage.readers(*freed)) turn[i] = std::max(turn[i], turn[reader]);
+      }
       if (!updates) continue;
       // It can only overwrite the old value once that has been read for the last time.
       for (BufferId buffer : step.writes()) {

@@ -18,7 +18,8 @@ void decode_where_needed(Plan& plan, const PlanOptions& options);
 /// stores that nobody needs any more.
 void fuse(Plan& plan);
 
-/// Moves each update of a weight up to where its gradient is still in the cache and can be freed.
+/// Moves each update of a weight up to where its gradient is still in the cache and can be freed,
+/// and a small product up to where it frees a large operand.
 /// With `epilogues`, a loop that alone reads a call's result moves up to it too.
 void schedule(Plan& plan, const PlanOptions& options = {});
 

@@ -153,6 +153,17 @@ TEST(Memory, ASharedWeightsGradientsAreAddedAsTheyCome) {
   EXPECT_LT(plan.arena_bytes, 4 * gradient_bytes) << to_text(plan);
 }
 
+TEST(Memory, ASmallProductFreesItsLargeOperandBeforeTheNextIsMade) {
+  const auto function = [](Trace&, Tensor x, Tensor wide, Tensor other, Tensor narrow) {
+    const Tensor first = linear(x, wide);
+    const Tensor second = linear(x, other);
+    const Tensor of_first = linear(first, narrow);
+    return of_first + linear(second, narrow);
+  };
+  const Plan plan = plan_of(function, {{64, 8}, {1024, 8}, {1024, 8}, {4, 1024}});
+  EXPECT_LT(plan.arena_bytes, 2 * sizeof(float) * 64 * 1024) << to_text(plan);
+}
+
 int epilogues_of(const Traced<Outputs>& function, const std::vector<Shape>& shapes) {
   return count(plan_of(function, shapes, {.epilogues = true}), "+ loop");
 }

@@ -9,6 +9,7 @@
 
 #include "../examples/llama.h"
 #include "base/error.h"
+#include "models/drivers.h"
 #include "models/finetune/targets.h"
 #include "ops/adapters.h"
 #include "peak_memory.h"
@@ -145,6 +146,7 @@ int main(int argc, char** argv) {
                  "A file of adapters, to be replaced by their gradients instead");
   try {
     app.parse(argc, argv);
+    models::skip_unused_drivers(options.device);
     run(options);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "finetune_report.h"
+#include "models/drivers.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -20,6 +21,7 @@ constexpr int interrupted = 128 + SIGINT;
 
 FinetuneReport train([[maybe_unused]] const FinetuneOptions& options) {
 #ifdef EINLOOM_HAS_FINETUNE
+  models::skip_unused_drivers(options.device);
   return models::finetune(options);
 #else
   fail("finetune needs llama.cpp's library, and this build found none");

@@ -2,6 +2,7 @@
 #include "models/merge/merge.h"
 
 #include "base/error.h"
+#include "models/drivers.h"
 #include "print_json.h"
 #include "verbs.h"
 
@@ -61,6 +62,7 @@ void print_merge(const MergeOptions& options, const MergeReport& report) {
 
 MergeReport merge_if_built([[maybe_unused]] const MergeOptions& options) {
 #ifdef EINLOOM_HAS_FINETUNE
+  models::skip_unused_drivers("cpu");
   return models::merge(options);
 #else
   fail("merge needs llama.cpp's library, and this build found none");

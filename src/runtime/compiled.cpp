@@ -1,7 +1,10 @@
 #include "runtime/compiled.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "ir/text.h"
@@ -106,6 +109,9 @@ std::size_t Compiled::own_bytes() const {
 }
 
 void Compiled::run() {
+  // The heap keeps what the passes have freed, which for a large model is tens of MB.
+  constexpr std::size_t many_nodes = 5000;
+  if (!std::exchange(has_run_, true) && graph_.nodes.size() > many_nodes) malloc_trim(0);
   mapped_.require_unchanged();
   executable_->run();
   mapped_.require_unchanged();

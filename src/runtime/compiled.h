@@ -52,6 +52,7 @@ class Compiled {
   MappedWeights mapped_;
   std::unique_ptr<Executable> executable_;
   std::vector<std::int32_t> narrowed_;
+  bool has_run_ = false;
 };
 
 }  // namespace einloom

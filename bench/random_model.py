@@ -119,7 +119,9 @@ def random_values(
         return np.full(shape, -1 if name.endswith("ssm_a") else 1, np.float32)
     deviation = 1 if name == "token_embd.weight" and kind == Type.Q4_K else shape[-1] ** -0.5
     if kind == Type.F32:
-        return generator.standard_normal(shape, np.float32) * np.float32(deviation)
+        floats = generator.standard_normal(shape, np.float32)
+        floats *= deviation
+        return floats
     values, size = gguf.GGML_QUANT_SIZES[kind]
     count = int(np.prod(shape)) // values
     words = generator.bit_generator.random_raw(count * size // 8 + 1)

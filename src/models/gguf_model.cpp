@@ -22,6 +22,9 @@ std::string part_suffix(std::int64_t index, std::int64_t count) {
 
 GgufModel::GgufModel(const std::string& path)
     : header_(read_gguf_header(parts_.emplace_back(path).bytes(), path)) {
+  std::erase_if(header_.metadata, [](const auto& pair) {
+    return pair.first.starts_with("tokenizer.ggml.");  // megabytes, which only llama.cpp reads
+  });
   if (const std::int64_t count = split_key(header_, "count", 1); count > 1) add_other_parts(count);
   const auto is_of_split = [](const auto& pair) { return pair.first.starts_with("split."); };
   std::erase_if(header_.metadata, is_of_split);

@@ -21,6 +21,7 @@ class GgufModel {
   const std::list<MappedFile>& parts() const { return parts_; }
 
   /// As if the parts were joined: the keys of the first but `split.*`, and the tensors of all.
+  /// The vocabulary is only among its `pairs`.
   const GgufHeader& header() const { return header_; }
 
   /// Sets every tensor, as `Weights::load` does.

@@ -48,9 +48,12 @@ ir::Graph lower_for(const Target& target, const ir::Graph& traced) {
 }
 
 Compiled::Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, const Locate& locate)
-    : target_(std::move(target)), graph_(lower_for(*target_, traced)) {
+    : target_(std::move(target)) {
+  const ir::Graph graph = lower_for(*target_, traced);
+  graph_text_ = ir::to_text(graph);
+  graph_text_.shrink_to_fit();
   Bindings bindings;
-  for (const ir::Input& input : graph_.inputs) {
+  for (const ir::Input& input : graph.inputs) {
     if (input.role == ir::Role::argument) {
       bindings.inputs.push_back(arguments_.emplace_back(target_->allocate({input.type})).get());
     } else if (input.role == ir::Role::random_key) {
@@ -62,15 +65,15 @@ Compiled::Compiled(const ir::Graph& traced, std::shared_ptr<Target> target, cons
   }
   mapped_ = MappedWeights(bindings.inputs);
   mapped_.require_unchanged();
-  for (const ir::Update& update : graph_.updates) {
+  for (const ir::Update& update : graph.updates) {
     Buffer& updated = *bindings.inputs[update.input];
     read_unchanged(updated, [&] { updated.claim(); });
   }
-  for (ir::Value output : graph_.outputs) {
+  for (ir::Value output : graph.outputs) {
     bindings.outputs.push_back(
-        outputs_.emplace_back(target_->allocate({graph_.type(output)})).get());
+        outputs_.emplace_back(target_->allocate({graph.type(output)})).get());
   }
-  executable_ = target_->build(graph_, bindings);
+  executable_ = target_->build(graph, bindings);
 }
 
 void Compiled::upload(InputArrays arrays) {
@@ -110,16 +113,15 @@ std::size_t Compiled::own_bytes() const {
 
 void Compiled::run() {
   // The heap keeps what the passes have freed, which for a large model is tens of MB.
-  constexpr std::size_t many_nodes = 5000;
-  if (!std::exchange(has_run_, true) && graph_.nodes.size() > many_nodes) malloc_trim(0);
+  constexpr std::size_t text_of_a_large_graph = 1 << 18;
+  if (!std::exchange(has_run_, true) && graph_text_.size() > text_of_a_large_graph) malloc_trim(0);
   mapped_.require_unchanged();
   executable_->run();
   mapped_.require_unchanged();
 }
 
 std::string Compiled::explain() const {
-  return fmt::format("{}\non {}:\n{}", ir::to_text(graph_), target_->name(),
-                     executable_->describe());
+  return fmt::format("{}\non {}:\n{}", graph_text_, target_->name(), executable_->describe());
 }
 
 }  // namespace einloom

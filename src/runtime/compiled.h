@@ -46,7 +46,7 @@ class Compiled {
 
  private:
   std::shared_ptr<Target> target_;
-  ir::Graph graph_;
+  std::string graph_text_;  // a fifth of the size of the graph
   std::vector<std::unique_ptr<Buffer>> arguments_, outputs_;
   std::unique_ptr<Buffer> random_key_;
   MappedWeights mapped_;

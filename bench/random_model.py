@@ -125,7 +125,7 @@ def random_values(
     values, size = gguf.GGML_QUANT_SIZES[kind]
     count = int(np.prod(shape)) // values
     words = generator.bit_generator.random_raw(count * size // 8 + 1)
-    blocks = words.view(np.uint8)[: count * size].reshape(count, size)
+    blocks: NDArray[np.uint8] = words.view(np.uint8)[: count * size].reshape(count, size)
     if kind == Type.Q4_K:
         step = deviation / np.arange(16).std()
         blocks[:, :4] = half_bytes(step / 63, 7.5 * step / 63)

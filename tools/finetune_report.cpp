@@ -4,6 +4,7 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/text.h"
 #include "models/finetune/one_line.h"
 #include "print_json.h"
 
@@ -79,34 +80,22 @@ void print_scores(const FinetuneReport& report) {
   line("in order", [](const Score& x) { return fmt::format("{:.0f}%", 100 * x.accuracy); });
 }
 
-/// For a shell.
-std::string as_word(const std::string& path) {
-  const bool is_plain = std::ranges::all_of(path, [](unsigned char c) {
-    return std::isalnum(c) != 0 ||
-           std::string_view("/._-+:=,@").find(static_cast<char>(c)) != std::string_view::npos;
-  });
-  if (is_plain) return path;
-  std::string quoted = "'";
-  for (const char c : path) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  return quoted + "'";
-}
-
 void print_next_steps(const FinetuneOptions& options, const FinetuneReport& report) {
-  const std::string output = as_word(options.output), model = as_word(report.model);
+  const std::string output = shell_word(options.output), model = shell_word(report.model);
   if (options.full) return fmt::println("run it      llama-server -m {}", output);
   if (!report.needs_merging) {
     fmt::println("run it      llama-server -m {} --lora {}{}", model, output,
                  report.chat_template.empty()
                      ? ""
-                     : " --chat-template-file " + as_word(report.chat_template));
+                     : " --chat-template-file " + shell_word(report.chat_template));
   }
   const std::string merged =
       std::filesystem::path(options.output).replace_extension().string() + "-merged.gguf";
   std::string data = " --data";
-  for (const std::string& path : options.data) data += " " + as_word(path);
-  for (const std::string& column : options.columns) data += " --columns " + as_word(column);
+  for (const std::string& path : options.data) data += " " + shell_word(path);
+  for (const std::string& column : options.columns) data += " --columns " + shell_word(column);
   fmt::println("ship it     einloom merge -m {} --adapter {} -o {}{}{}", model, output,
-               as_word(merged), data, options.raw ? " --raw" : "");
+               shell_word(merged), data, options.raw ? " --raw" : "");
 }
 
 }  // namespace

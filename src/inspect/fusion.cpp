@@ -3,28 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 
+#include "base/text.h"
 #include "capture/model_files.h"
 #include "capture/printable.h"
 #include "capture/selection.h"
 
 namespace einloom::inspect {
-namespace {
-
-/// As one word of a shell's command line.
-std::string shell_word(const std::string& text) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("+,-./:=@_").find(c) != std::string::npos;
-  };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return word + "'";
-}
-
-}  // namespace
 
 bool is_recorded_by_op(const capture::GraphRecord& graph) {
   std::map<std::optional<std::int64_t>, bool> left_out_by_layer;

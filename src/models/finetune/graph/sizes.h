@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "models/finetune/graph/snapshot.h"
+#include "models/finetune/graph/dry_run.h"
 
 namespace einloom::models {
 
@@ -14,7 +14,7 @@ class GraphSizes {
  public:
   /// The rows and the width of the batches that it needs. The last one only tests the others.
   static constexpr std::array<std::array<std::int64_t, 2>, 5> batches = {
-      {{2, 4}, {2, 5}, {3, 4}, {3, 5}, {1, 67}}};
+      {{2, 4}, {2, 5}, {3, 4}, {3, 5}, {1, DryRun::usual_tokens}}};
 
   /// Of those batches, which have one structure. Throws if sizes change in another way.
   explicit GraphSizes(std::span<const Snapshot> snapshots);

@@ -133,18 +133,18 @@ Json finding_json(const inspect::Finding& finding) {
 void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
   CLI::Option* device =
       verb.add_option("--device", options.device,
-                      "Judge what this device computes, as ggml:Vulkan0, not the recorded values");
+                      "Replay on this device, such as ggml:Vulkan0, and check its results");
   add_ggml_option(verb, options);
   verb.add_option("--graphs", options.graphs, graphs_help);
-  verb.add_flag("--alone", options.alone, "Replay each op only alone, and no whole graphs")
+  verb.add_flag("--alone", options.alone, "Replay single ops only, without testing fusion")
       ->needs(device);
   verb.add_option("--time-limit", options.time_limit,
-                  "The seconds after which a replay counts as hung")
+                  "Report a hang if a replay takes longer than this")
       ->check(CLI::Range(0.001, 1e6).description(""))
       ->type_name("SECONDS")
       ->capture_default_str();
   verb.add_option("--memory", options.most_mebibytes,
-                  "Replay a graph in several runs if it takes more MiB")
+                  "Replay a graph in parts if it needs more memory than this")
       ->check(CLI::Range(1, 1 << 30).description(""))
       ->type_name("MIB")
       ->capture_default_str();
@@ -152,7 +152,7 @@ void add_check_options(CLI::App& verb, inspect::CheckOptions& options) {
 
 void add_check(CLI::App& app) {
   const auto arguments = std::make_shared<CheckArguments>();
-  CLI::App* verb = app.add_subcommand("check", "Name the first wrong op of a capture");
+  CLI::App* verb = app.add_subcommand("check", "Find the first wrong op in a capture");
   verb->add_option("FILE", arguments->path, "The capture")->required();
   add_model_option(*verb);
   add_check_options(*verb, arguments->options);
@@ -160,7 +160,7 @@ void add_check(CLI::App& app) {
   verb->add_flag("--json", arguments->json, "Print one JSON object");
   add_epilogue(*verb, {.example = "run.einloom --device ggml:Vulkan0",
                        .exit_status = "0 no node is wrong, 1 one is, 2 bad usage or input, 3 none "
-                                      "is wrong but some could not be judged",
+                                      "is wrong but some could not be checked",
                        .page = "debugging.md"});
   verb->callback([arguments] { run(*arguments); });
 }

@@ -96,21 +96,22 @@ void add_diff(CLI::App& app) {
   const auto request = std::make_shared<Request>();
   inspect::DiffOptions& options = request->options;
   CLI::App* verb =
-      app.add_subcommand("diff", "Find where a capture parts from another, or PyTorch");
+      app.add_subcommand("diff", "Find where a capture differs from another, or from PyTorch");
   verb->add_option("A", request->a, "A capture")->required();
   verb->add_option("B", request->b, "Another capture, or activations in safetensors")->required();
   add_model_option(*verb);
   verb->add_option("--graphs", options.graphs, graphs_help);
   verb->add_option("--other-graphs", options.other_graphs, "B's graphs, if their numbers differ");
   verb->add_option("--tolerance", options.tolerance,
-                   "The largest error that agrees, in place of what noise explains");
-  verb->add_option("--map", options.map, "A file of lines ACTIVATION = NODE");
-  verb->add_flag("--bisect", request->bisect, "Exit with 125 in place of 2 or 3, for git bisect");
+                   "The largest relative error to accept [estimated from the types]");
+  verb->add_option("--map", options.map,
+                   "A file that pairs activations with nodes, as lines ACTIVATION = NODE");
+  verb->add_flag("--bisect", request->bisect, "Exit with 125 instead of 2 or 3, for git bisect");
   add_ggml_option(*verb);
   verb->add_flag("--json", request->json, "Print one JSON object");
   add_epilogue(*verb, {.example = "good.einloom bad.einloom",
                        .exit_status = "0 they agree, 1 they differ, 2 bad usage or input, 3 no "
-                                      "difference but some could not be judged",
+                                      "difference but some could not be compared",
                        .page = "comparing.md"});
   verb->callback([request] { compare(*request); });
 }

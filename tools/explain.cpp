@@ -171,11 +171,13 @@ void add_explain(CLI::App& app) {
   const auto question = std::make_shared<Question>();
   CLI::App* verb =
       app.add_subcommand("explain", "Show an expression's axes, its graph and its ggml calls in C");
-  verb->add_option("OP", question->operation, "An operation of the notation, as dot")->required();
-  verb->add_option("EXPR", question->expression, "As \"b [c], d [c] -> b d\"")->required();
+  verb->add_option("OP", question->operation, "An operation of the notation, such as dot")
+      ->required();
+  verb->add_option("EXPR", question->expression, "An expression, such as \"b [c], d [c] -> b d\"")
+      ->required();
   verb->add_option("SHAPE", question->words,
-                   "For each input, as 32x768, q4_K:3072x768 or scalar; then sizes, as h=8 or "
-                   "p=2,2, and shift=1 for roll")
+                   "Each input's shape (32x768, q4_K:3072x768, scalar), then any axis sizes (h=8, "
+                   "p=2,2), and shift=1 for roll")
       ->required();
   verb->add_flag("--keepdims", question->keepdims, "Keep reduced axes with size 1");
   verb->add_flag("--json", question->json, "Print one JSON object");

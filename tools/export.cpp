@@ -252,10 +252,10 @@ void add_export(CLI::App& app) {
       ->required();
   verb->add_option("--graphs", options->graphs, graphs_help);
   verb->add_option("--nodes", options->nodes, "Only these nodes: 3, 3-5 or 3-");
-  verb->add_option("--name", options->names, "Only nodes and leaves so named; * and ? are wild")
+  verb->add_option("--name", options->names, "Only tensors with this name; * and ? are wildcards")
       ->allow_extra_args(false);
   verb->add_option("--device", options->replay.device,
-                   "Where a trace is timed; ggml:CPU if not given");
+                   "The device that times the ops of a .json trace [ggml:CPU]");
   add_ggml_option(*verb, options->replay);
   verb->add_flag("--json", options->json, "Print one JSON object");
   add_epilogue(

@@ -83,7 +83,8 @@ void add_headroom(CLI::App& app) {
   verb->add_option("FILE", arguments->path, "A capture of a run that works")->required();
   add_model_option(*verb);
   verb->add_option("--graphs", arguments->options.graphs, graphs_help);
-  verb->add_option("--margin", arguments->options.margin, "Less headroom than this is a risk")
+  verb->add_option("--margin", arguments->options.margin,
+                   "Flag ops within this factor of overflowing")
       ->capture_default_str();
   verb->add_option("--top", arguments->top, "How many ops to list")
       ->check(CLI::NonNegativeNumber)

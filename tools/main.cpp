@@ -18,7 +18,7 @@ int main(int argc, char** argv) {
   CLI::App app("Write, train and debug models on ggml.", "einloom");
   app.set_version_flag("--version", version_text,
                        "Print the versions, and the parts of this build");
-  app.footer("`einloom VERB --help` has the options of a verb, and its exit status.");
+  app.footer("`einloom SUBCOMMAND --help` lists its options and exit statuses.");
   app.require_subcommand(1);
   // After --version and --help, and before any verb.
   app.parse_complete_callback(einloom::ggml_ops::require_matching_ggml);

@@ -70,7 +70,8 @@ MergeReport merge_if_built([[maybe_unused]] const MergeOptions& options) {
 }
 
 void run_merge(const MergeOptions& options, bool as_json) {
-  if (options.tokens == 0 && !options.data.empty()) fail("--tokens 0 leaves --data unused");
+  if (options.tokens == 0 && !options.data.empty())
+    fail("--tokens 0 skips calibration, so --data would be ignored");
   const MergeReport report = merge_if_built(options);
   (as_json ? print_merge_as_json : print_merge)(options, report);
   if (report.written) return;
@@ -87,25 +88,27 @@ void run_merge(const MergeOptions& options, bool as_json) {
 
 void add_merge(CLI::App& app) {
   CLI::App* verb = app.add_subcommand(
-      "merge", "Merge a LoRA adapter into a GGUF model, in the model's own types");
+      "merge", "Merge a LoRA adapter into a GGUF model, keeping its quantization");
   const auto options = std::make_shared<MergeOptions>();
   verb->add_option("-m,--model", options->model, "The base model: a GGUF, or hf:OWNER/REPO")
       ->required();
   verb->add_option("--adapter", options->adapter, "A GGUF adapter, or PEFT's folder")->required();
   verb->add_option("-o,--output", options->output, "The GGUF file to write")->required();
   verb->add_option("--data", options->data,
-                   "Training data to round for and measure on [everyday chats]");
-  verb->add_option("--columns", options->columns, "The data's own columns, as for finetune")
+                   "Calibration data, ideally the training data [generic chats]");
+  verb->add_option("--columns", options->columns, "Your column names, such as prompt=question")
       ->delimiter(',');
-  verb->add_flag("--raw", options->raw, "No template for prompts and completions");
+  verb->add_flag("--raw", options->raw,
+                 "Do not apply the chat template to prompts and completions");
   verb->add_option("--tokens", options->tokens,
-                   "How much text to run the model on; 0 for none [1536]")
+                   "How many tokens to calibrate on; 0 skips calibration [1536]")
       ->check(CLI::Range(std::int64_t{0}, std::int64_t{1} << 30).description(""));
   verb->add_option("--type", options->type,
                    "Raise the adapted tensors to at least q5_K, q6_K, q8_0, f16, bf16 or f32")
       ->transform(CLI::IsMember({"q5_K", "q6_K", "q8_0", "f16", "bf16", "f32"}, CLI::ignore_case)
                       .description(""));
-  verb->add_option("--seed", options->seed, "Decides the rounding and the choice of data [0]");
+  verb->add_option("--seed", options->seed,
+                   "The random seed for rounding and sampling the data [0]");
   const CLI::Option* json = verb->add_flag("--json", "Print one JSON object");
   add_epilogue(*verb,
                {.example = "-m base.gguf --adapter adapter.gguf -o tuned.gguf",

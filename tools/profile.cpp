@@ -73,18 +73,20 @@ void run(ProfileArguments arguments) {
 
 void add_profile(CLI::App& app) {
   const auto arguments = std::make_shared<ProfileArguments>();
-  CLI::App* verb = app.add_subcommand("profile", "Time a capture's ops, on one ggml or on two");
+  CLI::App* verb =
+      app.add_subcommand("profile", "Time a capture's ops, or compare two ggml builds");
   verb->add_option("FILE", arguments->path, "The capture")->required();
   add_model_option(*verb);
   verb->add_option("--device", arguments->common.device,
-                   "Where to time them; ggml:CPU if not given");
-  verb->add_option("--ggml", arguments->builds,
-                   "The folder of ggml's libraries, or `own`; twice, to compare two builds")
+                   "The device to time the ops on [ggml:CPU]");
+  verb->add_option(
+          "--ggml", arguments->builds,
+          "A folder of ggml libraries, or `own` for einloom's. Give it twice to compare two builds")
       ->allow_extra_args(false)
       ->type_name("DIR");
   verb->add_option("--graphs", arguments->common.graphs, graphs_help);
   add_selection_options(*verb, arguments->common.selection);
-  verb->add_option("--repeats", arguments->repeats, "How often each kernel is timed")
+  verb->add_option("--repeats", arguments->repeats, "How many times to run each kernel")
       ->check(CLI::Range(1, 1'000'000).description(""))
       ->capture_default_str();
   verb->add_option("--top", arguments->top, "How many kernels and groups to list")

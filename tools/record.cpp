@@ -22,9 +22,10 @@ void tell_contents(const capture::Collected& collected, const std::string& path)
   if (collected.graphs_stored == 0 || (collected.bytes == 0 && collected.failure.empty())) return;
   const bool lacks_weights =
       (collected.refers_to_models || collected.marks_weights) && collected.copied_bytes == 0;
-  fmt::println(stderr, "einloom: {} holds the prompt and the {}. Share it as you would those{}",
+  fmt::println(stderr,
+               "einloom: {} holds the prompt and the {}. Keep that in mind before you share it{}",
                path, lacks_weights ? "activations" : "weights",
-               collected.refers_to_models ? ". Its readers need --model too" : "");
+               collected.refers_to_models ? ". Pass --model to the commands that read it" : "");
 }
 
 /// Says how the recording went. False if it did not give what was asked for.
@@ -90,12 +91,13 @@ void add_record(CLI::App& app, std::vector<const char*>& arguments) {
   verb->add_option("--graphs", options->graphs, graphs_help);
   add_selection_options(*verb, options->collector.selection);
   verb->add_option("-m,--model", options->collector.models,
-                   "Refer to this GGUF file, in place of copying its weights")
+                   "Refer to this GGUF file instead of copying its weights")
       ->allow_extra_args(false)
       ->type_name("FILE");
   verb->add_flag("--first-nan", options->collector.seeks_non_finite,
                  "Only the first graph that makes a NaN or an infinity");
-  verb->add_option("--max-size", options->collector.max_bytes, "Stop at this size, as 500MB")
+  verb->add_option("--max-size", options->collector.max_bytes,
+                   "Stop recording at this size, such as 500MB")
       ->transform(CLI::AsSizeValue(true).description(""))
       ->check(CLI::Range(std::int64_t{100'000}, std::numeric_limits<std::int64_t>::max())
                   .description(""))
@@ -110,7 +112,7 @@ void add_record(CLI::App& app, std::vector<const char*>& arguments) {
                 .page = "recording.md"});
   verb->callback([options, verb] {
     if (verb->remaining_size() > 0) {
-      fail("{:?} is no option of record. Put -- before the program and its arguments",
+      fail("{:?} is not an option of record. Put -- before the program and its arguments",
            verb->remaining().front());
     }
     if (const int status = record(*options); status != 0) throw CLI::RuntimeError(status);

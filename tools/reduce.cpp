@@ -60,13 +60,14 @@ void add_reduce(CLI::App& app) {
                    "The folder for repro.cpp, repro.einloom and summary.md")
       ->required();
   add_check_options(*verb, arguments->options.check);
-  verb->add_option("--node", arguments->options.node, "This wrong node, and not the first")
+  verb->add_option("--node", arguments->options.node,
+                   "Reduce this node instead of the first wrong one")
       ->check(CLI::NonNegativeNumber);
   verb->add_flag("--json", arguments->json, "Print one JSON object");
   add_epilogue(*verb,
                {.example = "run.einloom -o repro",
                 .exit_status = "0 no node is wrong, 1 one is and its files are written, 2 bad "
-                               "usage or input, 3 none is wrong but some could not be judged",
+                               "usage or input, 3 none is wrong but some could not be checked",
                 .page = "debugging.md"});
   verb->callback([arguments] { run(*arguments); });
 }

@@ -33,10 +33,11 @@ void add_selection_options(CLI::App& verb, capture::Selection& selection) {
         ->allow_extra_args(false)
         ->type_name("LIST");
   };
-  add_list("--layers", "Only the nodes of these layers, as 0-2,29", [&](const std::string& word) {
-    selection.layers.push_back(capture::parse_range("--layers", word));
-  });
-  add_list("--ops", "Only the nodes with these ops, as MUL_MAT,ROPE",
+  add_list("--layers", "Only the nodes of these layers, such as 0-2,29",
+           [&](const std::string& word) {
+             selection.layers.push_back(capture::parse_range("--layers", word));
+           });
+  add_list("--ops", "Only the nodes with these ops, such as MUL_MAT,ROPE",
            [&](const std::string& word) { selection.ops.push_back(known_op_name(word)); });
 }
 

@@ -57,10 +57,10 @@ void add_view(CLI::App& app) {
   verb->add_option("-o,--output", arguments->output, "The page, a .html file")->required();
   add_check_options(*verb, arguments->options);
   verb->add_flag("--token-ids", arguments->token_ids,
-                 "Also show tensors of whole numbers, which may spell the prompt");
+                 "Also show integer tensors, which may reveal the prompt");
   verb->add_flag("--json", arguments->json, "Print one JSON object");
   add_epilogue(*verb, {.example = "run.einloom -o run.html",
-                       .exit_status = "0 written, whatever it shows, 2 bad usage or input",
+                       .exit_status = "0 written, even if ops are wrong, 2 bad usage or input",
                        .page = "viewer.md"});
   verb->callback([arguments] { run(*arguments); });
 }

@@ -9,6 +9,7 @@
 #   make sanitize-threads  runs those of the thread pool and the recorder under ThreadSanitizer
 #   make fuzz      fuzzes each parser for FUZZ_SECONDS; FUZZ=NAME chooses among tests/fuzz/targets/
 #   make format    rewrites the sources in the project's format
+#   make docs      builds the manual and the API reference in build/docs/, with tools from .deps-docs/
 #   make bench     times a training step against PyTorch, which it installs in .deps-bench/
 #   make cuda      like `make`, with the cuda device; it needs the CUDA 13 toolkit, cuDNN and NCCL
 #   make gpu-check runs the tests, compute-sanitizer and the benchmark on an NVIDIA GPU
@@ -30,7 +31,7 @@ LLAMA_CHECKOUT := $(if $(LLAMA_CPP),$(wildcard $(LLAMA_FOLDER)/CMakeLists.txt))
 LLAMA_PREFIX := $(if $(LLAMA_CHECKOUT),$(abspath build/llama.cpp),$(LLAMA_FOLDER))
 
 .PHONY: llama-cpp cuda gpu-check all demo test lint sanitize sanitize-threads fuzz format bench clean configure
-.PHONY: test-newest-ggml
+.PHONY: test-newest-ggml docs
 .NOTPARALLEL:
 
 all: configure
@@ -91,6 +92,10 @@ format: .deps/.environment-dev
 	@$(BIN)/ruff format
 	@$(BIN)/biome format --write
 
+docs: .deps-docs/.environment-docs
+	@.deps-docs/bin/python scripts/make_site.py
+	@echo "Open build/docs/index.html"
+
 bench: .deps-bench/.environment-bench configure
 	@$(BIN)/cmake --build --preset release --target einloom-bench
 	@.deps-bench/bin/python bench/compare.py
@@ -146,6 +151,9 @@ endef
 	@touch .deps/.environment $@
 
 .deps-clang/.environment-clang: environment-clang.yml
+	$(install)
+
+.deps-docs/.environment-docs: environment-docs.yml
 	$(install)
 
 .deps-bench/.environment-bench: bench/environment.yml

@@ -1,6 +1,6 @@
 """Measure what `einloom record` costs llama.cpp: 60 prompt tokens, then 32 generated ones.
 
-docs/recording.md says how to make the model.
+docs/performance.md says how to make the model.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-// Input that would take gigabytes to read is refused before it does. docs/testing.md has the
+// Input that would take gigabytes to read is refused before it does. docs/limits.md has the
 // limits.
 #include <einloom/files.h>
 #include <einloom/notation.h>

@@ -1,4 +1,4 @@
-// The parsers as functions of bytes, for libFuzzer and for the tests. docs/testing.md lists them.
+// The parsers as functions of bytes, for libFuzzer and for the tests. Each is a file in targets/.
 #pragma once
 
 #include <span>

@@ -1,4 +1,4 @@
-// How much rounding a correct kernel may do. docs/debugging.md has this as a table.
+// How much rounding a correct kernel may do. docs/checking.md has this as a table.
 #pragma once
 
 #include "inspect/referee/operation.h"

@@ -32,6 +32,9 @@ endif()
 add_executable(growth-bench growth_bench.cpp)
 einloom_program(growth-bench einloom)
 
+add_executable(rnn-bench rnn_bench.cpp step_timing.cpp)
+einloom_program(rnn-bench einloom)
+
 add_executable(layer-bench layer_bench.cpp step_timing.cpp)
 einloom_program(layer-bench einloom)
 target_include_directories(layer-bench PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <einloom/array.h>
+#include <einloom/audio.h>
 #include <einloom/cluster.h>
 #include <einloom/dataset.h>
 #include <einloom/device.h>

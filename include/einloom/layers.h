@@ -36,6 +36,22 @@ Tensor rms_norm(Tensor x, Tensor scale = {}, NormOptions options = {}, Here here
 Tensor group_norm(Tensor x, WholeNumber groups, Tensor scale = {}, Tensor bias = {},
                   NormOptions options = {}, Here here = Here::current());
 
+/// Options of `batch_norm`.
+struct BatchNormOptions {
+  /// Added to the variance.
+  double epsilon = 1e-5;
+  /// The share of a batch in the running statistics.
+  double momentum = 0.1;
+  /// Whether training too uses the running statistics and leaves them alone, as `eval()` does.
+  bool frozen = false;
+};
+
+/// Zero mean and unit variance for each channel of `x[b c ...]`, then `scale[c]` and `bias[c]`.
+/// Training uses the statistics of the batch, and updates the running ones, which are states `[c]`
+/// (`Trace::state`). Anything else uses the running ones. Without them, it is always the batch's.
+Tensor batch_norm(Tensor x, Tensor running_mean, Tensor running_variance, Tensor scale = {},
+                  Tensor bias = {}, BatchNormOptions options = {}, Here here = Here::current());
+
 /// Options of `rope`.
 struct RopeOptions {
   /// The integer position of each token, `[t]` or `[b t]`. Without it, they count from 0.
@@ -78,6 +94,9 @@ struct AttentionOptions {
   /// `[h]`, for ALiBi: scores fall by the head's slope times the distance from query to key. A
   /// float mask takes the place of the negated distances, and is multiplied by the slope.
   Tensor slopes;
+  /// The rate of `dropout` on the attention weights. Above 0, training holds all `[b h t s]`
+  /// scores.
+  double dropout = 0;
 };
 
 /// Scaled dot-product attention of `queries[b t h d]` over `keys[b s g d]` and `values[b s g e]`,
@@ -123,6 +142,50 @@ RecurrenceResult linear_recurrence(Tensor queries, Tensor keys, Tensor values,
                                    const RecurrenceOptions& options = {},
                                    Here here = Here::current());
 
+/// The weights of one layer and direction of an LSTM or a GRU. Their rows are those of each gate in
+/// turn: input, forget, cell and output for an LSTM, and reset, update and new for a GRU.
+struct RnnWeights {
+  /// `[gates*h in]`.
+  Tensor weight_ih;
+  /// `[gates*h h]`.
+  Tensor weight_hh;
+  /// `[gates*h]`, or none.
+  ///@{
+  Tensor bias_ih;
+  Tensor bias_hh;
+  ///@}
+};
+
+/// Options of `lstm` and `gru`.
+struct RnnOptions {
+  /// The hidden state before the first step. It broadcasts to `[b h]`. Without it, zeros.
+  Tensor hidden;
+  /// The same for the cell of an LSTM.
+  Tensor cell;
+  /// Integers `[b]`: how many leading steps of each example count, as with `pack_padded_sequence`.
+  /// The others give zeros and leave the state alone.
+  Tensor lengths;
+  /// Whether it runs from the last step to the first. Each output stays at the place of its input.
+  bool reverse = false;
+};
+
+/// What `lstm` and `gru` give.
+struct RnnResult {
+  /// `[b t h]`.
+  Tensor outputs;
+  /// `[b h]`: the hidden state after the step that runs last.
+  Tensor hidden;
+  /// The same for the cell. A GRU has none.
+  Tensor cell;
+};
+
+/// One layer and direction of PyTorch's `LSTM`, on `x[b t in]`.
+RnnResult lstm(Tensor x, const RnnWeights& weights, const RnnOptions& options = {},
+               Here here = Here::current());
+/// One layer and direction of PyTorch's `GRU`, on `x[b t in]`.
+RnnResult gru(Tensor x, const RnnWeights& weights, const RnnOptions& options = {},
+              Here here = Here::current());
+
 /// One size for all spatial axes, or a size for each.
 struct Sizes {
   /// From `2` or `{2, 3}`.
@@ -162,14 +225,42 @@ struct PoolOptions {
   std::optional<Sizes> stride;
   /// Added on both sides of each spatial axis, at most half a window.
   Sizes padding = 0;
+  /// Whether the last window may reach past the end of the padding, so that no pixel is left out.
+  bool ceil_mode = false;
+  /// Whether `average_pool` counts the padding as zeros, or leaves it out.
+  bool count_include_pad = true;
 };
 
 /// The largest value in each window of `x[b c spatial...]`.
 Tensor max_pool(Tensor x, const Sizes& window, const PoolOptions& options = {},
                 Here here = Here::current());
-/// The mean of each window of `x[b c spatial...]`. Padding counts as zeros.
+/// The mean of each window of `x[b c spatial...]`.
 Tensor average_pool(Tensor x, const Sizes& window, const PoolOptions& options = {},
                     Here here = Here::current());
+
+/// Pooling of `x[b c spatial...]` to a given size. Along an axis of n pixels, window i of m reaches
+/// from `floor(i n / m)` up to `ceil((i + 1) n / m)`.
+///@{
+Tensor adaptive_max_pool(Tensor x, const Sizes& size, Here here = Here::current());
+Tensor adaptive_average_pool(Tensor x, const Sizes& size, Here here = Here::current());
+///@}
+
+/// PyTorch's modes of `interpolate`. `linear` is also its bilinear and trilinear, and `cubic` its
+/// bicubic. `nearest` goes by the pixels' first corners, and `nearest_exact` by their centres.
+enum class Interpolation { nearest, nearest_exact, linear, cubic };
+
+/// Options of `interpolate`.
+struct InterpolateOptions {
+  /// How a value between pixels is found.
+  Interpolation mode = Interpolation::nearest;
+  /// For `linear` and `cubic`: whether the centres of the corner pixels meet, not their outer
+  /// edges.
+  bool align_corners = false;
+};
+
+/// `x[b c spatial...]` resized to `size`, over one to three spatial axes.
+Tensor interpolate(Tensor x, const Sizes& size, InterpolateOptions options = {},
+                   Here here = Here::current());
 
 /// How much `pad` adds to one axis.
 struct Margin {
@@ -182,6 +273,17 @@ struct Margin {
 /// Surrounds the last `margins.size()` axes, in order, with `value`.
 Tensor pad(Tensor x, const std::vector<Margin>& margins, double value = 0,
            Here here = Here::current());
+
+/// What `pad` puts before and after `a b c`.
+enum class PadMode {
+  constant,   ///< `0 0 | a b c | 0 0`
+  reflect,    ///< `c b | a b c | b a`. The margins must be shorter than the axis.
+  replicate,  ///< `a a | a b c | c c`
+  circular,   ///< `b c | a b c | a b`
+};
+
+/// Surrounds the last `margins.size()` axes, in order, as `mode` says.
+Tensor pad(Tensor x, const std::vector<Margin>& margins, PadMode mode, Here here = Here::current());
 
 /// In training, zeroes each element with probability `rate` and scales the rest to keep the mean.
 Tensor dropout(Tensor x, double rate, Here here = Here::current());

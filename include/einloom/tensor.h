@@ -5,6 +5,7 @@
 
 #include <einloom/types.h>
 
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -141,6 +142,8 @@ Tensor permute(Tensor x, const std::vector<int>& axes, Here here = Here::current
 Tensor expand(Tensor x, const Shape& shape, Here here = Here::current());
 /// The pieces joined along an existing axis.
 Tensor cat(const std::vector<Tensor>& pieces, WholeNumber axis, Here here = Here::current());
+/// Pieces of one shape, joined along a new axis at the position `axis` of the result.
+Tensor stack(const std::vector<Tensor>& pieces, WholeNumber axis = 0, Here here = Here::current());
 /// Pieces of the given sizes, which must add up to the size of `axis`.
 std::vector<Tensor> split(Tensor x, const Shape& sizes, WholeNumber axis,
                           Here here = Here::current());
@@ -194,6 +197,10 @@ Tensor operator!(Operand x);
 
 /// `a / b` rounded down. An integer divided by 0 gives 0.
 Tensor floor_divide(Operand a, Operand b);
+/// What `floor_divide` leaves over. It has the sign of `b`, as Python's `%`.
+Tensor remainder(Operand a, Operand b);
+/// The angle of the point (x, y), from -π to π.
+Tensor atan2(Operand y, Operand x);
 /// `base` to the power of `exponent`, as a float.
 Tensor pow(Operand base, Operand exponent);
 /// The larger operand, or NaN if either is.
@@ -222,6 +229,13 @@ Tensor erf(Tensor x, Here here = Here::current());
 ///@}
 /// `1 / sqrt(x)`.
 Tensor rsqrt(Tensor x, Here here = Here::current());
+/// A whole number of the type of `x`: the next below, the next above, or the nearest, with ties to
+/// even. No gradient passes.
+///@{
+Tensor floor(Tensor x, Here here = Here::current());
+Tensor ceil(Tensor x, Here here = Here::current());
+Tensor round(Tensor x, Here here = Here::current());
+///@}
 
 // Activations.
 
@@ -283,6 +297,9 @@ Tensor argmax(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
 Tensor argmin(Tensor x, const Axes& axes = all_axes, ReduceOptions options = {},
               Here here = Here::current());
 ///@}
+
+/// The running sum along `axis`, in the type that `sum` gives.
+Tensor cumsum(Tensor x, WholeNumber axis, Here here = Here::current());
 
 /// `exp(x)` scaled so that it sums to 1 over `axes`.
 Tensor softmax(Tensor x, const Axes& axes = -1, Here here = Here::current());
@@ -352,6 +369,16 @@ Sorted top_k(Tensor x, WholeNumber k, WholeNumber axis = -1, Here here = Here::c
 /// The gradient of the scalar `y` by each of `xs`, as tensors of the same trace. Throws if `y`
 /// does not depend on one of them in a differentiable way.
 std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here = Here::current());
+
+/// The values of `y`, with a gradient of your own. `backward` gets the f32 gradient of the result,
+/// and returns that of each of `xs`, or `{}` for none. No gradient passes through the ops that made
+/// `y`. `backward` is traced once, within this call, and may use any tensor of the trace.
+Tensor custom_gradient(Tensor y, const std::vector<Tensor>& xs,
+                       const std::function<std::vector<Tensor>(Tensor)>& backward,
+                       Here here = Here::current());
+/// The same for one `x`: `custom_gradient(round(x), x, [](Tensor dy) { return dy; })`.
+Tensor custom_gradient(Tensor y, Tensor x, const std::function<Tensor(Tensor)>& backward,
+                       Here here = Here::current());
 
 }  // namespace einloom
 #pragma GCC visibility pop

@@ -67,7 +67,7 @@ class Trace {
   Group group(std::string_view name);
   Group group(std::string_view name, WholeNumber index);
 
-  /// Whether this trace is for a training step. `dropout` does nothing in any other.
+  /// Whether this trace is for a training step. `dropout` and `batch_norm` depend on it.
   bool training() const;
 
   /// The nodes so far, one to a line, with their sites and groups.

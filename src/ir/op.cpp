@@ -20,6 +20,7 @@ std::string_view name_of(Op op) {
     case Op::dequantize: return "dequantize";
     case Op::barrier: return "barrier";
     case Op::known_gradient: return "known_gradient";
+    case Op::custom_gradient: return "custom_gradient";
     case Op::checked_index: return "checked_index";
     case Op::reshape: return "reshape";
     case Op::expand: return "expand";
@@ -37,6 +38,7 @@ std::string_view name_of(Op op) {
     case Op::log_softmax: return "log_softmax";
     case Op::logsumexp: return "logsumexp";
     case Op::argmax: return "argmax";
+    case Op::cumsum: return "cumsum";
     case Op::layer_norm: return "layer_norm";
     case Op::rms_norm: return "rms_norm";
     case Op::cross_entropy: return "cross_entropy";
@@ -48,6 +50,7 @@ std::string_view name_of(Op op) {
     case Op::expert_weight_gradient: return "expert_weight_gradient";
     case Op::recurrence: return "recurrence";
     case Op::recurrence_gradient: return "recurrence_gradient";
+    case Op::interpolate: return "interpolate";
     case Op::convolution: return "convolution";
     case Op::transposed_convolution: return "transposed_convolution";
     case Op::convolution_weight_gradient: return "convolution_weight_gradient";

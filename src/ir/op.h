@@ -35,6 +35,9 @@ enum class Op {
   // y, then pairs of an x and the gradient of y by that x, which the backward pass uses in place of
   // y's own. The axes of y, if any, are the first of each x, and number separate cases.
   known_gradient,
+  // y, a stand-in for y's gradient, then pairs of an x and its gradient as a function of the
+  // stand-in. The backward pass repeats the nodes of that function on the real gradient.
+  custom_gradient,
   checked_index,  // i32; Bound: whoever runs the graph reports an element outside [0, size)
 
   // Movement.
@@ -59,6 +62,7 @@ enum class Op {
   log_softmax,    // x[... n]
   logsumexp,      // x[... n]: [... 1]
   argmax,         // number[... n]: i32[... 1], the first NaN or else the first largest
+  cumsum,         // number[... n]
   layer_norm,     // x[... n]; Epsilon
   rms_norm,       // x[... n]; Epsilon
   cross_entropy,  // logits[... n], i32[... 1]: [... 1], NaN for a label outside [0, n)
@@ -82,6 +86,7 @@ enum class Op {
   // The gradients of its two results, then the inputs of `recurrence`; Recurrence: the gradient by
   // each of those but the last.
   recurrence_gradient,
+  interpolate,                  // x[b c spatial...]; Resampling: [b c size...]
   convolution,                  // x[b c input...], w[o c/groups kernel...]; Window: [b o output...]
   transposed_convolution,       // y[b o output...], w; Window: [b c input...]
   convolution_weight_gradient,  // x, y; Window: as w
@@ -227,6 +232,16 @@ struct Recurrence {
   bool operator==(const Recurrence&) const = default;
 };
 
+/// As `interpolate` in einloom/layers.h.
+struct Resampling {
+  enum class Mode { nearest, nearest_exact, linear, cubic };
+
+  Shape size;  // of each spatial axis of the result
+  Mode mode = Mode::nearest;
+  bool align_corners = false;
+  bool operator==(const Resampling&) const = default;
+};
+
 /// A kernel sliding over the spatial axes. Each member has an entry for each of them.
 struct Window {
   Shape input, kernel, stride, padding, dilation;
@@ -239,6 +254,6 @@ struct Window {
 using Attributes =
     std::variant<std::monostate, InputSlot, Literal, Constant, RandomStream, Scalar, DType,
                  Quantized, Type, Bound, AxisList, Lattice, Padding, Combine, Reduction, SortOrder,
-                 Epsilon, Rope, Attention, Experts, Recurrence, Window>;
+                 Epsilon, Rope, Attention, Experts, Recurrence, Resampling, Window>;
 
 }  // namespace einloom::ir

@@ -37,6 +37,7 @@ class Rule {
       case Op::checked_index:
       case Op::barrier: return {in(0)};
       case Op::known_gradient: return {known_gradient()};
+      case Op::custom_gradient: return {custom_gradient()};
       case Op::dequantize: return {{DType::f32, get<Quantized>().shape}};
       case Op::reshape: return {reshape()};
       case Op::expand: return {expand()};
@@ -56,6 +57,7 @@ class Rule {
       case Op::rms_norm: return {float_rows()};
       case Op::logsumexp: return {one_per_row(DType::f32, float_rows())};
       case Op::argmax: return {argmax()};
+      case Op::cumsum: return {number_rows()};
       case Op::cross_entropy: return {cross_entropy()};
       case Op::rope: return {rope()};
       case Op::short_convolution: return {short_convolution()};
@@ -65,6 +67,7 @@ class Rule {
       case Op::expert_weight_gradient: return {expert_weight_gradient()};
       case Op::recurrence: return recurrence(0);
       case Op::recurrence_gradient: return recurrence_gradient();
+      case Op::interpolate: return {interpolate()};
       case Op::convolution: return {convolution()};
       case Op::transposed_convolution: return {transposed_convolution()};
       case Op::convolution_weight_gradient: return {convolution_weight_gradient()};
@@ -111,6 +114,13 @@ class Rule {
                   leading(in(x).shape, in(0).rank()) == in(0).shape,
               "each x needs a gradient of its type, and the result's axes first");
     }
+    return in(0);
+  }
+
+  Type custom_gradient() const {
+    require(in(1) == Type{DType::f32, in(0).shape}, "needs a stand-in for the gradient");
+    for (std::size_t x = 2; x < inputs_.size(); x += 2)
+      require(in(x + 1) == Type{DType::f32, in(x).shape}, "each x needs a gradient of its shape");
     return in(0);
   }
 
@@ -405,6 +415,11 @@ class Rule {
 
   Type image(std::int64_t channels, const Shape& sizes) const {
     return {DType::f32, joined({in(0).shape[0], channels}, sizes)};
+  }
+
+  Type interpolate() const {
+    const Shape& size = get<Resampling>().size;
+    return image(floats(0, static_cast<int>(size.size()) + 2).shape[1], size);
   }
 
   Type convolution() const {

@@ -9,6 +9,7 @@ enum class Scalar {
   negate,
   abs,
   relu,
+  floor,
   exp,
   expm1,
   log,
@@ -30,7 +31,9 @@ enum class Scalar {
   maximum,
   minimum,
   divide,
+  remainder,
   power,
+  atan2,
   less,
   less_equal,
   equal,
@@ -51,11 +54,20 @@ enum class Signature {
   choice,  // a bool, then two of one type among f32, i32 and bool
 };
 
+/// Whether a function of floats jumps where its operand, or the quotient of two, is a whole number.
+/// The operands' last digits then decide the result.
+enum class Jumps {
+  never,
+  between_slopes,
+  only,  // it is flat in between, and has no gradient
+};
+
 struct ScalarInfo {
   Scalar scalar;
   std::string_view name;
   int arity;
   Signature signature;
+  Jumps jumps = Jumps::never;
 };
 
 const ScalarInfo& info(Scalar scalar);

@@ -65,6 +65,11 @@ struct AttributeText {
   std::string operator()(const Recurrence& a) const {
     return fmt::format("{}{}", a.erases ? " erases" : "", a.has_rates ? " rates" : "");
   }
+  std::string operator()(const Resampling& a) const {
+    constexpr const char* modes[] = {"nearest", "nearest_exact", "linear", "cubic"};
+    return fmt::format(" {}{}", modes[static_cast<int>(a.mode)],
+                       a.align_corners ? " align_corners" : "");
+  }
   std::string operator()(const Window& a) const {
     return fmt::format(" kernel={} stride={} padding={} dilation={} groups={}", to_text(a.kernel),
                        to_text(a.stride), to_text(a.padding), to_text(a.dilation), a.groups);

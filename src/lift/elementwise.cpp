@@ -8,12 +8,11 @@ namespace {
 
 Tensor second(const Operands& x) { return x.tiled(x[1], x[0].shape()); }
 
-Tensor rounded_down(Tensor x) { return floor_divide(x, 1.0); }
 Tensor with_sign_of(Tensor x, Tensor magnitude) { return where(x < 0, -magnitude, magnitude); }
 
-// Not the floor of x + 1/2, a sum that f32 rounds up from just below a half.
+// Ties go away from 0. Not the floor of x + 1/2, a sum that f32 rounds up from just below a half.
 Tensor nearest_whole(Tensor x) {
-  Tensor whole = rounded_down(abs(x));
+  Tensor whole = floor(abs(x));
   return with_sign_of(x, where(abs(x) - whole >= 0.5, whole + 1, whole));
 }
 
@@ -144,10 +143,10 @@ constexpr Rule elementwise_table[] = {
     {"EXPM1", [](const Operands& x) { return expm1(x[0]); }},
     {"SOFTPLUS", [](const Operands& x) { return softplus(x[0]); }},
     {"XIELU", xielu},
-    {"FLOOR", [](const Operands& x) { return rounded_down(x[0]); }},
-    {"CEIL", [](const Operands& x) { return -rounded_down(-x[0]); }},
+    {"FLOOR", [](const Operands& x) { return floor(x[0]); }},
+    {"CEIL", [](const Operands& x) { return ceil(x[0]); }},
     {"ROUND", [](const Operands& x) { return nearest_whole(x[0]); }},
-    {"TRUNC", [](const Operands& x) { return with_sign_of(x[0], rounded_down(abs(x[0]))); }},
+    {"TRUNC", [](const Operands& x) { return with_sign_of(x[0], floor(abs(x[0]))); }},
 
     {"REGLU", gated<relu>},
     {"GEGLU", gated<gelu_tanh>},

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "lift/rule.h"
+#include "ops/interpolation.h"
 
 namespace einloom::lift {
 namespace {
@@ -251,12 +252,6 @@ class Resampling {
 
   std::int64_t mode() const { return x_.integer(0) & 0xff; }
 
-  /// Keys' cubic with a = -3/4, as in PyTorch.
-  static double cubic(double distance) {
-    if (distance < 1) return (1.25 * distance - 2.25) * distance * distance + 1;
-    return -0.75 * (((distance - 5) * distance + 8) * distance - 4);
-  }
-
   /// The share of each source pixel in the value at `place`.
   void weigh(double place, std::span<double> weights) const {
     if ((x_.integer(0) & antialias) != 0) return weigh_widely(place, weights);
@@ -264,8 +259,10 @@ class Resampling {
     const auto left = static_cast<std::int64_t>(std::floor(place));
     for (std::int64_t pixel = left + 1 - reach; pixel <= left + reach; ++pixel) {
       const double distance = std::abs(static_cast<double>(pixel) - place);
+      const double cubic =
+          distance < 1 ? inner_cubic_weight(distance) : outer_cubic_weight(distance);
       weights[std::clamp<std::int64_t>(pixel, 0, from_ - 1)] +=
-          mode() == bicubic ? cubic(distance) : 1 - distance;
+          mode() == bicubic ? cubic : 1 - distance;
     }
   }
 

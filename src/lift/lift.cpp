@@ -71,8 +71,7 @@ Tensor Operands::counting(std::int64_t count, int axis, int rank) const {
 
 Tensor Operands::constant(DType dtype, const Shape& shape,
                           const std::vector<double>& values) const {
-  auto array = std::make_shared<const Array>(rounded_array(dtype, shape, values));
-  return builder_.add(ir::Op::constant, {}, ir::Constant{std::move(array)});
+  return constant_of(builder_, {dtype, shape}, values);
 }
 
 void Operands::require(bool holds, std::string_view what) const {

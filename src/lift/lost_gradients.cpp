@@ -9,7 +9,7 @@ namespace {
 
 bool passes_gradient(const ir::Node& node) {
   return is_float(node.type().dtype) && node.op != ir::Op::detach &&
-         !node.is(ir::Scalar::floor_divide);
+         (node.op != ir::Op::scalar || ir::info(node.get<ir::Scalar>()).jumps != ir::Jumps::only);
 }
 
 /// For each node, whether a gradient flows to it from one of `roots`.

@@ -118,26 +118,18 @@ Tensor padded(const Operands& x) {
   std::vector<Margin> margins;
   for (int word = 6; word >= 0; word -= 2)
     margins.push_back({x.integer(word), x.integer(word + 1)});
-  Tensor zero_padded = pad(x[0], margins);
-  if (x.integer(8) == 0) return zero_padded;
-  Tensor circular = x[0];
-  for (int axis = 0; axis < 4; ++axis) {
-    const std::int64_t size = x[0].shape()[axis];
-    x.require(margins[axis].before <= size, "margins no wider than the source");
-    Tensor place = x.counting(zero_padded.shape()[axis], 0, 1) - margins[axis].before;
-    circular = take(circular, place - floor_divide(place, size) * size, axis, unchecked);
-  }
-  return circular;
+  if (x.integer(8) == 0) return pad(x[0], margins);
+  for (int axis = 0; axis < 4; ++axis)
+    x.require(margins[axis].before <= x[0].shape()[axis], "margins no wider than the source");
+  return pad(x[0], margins, PadMode::circular);
 }
 
 Tensor reflected(const Operands& x) {
-  const std::int64_t last = x[0].shape()[3] - 1;
-  const std::int64_t before = x.integer(0);
-  const std::int64_t after = x.integer(1);
-  x.require(before >= 0 && after >= 0 && before <= last && after <= last,
+  const Margin margin = {x.integer(0), x.integer(1)};
+  x.require(std::min(margin.before, margin.after) >= 0 &&
+                std::max(margin.before, margin.after) < x[0].shape()[3],
             "margins narrower than the source");
-  Tensor place = x.counting(before + last + 1 + after, 0, 1) - before;
-  return take(x[0], last - abs(last - abs(place)), 3, unchecked);
+  return pad(x[0], {margin}, PadMode::reflect);
 }
 
 Tensor rolled(const Operands& x) {

@@ -12,15 +12,6 @@ double row_count(const Tensor& x) {
   return static_cast<double>(x.shape()[0] * x.shape()[1] * x.shape()[2]);
 }
 
-// Each round adds the sums that end `distance` earlier.
-Tensor running_sum(const Operands& x) {
-  Tensor sums = x[0];
-  for (std::int64_t distance = 1; distance < x[0].shape()[3]; distance *= 2) {
-    sums = sums + pad(slice(sums, 3, {0, -distance}), {{distance, 0}});
-  }
-  return sums;
-}
-
 Tensor count_equal(const Operands& x) {
   x.require(x[0].shape() == x[1].shape(), "sources of one shape");
   return total((x[0] == x[1]).as(DType::i32));
@@ -74,7 +65,7 @@ constexpr Rule row_table[] = {
     {"SUM", [](const Operands& x) { return total(x[0]); }},
     {"SUM_ROWS", [](const Operands& x) { return row_sum(x[0]); }},
     {"MEAN", [](const Operands& x) { return row_mean(x[0]); }},
-    {"CUMSUM", running_sum},
+    {"CUMSUM", [](const Operands& x) { return cumsum(x[0], 3); }},
     {"COUNT_EQUAL", count_equal},
     {"ARGMAX",
      [](const Operands& x) { return reshape(argmax(x[0], 3), {1, 1, 1, x[0].shape()[2]}); }},

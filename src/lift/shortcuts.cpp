@@ -47,16 +47,25 @@ Tensor plain_pool_2d(const Operands& x) {
 
 /// Nearest neighbours by whole factors.
 Tensor repeated_pixels(const Operands& x) {
-  if (x.integer(0) != 0) return {};
-  Shape once;
-  Shape repeated;
+  Tensor images = x[0];
   for (int axis = 0; axis < 4; ++axis) {
-    const std::int64_t size = x[0].shape()[axis];
+    const std::int64_t size = images.shape()[axis];
     if (size == 0 || x.shape()[axis] % size != 0) return {};
-    once.insert(once.end(), {size, 1});
-    repeated.insert(repeated.end(), {size, x.shape()[axis] / size});
+    images = each_repeated(images, axis, x.shape()[axis]);
   }
-  return reshape(expand(reshape(x[0], once), repeated), x.shape());
+  return images;
+}
+
+Tensor interpolated(const Operands& x) {
+  enum { nearest, bilinear, bicubic, align_corners = 1 << 8 };
+  if (x.integer(0) == nearest) return repeated_pixels(x);
+  const std::int64_t mode = x.integer(0) & ~align_corners;
+  const Shape& shape = x.shape();
+  if ((mode != bilinear && mode != bicubic) || x[0].size(0) != shape[0] || x[0].size(1) != shape[1])
+    return {};
+  return interpolate(x[0], {shape[2], shape[3]},
+                     {.mode = mode == bilinear ? Interpolation::linear : Interpolation::cubic,
+                      .align_corners = mode != x.integer(0)});
 }
 
 /// SET, or with `adds` ACC, by slices.
@@ -89,7 +98,7 @@ Tensor routed_product(const Operands& x) {
 
 constexpr Rule shortcut_table[] = {
     {"ROPE", plain_rope},       {"FLASH_ATTN_EXT", fused_attention}, {"POOL_1D", plain_pool_1d},
-    {"POOL_2D", plain_pool_2d}, {"UPSCALE", repeated_pixels},        {"SET", placed<false>},
+    {"POOL_2D", plain_pool_2d}, {"UPSCALE", interpolated},           {"SET", placed<false>},
     {"ACC", placed<true>},      {"MUL_MAT_ID", routed_product},
 };
 

@@ -26,9 +26,12 @@ class SizeSolver {
     add_dimensions(true);
     add_dimensions(false);
     if (coordinates_) equations_.push_back({&*coordinates_, coordinate_total_});
-    const Verdict verdict = solve_equations(equations_, 1, values_);
+    const Verdict verdict = solve_equations(equations_, has_empty_axis_ ? 0 : 1, values_);
     if (verdict.kind == Verdict::Kind::contradiction) reject_equation(verdict.equation);
     check_all_known(verdict.kind);
+    const auto is_empty = [&](AxisId id) { return values_[id] == 0; };
+    if (coordinates_ && std::ranges::any_of(axes_of(coordinates_->parts), is_empty))
+      reject_coordinates(Fault::size, "0 in an operand");
     for (const Layout& input : solution_.inputs) check_operand(input);
     for (const Layout& output : solution_.outputs) check_operand(output);
     for (AxisId id = 0; id < values_.size(); ++id) solution_.axes[id].size = values_[id];
@@ -103,7 +106,10 @@ class SizeSolver {
   }
 
   void give(AxisId id, std::int64_t size) {
-    if (size < 1) reject_axis(id, fmt::format("has size {}, but sizes must be positive", size));
+    if (size < 0) reject_axis(id, fmt::format("has size {}, but sizes cannot be negative", size));
+    if (size == 0 && draft_.facts[id].is_number)
+      reject_axis(id, "has size 0, but a number in an expression must be positive");
+    has_empty_axis_ |= size == 0;
     if (size > max_elements) reject_axis(id, fmt::format("is over the limit of {}", max_elements));
     if (values_[id] != unknown && values_[id] != size) {
       reject_axis(id, fmt::format("is given as both {} and {}", values_[id], size));
@@ -118,12 +124,13 @@ class SizeSolver {
         const Dimension& dimension = solution_.inputs[input][i];
         if ((dimension.kind == Dimension::Kind::axis) != plain) continue;
         const std::int64_t size = (*call_.shapes[input])[i];
-        if (size < 1 || size > max_elements) {
+        if (size < 0 || size > max_elements) {
           fail(call_, Fault::size,
-               fmt::format("the {} input has a dimension of size {}, but sizes go from 1 to {}",
+               fmt::format("the {} input has a dimension of size {}, but sizes go from 0 to {}",
                            ordinal(input), size, max_elements),
                {dimension.span});
         }
+        has_empty_axis_ |= size == 0;
         equations_.push_back({&dimension, size});
         sources_.push_back({input, i});
       }
@@ -211,7 +218,8 @@ class SizeSolver {
     if (values_[id] % facts.divisor != 0) {
       reject_axis(id, fmt::format("is {}, which is no multiple of {}", values_[id], facts.divisor));
     }
-    if (values_[id] < facts.smallest) {
+    const bool is_product = facts.smallest == facts.divisor;  // a fused sum needs more
+    if (values_[id] < facts.smallest && !(values_[id] == 0 && is_product)) {
       reject_axis(id, fmt::format("is {}, but needs at least {}", values_[id], facts.smallest));
     }
     const bool lists_axes = call_.signature.family == Family::axis_query;
@@ -234,6 +242,9 @@ class SizeSolver {
   std::vector<Source> sources_;  // of each equation but the one on coordinates
   std::optional<Dimension> coordinates_;
   std::int64_t coordinate_total_ = 0;
+  // Only then may an axis that is solved for be empty. Otherwise `(a + b)` with too large an `a`
+  // would pass.
+  bool has_empty_axis_ = false;
 };
 
 }  // namespace

@@ -21,6 +21,8 @@ void check_attention_options(const Call& call, const AttentionOptions& options) 
     call.fail("the window is {}; it must be 1 or more", *options.window);
   if (options.cap && !(*options.cap > 0 && std::isfinite(*options.cap)))
     call.fail("the cap is {}; it must be finite and above 0", *options.cap);
+  if (!(options.dropout >= 0 && options.dropout <= 1))
+    call.fail("the dropout is {}; it must be between 0 and 1", options.dropout);
 }
 
 /// No tensor if the node needs none. It finds ALiBi's distances itself, but only at the usual
@@ -68,7 +70,8 @@ Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOpti
   const Call call(queries, "attention", here, keys, values, options.causal, options.offset,
                   options.mask, options.scale,
                   LaterOptions(has_later_options, options.window, options.first_keys, options.cap,
-                               options.sinks, options.slopes));
+                               options.sinks, options.slopes),
+                  LaterOptions(options.dropout != 0, options.dropout));
   check_heads(call, "the queries", queries);
   check_heads(call, "the keys", keys);
   check_heads(call, "the values", values);
@@ -96,7 +99,9 @@ Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOpti
       .has_first_keys = add_input(first_visible_keys(options, offset, query_count)),
       .has_sinks = add_input(by_head(options.sinks)),
       .has_slopes = add_input(by_head(options.slopes))};
-  Tensor out = call.builder().add_all(ir::Op::attention, inputs, attributes)[0];
+  Tensor out = options.dropout > 0 && call.builder().training()
+                   ? attention_with_dropout(inputs, attributes, options.dropout)
+                   : call.builder().add_all(ir::Op::attention, inputs, attributes)[0];
   return out.as(result_type(call, queries, {keys, values}));
 }
 

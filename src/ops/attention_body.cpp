@@ -86,6 +86,11 @@ class Heads {
     return attention_.cap != 0 ? tanh(scaled / attention_.cap) : scaled;
   }
 
+  /// `[b t h e]`, from a weight `[b h t s]` for each value.
+  Tensor mixed_values(Tensor weights) const {
+    return heads_first(unstacked(matmul(stacked(weights), transposed(values()))));
+  }
+
   // Not exp(scores - logsumexp): under a mask of -1e9, the logsumexp has lost the sum's digits.
   Normalized normalized() const {
     Tensor all = scores();
@@ -145,8 +150,12 @@ std::vector<Tensor> attention_body(Tensors inputs, const ir::Attention& attentio
   }
   const Heads heads(simpler);
   const auto [probabilities, logsumexp] = heads.normalized();
-  Tensor out = matmul(heads.stacked(probabilities), transposed(heads.values()));
-  return {heads_first(heads.unstacked(out)), logsumexp};
+  return {heads.mixed_values(probabilities), logsumexp};
+}
+
+Tensor attention_with_dropout(Tensors inputs, const ir::Attention& attention, double rate) {
+  const Heads heads({inputs, attention});
+  return heads.mixed_values(dropout(heads.normalized().probabilities, rate));
 }
 
 std::vector<Tensor> attention_gradient_body(Tensors inputs, const ir::Attention& attention) {

@@ -168,10 +168,14 @@ std::vector<Declared> Builder::declared() {
   return all;
 }
 
+int Builder::input_index(const Tensor& tensor) const {
+  const ir::Node& node = graph_.producer(value(tensor));
+  return node.op == ir::Op::input ? node.get<ir::InputSlot>().index : -1;
+}
+
 void Builder::update(const Tensor& current, const Tensor& next) {
-  const ir::Node& node = graph_.producer(value(current));
+  const int index = input_index(current);
   const ir::Value next_value = value(next);
-  const int index = node.op == ir::Op::input ? node.get<ir::InputSlot>().index : -1;
   if (index < 0 || graph_.inputs[index].role == ir::Role::argument) {
     throw Error(located(
         "only what state() or weight() returned can be updated, unless quantized or adapted"));
@@ -185,6 +189,22 @@ void Builder::update(const Tensor& current, const Tensor& next) {
     throw Error(located(fmt::format("{:?} is updated twice in one call", input.name)));
   }
   graph_.updates.push_back({index, next_value});
+}
+
+bool Builder::is_state(const Tensor& tensor) const {
+  const int index = input_index(tensor);
+  return index >= 0 && graph_.inputs[index].role == ir::Role::state;
+}
+
+Tensor Builder::latest(const Tensor& tensor) {
+  const auto update = std::ranges::find(graph_.updates, input_index(tensor), &ir::Update::input);
+  return is_state(tensor) && update != graph_.updates.end() ? this->tensor(update->value) : tensor;
+}
+
+void Builder::update_again(const Tensor& state, const Tensor& next) {
+  std::erase_if(graph_.updates,
+                [index = input_index(state)](const ir::Update& old) { return old.input == index; });
+  update(state, next);
 }
 
 Tensor Builder::random_uniform(const Shape& shape) {

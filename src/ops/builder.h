@@ -72,6 +72,12 @@ class Builder : public std::enable_shared_from_this<Builder> {
   /// By name, so in an order that does not depend on the model's code.
   std::vector<Declared> declared();
   void update(const Tensor& current, const Tensor& next);
+  /// Whether `tensor` is what `Trace::state` returned.
+  bool is_state(const Tensor& tensor) const;
+  /// The value that the updates so far give a state. Any other tensor comes back as it is.
+  Tensor latest(const Tensor& tensor);
+  /// As `update`, but in place of an earlier update of `state`, if there is one.
+  void update_again(const Tensor& state, const Tensor& next);
   Tensor random_uniform(const Shape& shape);
 
   /// The finished graph. Tensors of this trace can no longer be operands.
@@ -96,6 +102,8 @@ class Builder : public std::enable_shared_from_this<Builder> {
 
   void check_open() const;
   Tensor input(ir::Input input);
+  /// Which of the graph's inputs `tensor` is, or -1.
+  int input_index(const Tensor& tensor) const;
   ir::NodeId append(ir::Op op, std::span<const Tensor> inputs, ir::Attributes attributes);
   // Tensors point at their builder, so it keeps values, not tensors.
   struct Entry {

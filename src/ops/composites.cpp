@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "base/array.h"
 #include "base/error.h"
+#include "ops/interpolation.h"
 
 namespace einloom {
 namespace {
@@ -36,6 +36,13 @@ Tensor argmax_body(Tensor x) {
   return reduce_rows(where(wins, positions, x.shape().back()), Combine::min);
 }
 
+// Each round adds the sums that end `distance` earlier.
+Tensor cumsum_body(Tensor sums) {
+  for (std::int64_t distance = 1; distance < sums.shape().back(); distance *= 2)
+    sums = sums + pad(slice(sums, -1, {0, -distance}), {{distance, 0}});
+  return sums;
+}
+
 // The variance is taken around the mean: the mean square less the squared mean cancels badly.
 Tensor layer_norm_body(Tensor x, double epsilon) {
   Tensor centered = x - mean_of_rows(x);
@@ -50,8 +57,7 @@ Tensor cross_entropy_body(Tensor logits, Tensor labels) {
 }
 
 Tensor constant_beside(const Tensor& x, const Shape& shape, const std::vector<double>& values) {
-  auto array = std::make_shared<const Array>(rounded_array(DType::f32, shape, values));
-  return Builder::of(x).add(Op::constant, {}, ir::Constant{std::move(array)});
+  return constant_of(Builder::of(x), {DType::f32, shape}, values);
 }
 
 // With the pair as an axis of its own, the rotation is one expression: x cos + partner (∓sin).
@@ -99,6 +105,7 @@ std::vector<Tensor> composite_body(const ir::Node& node, Tensors inputs) {
     case Op::log_softmax: return {log_softmax_body(x)};
     case Op::logsumexp: return {logsumexp_body(x)};
     case Op::argmax: return {argmax_body(x)};
+    case Op::cumsum: return {cumsum_body(x)};
     case Op::layer_norm: return {layer_norm_body(x, node.get<ir::Epsilon>().value)};
     case Op::rms_norm: return {x * inverse_rms(x, node.get<ir::Epsilon>().value)};
     case Op::cross_entropy: return {cross_entropy_body(x, inputs[1])};
@@ -112,6 +119,7 @@ std::vector<Tensor> composite_body(const ir::Node& node, Tensors inputs) {
     case Op::recurrence: return recurrence_body(inputs, node.get<ir::Recurrence>());
     case Op::recurrence_gradient:
       return recurrence_gradient_body(inputs, node.get<ir::Recurrence>());
+    case Op::interpolate: return {interpolation_body(x, node.get<ir::Resampling>())};
     default: fail_internally(fmt::format("{} has no body", name_of(node.op)));
   }
 }

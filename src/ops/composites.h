@@ -22,6 +22,8 @@ Tensor inverse_rms(Tensor x, double epsilon);
 Tensor is_label(Tensor logits, Tensor labels);
 
 std::vector<Tensor> attention_body(Tensors inputs, const ir::Attention& attention);
+/// The first result of `attention`, with `dropout` on its weights.
+Tensor attention_with_dropout(Tensors inputs, const ir::Attention& attention, double rate);
 std::vector<Tensor> attention_gradient_body(Tensors inputs, const ir::Attention& attention);
 /// From the inputs of `attention_gradient`: the gradients by the optional inputs of `attention`,
 /// which may still have to be summed over the axes that those lack. No tensor for the first keys.

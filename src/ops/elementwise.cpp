@@ -96,6 +96,13 @@ Tensor composed(std::string_view name, Tensor x, Here here, Function function,
   return function(x.as(DType::f32)).as(float_type(x.dtype()));
 }
 
+/// `function` makes whole numbers of floats. Integers are whole already.
+template <class Function>
+Tensor to_whole(std::string_view name, Tensor x, Here here, Function function) {
+  const Call call(x, name, here);
+  return is_float(x.dtype()) ? function(x.as(DType::f32)).as(x.dtype()) : x;
+}
+
 }  // namespace
 
 Tensor cast(Tensor x, DType dtype, Here here) {
@@ -137,6 +144,15 @@ Tensor operator!(Operand x) { return elementwise(Scalar::logical_not, {x}); }
 Tensor floor_divide(Operand a, Operand b) { return elementwise(Scalar::floor_divide, {a, b}); }
 Tensor maximum(Operand a, Operand b) { return elementwise(Scalar::maximum, {a, b}); }
 Tensor minimum(Operand a, Operand b) { return elementwise(Scalar::minimum, {a, b}); }
+
+Tensor atan2(Operand y, Operand x) { return elementwise(Scalar::atan2, {y, x}); }
+
+Tensor remainder(Operand a, Operand b) {
+  const ElementwiseCall call("remainder", {a, b});
+  if (is_float(common_type({a, b}))) return elementwise(Scalar::remainder, {a, b});
+  const Tensor dividend = call.as(a, DType::i32), divisor = call.as(b, DType::i32);
+  return dividend - floor_divide(dividend, divisor) * divisor;
+}
 
 Tensor pow(Operand base, Operand exponent) {
   if (base.number || (exponent.number != 2 && exponent.number != 3)) {
@@ -190,6 +206,25 @@ Tensor sigmoid(Tensor x, Here here) { return elementwise(Scalar::sigmoid, {{x, h
 Tensor silu(Tensor x, Here here) { return elementwise(Scalar::silu, {{x, here}}); }
 Tensor gelu(Tensor x, Here here) { return elementwise("gelu", Scalar::gelu_erf, {{x, here}}); }
 Tensor gelu_tanh(Tensor x, Here here) { return elementwise(Scalar::gelu_tanh, {{x, here}}); }
+
+Tensor floor(Tensor x, Here here) {
+  return to_whole("floor", x, here, [](Tensor v) { return apply(Scalar::floor, {v}); });
+}
+
+Tensor ceil(Tensor x, Here here) {
+  return to_whole("ceil", x, here, [](Tensor v) { return -floor(-v); });
+}
+
+// Not the floor of x + 1/2, a sum that f32 rounds up from just below a half.
+Tensor round(Tensor x, Here here) {
+  return to_whole("round", x, here, [](Tensor v) {
+    Tensor size = abs(v);
+    Tensor below = floor(size);
+    Tensor is_odd = floor(below * 0.5) * 2 < below;
+    Tensor nearest = below + (size - below > 0.5 || (size - below == 0.5 && is_odd));
+    return where(v < 0, -nearest, where(v == 0, floor(v), nearest));  // a zero keeps its sign
+  });
+}
 
 Tensor gelu_quick(Tensor x, Here here) {
   return composed("gelu_quick", x, here, [](Tensor v) {

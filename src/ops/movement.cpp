@@ -27,6 +27,48 @@ Tensor slice_forward(Tensor x, int axis, std::int64_t start, std::int64_t step,
   return Builder::of(x).add(Op::slice, {x}, std::move(lattice));
 }
 
+void check_margins(const Call& call, const Tensor& x, const std::vector<Margin>& margins) {
+  if (margins.size() > x.rank()) call.fail("{} has fewer than {} axes", to_text(x), margins.size());
+  for (const Margin& margin : margins) {
+    if (std::min(margin.before, margin.after) < 0 ||
+        std::max(margin.before, margin.after) > max_elements) {
+      call.fail("the margins {} and {} must be between 0 and 2^40", margin.before, margin.after);
+    }
+  }
+}
+
+/// Whole copies of `x`, end to end along `axis`.
+Tensor tiled_along(Tensor x, int axis, std::int64_t copies) {
+  if (copies == 1) return x;
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, 1);
+  Tensor all = each_repeated(reshape(x, shape), axis, copies);
+  shape.erase(shape.begin() + axis);
+  shape[axis] *= copies;
+  return reshape(all, shape);
+}
+
+/// `x` between margins that are made of its own elements.
+Tensor continued(const Call& call, Tensor x, int axis, Margin margin, PadMode mode) {
+  const std::int64_t size = x.shape()[axis];
+  const std::int64_t widest = std::max(margin.before, margin.after);
+  if (widest == 0) return x;
+  if (size == 0 || (mode == PadMode::reflect && widest >= size))
+    call.fail("axis {} of {} is too short to fill a margin of {}", axis, to_text(x), widest);
+  const auto side = [&](std::int64_t width, bool is_before) {
+    if (mode == PadMode::replicate)
+      return each_repeated(slice_forward(x, axis, is_before ? 0 : size - 1, 1, 1), axis, width);
+    if (mode == PadMode::reflect)
+      return flip(slice_forward(x, axis, is_before ? 1 : size - 1 - width, 1, width), axis);
+    const Tensor periods = tiled_along(x, axis, divide_up(width, size));
+    return slice_forward(periods, axis, is_before ? periods.shape()[axis] - width : 0, 1, width);
+  };
+  std::vector pieces = {x};
+  if (margin.before > 0) pieces.insert(pieces.begin(), side(margin.before, /*is_before=*/true));
+  if (margin.after > 0) pieces.push_back(side(margin.after, /*is_before=*/false));
+  return cat(pieces, axis);
+}
+
 }  // namespace
 
 Tensor reshape(Tensor x, const Shape& shape, Here here) {
@@ -76,6 +118,27 @@ Tensor cat(const std::vector<Tensor>& pieces, WholeNumber axis, Here here) {
   std::vector<Tensor> promoted = pieces;
   for (Tensor& piece : promoted) piece = piece.as(dtype);
   return call.builder().add_all(Op::concat, promoted, ir::AxisList{{static_cast<int>(axis)}})[0];
+}
+
+Tensor stack(const std::vector<Tensor>& pieces, WholeNumber axis, Here here) {
+  if (pieces.empty()) throw Error(located(here, "stack", "there are no pieces"));
+  const Call call(pieces[0], "stack", here, pieces, axis);
+  Shape shape = pieces[0].shape();
+  const std::int64_t rank = std::ssize(shape) + 1;
+  if (axis < -rank || axis >= rank)
+    call.fail("a stack of {} has no axis {}", to_text(pieces[0]), axis);
+  shape.insert(shape.begin() + (axis + rank) % rank, 1);
+  std::vector<Tensor> layers;
+  layers.reserve(pieces.size());
+  for (const Tensor& piece : pieces) {
+    call.check(piece);
+    if (piece.shape() != pieces[0].shape()) {
+      call.fail("the pieces must have one shape, but the first is {} and piece {} is {}",
+                to_text(pieces[0]), layers.size(), to_text(piece));
+    }
+    layers.push_back(reshape(piece, shape));
+  }
+  return cat(layers, axis);
 }
 
 std::vector<Tensor> split(Tensor x, const Shape& sizes, WholeNumber axis, Here here) {
@@ -134,19 +197,24 @@ Tensor roll(Tensor x, WholeNumber shift, WholeNumber axis, Here here) {
 
 Tensor pad(Tensor x, const std::vector<Margin>& margins, double value, Here here) {
   const Call call(x, "pad", here, margins, value);
-  if (margins.size() > x.rank()) call.fail("{} has fewer than {} axes", to_text(x), margins.size());
+  check_margins(call, x, margins);
   const double fill = x.dtype() == DType::f32 ? value : convert(value, x.dtype());
   ir::Padding padding{whole(x.shape()), x.shape(), {fill}};
   std::size_t axis = x.rank() - margins.size();
   for (const Margin& margin : margins) {
-    if (std::min(margin.before, margin.after) < 0 ||
-        std::max(margin.before, margin.after) > max_elements) {
-      call.fail("the margins {} and {} must be between 0 and 2^40", margin.before, margin.after);
-    }
     padding.lattice.start[axis] = margin.before;
     padding.shape[axis++] += margin.before + margin.after;
   }
   return padding.shape == x.shape() ? x : call.builder().add(Op::pad, {x}, std::move(padding));
+}
+
+Tensor pad(Tensor x, const std::vector<Margin>& margins, PadMode mode, Here here) {
+  if (mode == PadMode::constant) return pad(x, margins, 0, here);
+  const Call call(x, "pad", here, margins, mode);
+  check_margins(call, x, margins);
+  int axis = x.rank() - static_cast<int>(margins.size());
+  for (const Margin& margin : margins) x = continued(call, x, axis++, margin, mode);
+  return x;
 }
 
 Tensor Tensor::operator[](const Subscripts& subscripts) const {

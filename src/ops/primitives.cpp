@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/array.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ops/adapters.h"
@@ -52,6 +53,11 @@ Tensor literal(const Tensor& beside, double value, const Type& type) {
 
 Tensor full_like(const Tensor& x, double value) { return literal(x, value, type_of(x)); }
 
+Tensor constant_of(Builder& builder, const Type& type, std::span<const double> values) {
+  auto array = std::make_shared<const Array>(rounded_array(type.dtype, type.shape, values));
+  return builder.add(Op::constant, {}, ir::Constant{std::move(array)});
+}
+
 Tensor positions_along(const Tensor& beside, const Shape& shape, int axis) {
   Shape lone(shape.size(), 1);
   lone[axis] = shape[axis];
@@ -84,6 +90,17 @@ Shape broadcast_shape(std::span<const Tensor> tensors) {
 void check_heads(const Call& call, std::string_view what, const Tensor& x) {
   call.check(x);
   if (x.rank() != 4) call.fail("{} must be [batch time heads channels], not {}", what, to_text(x));
+}
+
+Tensor broadcast_option(const Call& call, std::string_view name, const Tensor& x,
+                        const Shape& shape) {
+  call.check(x);
+  const auto grows_to = [](std::int64_t from, std::int64_t to) { return from == 1 || from == to; };
+  if (x.rank() > std::ssize(shape) ||
+      !std::equal(x.shape().rbegin(), x.shape().rend(), shape.rbegin(), grows_to)) {
+    call.fail(".{} is {}, which does not broadcast to {}", name, to_text(x), to_text(shape));
+  }
+  return expand(x, shape);
 }
 
 Tensor transposed(Tensor x) {

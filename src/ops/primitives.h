@@ -28,6 +28,7 @@ Tensor widened(Tensor x);
 Tensor literal(Builder& builder, double value, const Type& type);
 Tensor literal(const Tensor& beside, double value, const Type& type);
 Tensor full_like(const Tensor& x, double value);
+Tensor constant_of(Builder& builder, const Type& type, std::span<const double> values);
 /// Each element's position along `axis`, as i32 of the given shape.
 Tensor positions_along(const Tensor& beside, const Shape& shape, int axis);
 
@@ -37,6 +38,9 @@ Tensor positions_along(const Tensor& beside, const Shape& shape, int axis);
 Shape broadcast_shape(std::span<const Tensor> tensors);
 /// Throws unless `x`, which a message calls `what`, has the four axes `[b t h d]`.
 void check_heads(const Call& call, std::string_view what, const Tensor& x);
+/// `x`, which is the option `name`, broadcast to `shape`. Throws if it does not fit.
+Tensor broadcast_option(const Call& call, std::string_view name, const Tensor& x,
+                        const Shape& shape);
 /// `x` with the last two axes exchanged.
 Tensor transposed(Tensor x);
 /// Each place along `axis` as many times in a row as makes `size`, which is a multiple of theirs.

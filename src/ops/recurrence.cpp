@@ -141,18 +141,6 @@ class RecurrencePieces {
   std::int64_t tokens_, count_;
 };
 
-/// An option of `linear_recurrence` in the shape that the node takes.
-Tensor broadcast_option(const Call& call, std::string_view name, const Tensor& x,
-                        const Shape& shape) {
-  call.check(x);
-  const auto grows_to = [](std::int64_t from, std::int64_t to) { return from == 1 || from == to; };
-  if (x.rank() > std::ssize(shape) ||
-      !std::equal(x.shape().rbegin(), x.shape().rend(), shape.rbegin(), grows_to)) {
-    call.fail(".{} is {}, which does not broadcast to {}", name, to_text(x), to_text(shape));
-  }
-  return expand(x, shape);
-}
-
 }  // namespace
 
 RecurrenceResult linear_recurrence(Tensor queries, Tensor keys, Tensor values,

@@ -135,6 +135,15 @@ Tensor argmin(Tensor x, const Axes& axes, ReduceOptions options, Here here) {
   return first_largest(call, is_float(x.dtype()) ? -widened(x) : -1 - widened(x));
 }
 
+Tensor cumsum(Tensor x, WholeNumber axis, Here here) {
+  const Call call(x, "cumsum", here, axis);
+  // Not every device sums integers, but all can count in f32, which is exact this far.
+  const bool counts = x.dtype() == DType::boolean && x.size(axis) <= 1 << 24;
+  const Rows rows(counts ? x.as(DType::f32) : widened(x), {call.axis(x, axis)});
+  return rows.restore(call.builder().add(Op::cumsum, {rows.rows()}))
+      .as(is_float(x.dtype()) ? x.dtype() : DType::i32);
+}
+
 Tensor softmax(Tensor x, const Axes& axes, Here here) {
   return along_rows({x, "softmax", here, axes}, Op::softmax, x, axes);
 }

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/dtype.h"
+#include "passes/gradient_sum.h"
 #include "passes/recomputation.h"
 
 namespace einloom {
@@ -28,14 +29,13 @@ class Backpropagation {
   Backpropagation(Builder& builder, std::span<const std::string> recomputed)
       : builder_(builder), recomputation_(builder, recomputed) {}
 
-  Tensor gradient_of(ir::Value value) const {
+  Tensor gradient_of(ir::Value value) {
     const auto found = gradients_.find({value.node, value.result});
-    return found == gradients_.end() ? Tensor{} : found->second;
+    return found == gradients_.end() ? Tensor{} : found->second.total();
   }
 
   void add(ir::Value value, const Tensor& gradient) {
-    Tensor& total = gradients_[{value.node, value.result}];
-    total = total.defined() ? total + gradient : gradient;
+    gradients_[{value.node, value.result}].add(gradient);
   }
 
   void pass_through(ir::NodeId id, const std::vector<bool>& reached) {
@@ -55,13 +55,35 @@ class Backpropagation {
       y.push_back(recomputation_.read({id, result}));
 
     const OriginScope scope(builder_, backward_origin(node.origin));
-    const std::vector<Tensor> dx = input_gradients({node, x, y, dy});
+    const std::vector<Tensor> dx = node.op == ir::Op::custom_gradient
+                                       ? custom_gradients(id, node, dy[0])
+                                       : input_gradients({node, x, y, dy});
     for (std::size_t i = 0; i < dx.size(); ++i) {
       if (dx[i].defined() && wanted(node.inputs[i])) add(node.inputs[i], dx[i]);
     }
   }
 
  private:
+  /// Repeats the nodes that follow from the stand-in of `mark`, with `dy` in its place.
+  std::vector<Tensor> custom_gradients(ir::NodeId id, const ir::Node& mark, const Tensor& dy) {
+    std::map<ir::NodeId, std::vector<Tensor>> copies = {{mark.inputs[1].node, {dy}}};
+    const auto is_copied = [&](ir::Value value) { return copies.contains(value.node); };
+    const auto read = [&](ir::Value value) {
+      return is_copied(value) ? copies[value.node][value.result] : recomputation_.read(value);
+    };
+    for (ir::NodeId each = mark.inputs[1].node + 1; each < id; ++each) {
+      const ir::Node node = builder_.graph().nodes[each];  // a copy, since the graph grows
+      if (std::ranges::none_of(node.inputs, is_copied)) continue;
+      std::vector<Tensor> inputs(node.inputs.size());
+      std::ranges::transform(node.inputs, inputs.begin(), read);
+      const OriginScope scope(builder_, backward_origin(node.origin));
+      copies[each] = builder_.add_all(node.op, inputs, node.attributes);
+    }
+    std::vector<Tensor> dx(mark.inputs.size());
+    for (std::size_t x = 2; x < dx.size(); x += 2) dx[x] = read(mark.inputs[x + 1]);
+    return dx;
+  }
+
   OriginPtr backward_origin(const OriginPtr& forward) {
     OriginPtr& backward = origins_[forward];
     if (!backward) {
@@ -74,7 +96,7 @@ class Backpropagation {
 
   Builder& builder_;
   Recomputation recomputation_;
-  std::map<std::pair<ir::NodeId, int>, Tensor> gradients_;
+  std::map<std::pair<ir::NodeId, int>, GradientSum> gradients_;
   std::unordered_map<OriginPtr, OriginPtr> origins_;
 };
 
@@ -130,6 +152,37 @@ std::vector<Tensor> gradients(Tensor y, const std::vector<Tensor>& xs, Here here
               : fmt::format("xs[{}], {},", i, to_text(xs[i])));
   }
   return call.numbered(std::move(result));
+}
+
+Tensor custom_gradient(Tensor y, const std::vector<Tensor>& xs,
+                       const std::function<std::vector<Tensor>(Tensor)>& backward, Here here) {
+  const Tensor stand_in = [&] {
+    const Call call(y, "custom_gradient", here);
+    if (!is_float(y.dtype())) call.fail("y must be a float, not {}", to_text(y));
+    if (!backward) call.fail("there is no backward function");
+    return detach(y.as(DType::f32));
+  }();
+  // No `Call` is open while the function runs, so that its nodes have their own sites.
+  const std::vector<Tensor> dx = backward(stand_in);
+  const Call call(y, "custom_gradient", here, xs, dx);
+  if (dx.size() != xs.size())
+    call.fail("the backward function must return {} gradients, not {}", xs.size(), dx.size());
+  std::vector inputs = {y, stand_in};
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    call.check(xs[i]);
+    if (!dx[i].defined()) continue;
+    if (!is_float(xs[i].dtype()) || dx[i].shape() != xs[i].shape())
+      call.fail("xs[{}] is {}, so its gradient cannot be {}", i, to_text(xs[i]), to_text(dx[i]));
+    inputs.insert(inputs.end(), {xs[i], dx[i].as(DType::f32)});
+  }
+  return call.builder().add_all(ir::Op::custom_gradient, inputs, {})[0];
+}
+
+Tensor custom_gradient(Tensor y, Tensor x, const std::function<Tensor(Tensor)>& backward,
+                       Here here) {
+  std::function<std::vector<Tensor>(Tensor)> listed;
+  if (backward) listed = [&](Tensor dy) { return std::vector{backward(dy)}; };
+  return custom_gradient(y, std::vector{x}, listed, here);
 }
 
 }  // namespace einloom

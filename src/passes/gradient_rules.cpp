@@ -58,12 +58,19 @@ Gradients scalar_gradients(Scalar scalar, Tensors x, Tensor y, Tensor dy) {
     case Scalar::subtract: return {dy, -dy};
     case Scalar::multiply: return {dy * x[1], dy * x[0]};
     case Scalar::divide: return {dy / x[1], -(dy * y) / x[1]};
+    case Scalar::remainder: return {dy, -dy * floor_divide(x[0], x[1])};
+    case Scalar::atan2: {
+      Tensor square = x[0] * x[0] + x[1] * x[1];
+      Tensor factor = where(square == 0, 0, dy / where(square == 0, 1, square));
+      return {factor * x[1], -(factor * x[0])};
+    }
     case Scalar::power:
       return {where(x[1] == 0, 0, dy * x[1] * pow(x[0], x[1] - 1)),
               where(x[0] == 0 && x[1] >= 0, 0, dy * y * log(x[0]))};
     case Scalar::maximum: return to_winner(x[0] > x[1], x[0] == x[1], dy);
     case Scalar::minimum: return to_winner(x[0] < x[1], x[0] == x[1], dy);
     case Scalar::select: return {{}, where(x[0], dy, 0), where(x[0], 0, dy)};
+    case Scalar::floor:
     case Scalar::floor_divide:
     case Scalar::less:
     case Scalar::less_equal:
@@ -150,7 +157,7 @@ Tensor norm_gradient(Tensor scaled, double epsilon, Tensor y, Tensor dy) {
   return inverse_rms(scaled, epsilon) * (dy - y * mean_of_rows(dy * y));
 }
 
-/// For the composites that only a second derivative meets.
+/// For the composites whose body is linear, or that only a second derivative meets.
 Gradients through_body(const Backward& b) {
   // Fresh nodes stand for the inputs, so that each gets its own share even if two are the same.
   std::vector<Tensor> inputs;
@@ -237,6 +244,7 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
     case Op::log_softmax: return {dy - exp(y) * reduce_rows(dy, Combine::sum)};
     // Not exp(x - y): far from 0, y has lost the digits that this needs.
     case Op::logsumexp: return {where(y == -INFINITY, 0, dy * softmax(x[0]))};
+    case Op::cumsum: return {flip(sibling(Op::cumsum, {flip(dy, -1)}), -1)};
     case Op::rms_norm: return {norm_gradient(x[0], node.get<ir::Epsilon>().value, y, dy)};
     case Op::layer_norm:
       return {norm_gradient(x[0] - mean_of_rows(x[0]), node.get<ir::Epsilon>().value, y,
@@ -263,10 +271,12 @@ std::vector<Tensor> input_gradients(const Backward& backward) {
     case Op::max_pool: return {sibling(Op::max_pool_gradient, {x[0], dy})};
     case Op::average_pool: return {sibling(Op::average_pool_gradient, {dy})};
     case Op::average_pool_gradient: return {sibling(Op::average_pool, {dy})};
+    case Op::interpolate:
     case Op::attention_gradient:
     case Op::recurrence_gradient:
     case Op::max_pool_gradient: return through_body(backward);
 
+    case Op::custom_gradient:  // it has no rule, since the graph holds its nodes
     case Op::input:
     case Op::literal:
     case Op::constant:

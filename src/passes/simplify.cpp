@@ -12,12 +12,17 @@ namespace {
 
 using namespace ir;
 
-/// Attributes are left to the comparison, except a literal's, since there are many of those.
+/// Attributes are left to the comparison, except where many nodes differ in nothing else: literals,
+/// random numbers, and the slices of one tensor.
 std::uint64_t hash_of(const Node& node) {
   auto hash = static_cast<std::uint64_t>(node.op);
   for (Value input : node.inputs) hash = random_bits(hash, input.node);
   for (std::int64_t size : node.type().shape) hash = random_bits(hash, size);
   if (node.op == Op::input) return random_bits(hash, node.get<InputSlot>().index);
+  if (node.op == Op::random) return random_bits(hash, node.get<RandomStream>().stream);
+  if (node.op == Op::slice) {
+    for (std::int64_t start : node.get<Lattice>().start) hash = random_bits(hash, start);
+  }
   if (node.op != Op::literal) return hash;
   return random_bits(hash, std::bit_cast<std::uint64_t>(node.get<Literal>().fill.value));
 }
@@ -104,7 +109,7 @@ class Simplifier {
     if (node.op == Op::literal || node.op == Op::input) return std::nullopt;
     if (node.type().elements() == 0) return literal(0, node.type());
     if (node.inputs.empty()) return std::nullopt;
-    if (node.op == Op::known_gradient) return node.inputs[0];
+    if (node.op == Op::known_gradient || node.op == Op::custom_gradient) return node.inputs[0];
     if (std::ranges::any_of(node.inputs, [&](Value v) { return is_empty(v); }))
       return without_empty_inputs(node);
     if (node.op == Op::detach || node.op == Op::checked_index) return node.inputs[0];

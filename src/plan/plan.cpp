@@ -38,7 +38,8 @@ std::set<int> Usage::producers(const Step& step, int position) const {
   std::set<int> producers;
   for (const auto& buffers : {step.reads(), step.writes()}) {
     for (BufferId buffer : buffers) {
-      producers.insert(writers_[buffer].begin(), writers_[buffer].lower_bound(position));
+      const auto later = writers_[buffer].lower_bound(position);
+      if (later != writers_[buffer].begin()) producers.insert(*std::prev(later));
     }
   }
   return producers;

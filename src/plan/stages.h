@@ -41,7 +41,8 @@ class Usage {
   const std::set<int>& writers(BufferId buffer) const { return writers_[buffer]; }
   /// The position of the last step that reads or writes `buffer`, or -1.
   int last_use(BufferId buffer) const;
-  /// The steps before `position` that write what `step` reads or writes.
+  /// For each buffer that `step` reads or writes, the last step before `position` that writes it.
+  /// That one follows the earlier ones in turn, of which a concatenation may have thousands.
   std::set<int> producers(const Step& step, int position) const;
 
   void add(const Step& step, int position);

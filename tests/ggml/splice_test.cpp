@@ -65,6 +65,27 @@ TEST_P(Splice, TakesViewsWithOddOffsetsAndOverlappingRows) {
   EXPECT_TRUE(has_values(actual[1], Array({2}, {0.26894142, 0.73105858}), 1e-6));
 }
 
+// As llama.cpp's last layer does in each micro-batch of a prompt but the last.
+TEST_P(Splice, TakesAndGivesTensorsOfNoRows) {
+  ggml_tensor* wanted = ggml_new_tensor_1d(ctx, GGML_TYPE_I32, 0);
+  ggml_set_input(wanted);
+  ggml_tensor* rows = ggml_get_rows(ctx, host.input(reals({3, 32}).draw(0)), wanted);
+  ggml_tensor* weight = host.input(reals({5, 32}).draw(1), GGML_TYPE_Q8_0);
+  ggml_tensor* logits =
+      ggml::dot(ctx, "t [c], v [c] -> t v", ggml::rms_norm(ctx, "t [c]", rows), weight);
+  ggml_tensor* best = ggml::argmax(ctx, "t [v]", logits);
+  EXPECT_EQ(best->type, GGML_TYPE_I32);
+  ggml_tensor* some = host.input(Array({1, 5}, {1, 2, 3, 4, 5}));
+  const std::vector<Array> actual =
+      host.run({ggml_scale(ctx, logits, 2), best, ggml::sum(ctx, "[t] v", logits),
+                ggml::id(ctx, "t v, s v -> (t + s) v", logits, some)});
+  EXPECT_EQ(actual[0].shape(), (Shape{1, 1, 0, 5}));
+  EXPECT_EQ(actual[1].shape(), (Shape{1, 1, 1, 0}));
+  EXPECT_TRUE(has_values(actual[2], Array({5}, {0, 0, 0, 0, 0}), 0));
+  EXPECT_TRUE(has_values(actual[3], Array({5}, {1, 2, 3, 4, 5}), 0));
+  EXPECT_NE(wanted->buffer, nullptr) << "llama.cpp asserts that when it fills its inputs";
+}
+
 TEST_P(Splice, ARepeatedCallReadsItsOwnInputs) {
   ggml_tensor* a = host.input(Array({2}, {1, 2}));
   ggml_tensor* b = host.input(Array({2}, {10, 20}));
@@ -160,7 +181,7 @@ TEST_F(SplicedNodes, AreRefusedWithTheReasonAndLeaveNothingBehind) {
   EXPECT_TRUE(refuses([&] { ggml::sum(ctx, "[a]", x); }, "f32[3 4]"));
   EXPECT_TRUE(refuses([&] { ggml::sum(ctx, "a [b", x); }, "a [b"));
   EXPECT_TRUE(refuses([&] { ggml::sum(ctx, "[a]", wide); }, "i64"));
-  EXPECT_TRUE(refuses([&] { ggml::sum(ctx, "[a]", empty); }, "f32[0]"));
+  EXPECT_TRUE(refuses([&] { ggml::max(ctx, "[a]", empty); }, "f32[0]"));
   EXPECT_TRUE(refuses([&] { ggml::sum(ctx, "a [b]", cut); }, "cut through its elements"));
   EXPECT_TRUE(refuses([&] { ggml::sum(ctx, "[a]", ggml::Ranked{x, 1}); }, "cannot have 1 axes"));
   EXPECT_TRUE(refuses([&] { ggml::sum(ctx, "[a]", ggml::Ranked{}); }, "null"));

@@ -34,9 +34,9 @@ Case::Case(const char* name, std::initializer_list<Sample> inputs, Outputs (*fun
 const Cases& all_cases() {
   static const Cases all = [] {
     Cases joined;
-    for (auto family :
-         {elementwise_cases, movement_cases, indexing_cases, reduction_cases, layer_cases,
-          attention_cases, expert_cases, recurrence_cases, window_cases, second_derivative_cases}) {
+    for (auto family : {elementwise_cases, movement_cases, indexing_cases, reduction_cases,
+                        layer_cases, attention_cases, expert_cases, recurrence_cases, window_cases,
+                        resizing_cases, sequence_cases, second_derivative_cases}) {
       for (Case& c : family()) joined.push_back(std::move(c));
     }
     return joined;

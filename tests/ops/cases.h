@@ -47,6 +47,8 @@ Cases attention_cases();
 Cases expert_cases();
 Cases recurrence_cases();
 Cases window_cases();
+Cases resizing_cases();
+Cases sequence_cases();
 Cases second_derivative_cases();
 /// Those of all the families above.
 const Cases& all_cases();

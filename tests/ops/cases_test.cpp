@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "base/array.h"
 #include "base/dtype.h"
@@ -133,6 +134,33 @@ bool rounds_to_half(const Case& c) {
   }
   return true;
 }();
+
+// The compiler cannot list what a new function lacks in elements.cuh, which is compiled at run
+// time, or in a target's code for integers. Every device runs the cases, so they must hold each
+// function.
+TEST(OpCases, ApplyEveryScalarFunctionToEachTypeThatItTakes) {
+  std::set<std::pair<ir::Scalar, DType>> applied;
+  for (const Case& c : all_cases()) {
+    std::vector<Type> types;
+    types.reserve(c.inputs.size());
+    for (const Sample& input : c.inputs) types.push_back({input.dtype, input.shape});
+    const ir::Graph graph = simplify(traced(function_of(c, false), types));
+    for (const ir::Node& node : graph.nodes) {
+      if (node.op == ir::Op::scalar)
+        applied.emplace(node.get<ir::Scalar>(), graph.type(node.inputs.back()).dtype);
+    }
+  }
+  for (int number = 0; number <= static_cast<int>(ir::Scalar::select); ++number) {
+    const ir::ScalarInfo& row = ir::info(static_cast<ir::Scalar>(number));
+    std::vector dtypes = {DType::f32, DType::i32};
+    if (row.signature == ir::Signature::float_to_same) dtypes = {DType::f32};
+    if (row.signature == ir::Signature::bool_to_bool) dtypes = {DType::boolean};
+    for (const DType dtype : dtypes) {
+      EXPECT_TRUE(applied.contains({row.scalar, dtype}))
+          << "elementwise_cases.cpp needs a case of " << row.name << " on " << name_of(dtype);
+    }
+  }
+}
 
 }  // namespace
 }  // namespace einloom::testing

@@ -1,4 +1,5 @@
 // Cases of the elementwise ops. whole_range_test.cpp covers each function's whole range.
+#include "ops/builder.h"
 #include "ops/cases.h"
 
 namespace einloom::testing {
@@ -190,6 +191,36 @@ Cases elementwise_cases() {
       {"large f16",
        {reals({317, 331}).as(DType::f16), reals({331, 317})},
        [](In x) { return permute(x[0], {1, 0}) + x[1]; }},
+
+      {"floor, ceil and round",
+       {reals({3, 37}, -9, 9).fixed()},
+       [](In x) {
+         return Outputs{floor(x[0]), ceil(x[0]), round(x[0]), round(x[0].as(DType::f16))};
+       }},
+      {"remainder",
+       {reals({3, 37}, -99, 99).fixed(), reals({37}).fixed()},
+       [](In x) {
+         return Outputs{remainder(x[0], x[1]), remainder(x[0], 2), remainder(x[0], -1)};
+       }},
+      {"i32 remainder",
+       {integers({3, 37}, -99, 99), integers({37})},
+       [](In x) { return remainder(x[0], x[1]); }},
+      {"i32 floor_divide of positions",
+       {flags({2000})},
+       [](In x) {
+         Tensor positions = cumsum(x[0], 0) + 1;
+         Tensor counted = Builder::of(x[0]).trace().arange(-1'000'000, 1'000'000, 1000);
+         return Outputs{floor_divide(counted, 1000), remainder(counted + 1, 7),
+                        floor_divide(counted, positions)};
+       }},
+      {"atan2", {reals({3, 37}), reals({37})}, [](In x) { return atan2(x[0], x[1]); }},
+      {"a custom gradient",
+       {reals({3, 5}), reals({5})},
+       [](In x) {
+         return custom_gradient(sin(x[0]) * x[1], {x[0], x[1]}, [&](Tensor dy) {
+           return std::vector{dy * cos(x[0]) * x[1], sum(dy * sin(x[0]), 0)};
+         });
+       }},
   };
 }
 

@@ -1,6 +1,7 @@
 // What the ops say about a user's mistake.
 #include "support/errors.h"
 
+#include <einloom/audio.h>
 #include <einloom/error.h>
 #include <einloom/layers.h>
 
@@ -27,6 +28,40 @@ class OpErrors : public ::testing::Test {
         (void)(call);                            \
       },                                         \
       {"errors_test.cpp:", " (block.3): ", text}))
+
+TEST_F(OpErrors, OfResizing) {
+  const Tensor image = x({1, 2, 3, 4});
+  EXPECT_REFUSED(interpolate(image, {2, 2, 2}), "does not fit 2 spatial axes");
+  EXPECT_REFUSED(interpolate(image, 0), "between 1 and 2^24");
+  EXPECT_REFUSED(interpolate(image, 2, {.align_corners = true}), "linear or cubic");
+  EXPECT_REFUSED(pad(image, {{0, 4}}, PadMode::reflect), "too short to fill a margin of 4");
+  EXPECT_REFUSED(pad(x({2, 0}), {{1, 0}}, PadMode::replicate), "too short");
+  EXPECT_REFUSED(max_pool(image, 8, {.stride = 2, .ceil_mode = true}), "does not fit an image");
+  EXPECT_REFUSED(adaptive_average_pool(x({1, 2, 0}), 1), "no pixels");
+  EXPECT_REFUSED(stack({x({2}), x({3})}), "piece 1 is f32[3]");
+  EXPECT_REFUSED(stack({x({2})}, 2), "has no axis 2");
+}
+
+TEST_F(OpErrors, OfSequencesAndSignals) {
+  const RnnWeights weights = {x({8, 3}), x({8, 2})};
+  EXPECT_REFUSED(gru(x({1, 5, 3}), weights), "weight_ih must be [3h 3]");
+  EXPECT_REFUSED(lstm(x({5, 3}), weights), "[batch time features]");
+  EXPECT_REFUSED(lstm(x({1, 1 << 20, 3}), weights), "past the limit");
+  EXPECT_REFUSED(lstm(x({1, 5, 3}), weights, {.cell = x({3})}), ".cell is f32[3]");
+  EXPECT_REFUSED(lstm(x({1, 5, 3}), weights, {.lengths = x({1})}), "must be integers [1]");
+  EXPECT_REFUSED(stft(x({300}), {.center = false}), "shorter than a frame of 400");
+  EXPECT_REFUSED(stft(x({900}), {.n_fft = 1 << 20}), "from 1 to 8192");
+  EXPECT_REFUSED(stft(x({900}), {.window = x({401})}), "from 1 to n_fft");
+  EXPECT_REFUSED(mel_spectrogram(x({900}), {.f_min = 9000}), "to f_max, 8000 Hz");
+}
+
+TEST_F(OpErrors, OfCustomGradients) {
+  const auto summed = [](Tensor dy) { return sum(dy); };
+  const auto alone = [](Tensor dy) { return std::vector{dy}; };
+  EXPECT_REFUSED(custom_gradient(x({2}), x({2}), summed), "its gradient cannot be f32[]");
+  EXPECT_REFUSED(custom_gradient(ints({2}), x({}), summed), "y must be a float");
+  EXPECT_REFUSED(custom_gradient(x({2}), {x({2}), x({2})}, alone), "2 gradients, not 1");
+}
 
 TEST_F(OpErrors, NameTheLineTheGroupsTheCallAndTheShapes) {
   const Group outer = t.group("block", 3);

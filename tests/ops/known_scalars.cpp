@@ -89,6 +89,30 @@ std::vector<Known> known_scalars() {
        {f32({7, -7, 7, 1, 0, nan}), f32({2, 2, -2, 0, 0, 1})},
        [](In x) -> Outputs { return {floor_divide(x[0], x[1])}; },
        {f32({3, -4, -4, inf, nan, nan})}},
+      {"round takes ties to even",
+       {f32({0.5, 1.5, 2.5, -2.5, -3.5, 0.49999997, 8388609, 4194304.5, -inf, nan})},
+       [](In x) -> Outputs { return {round(x[0])}; },
+       {f32({0, 2, 2, -2, -4, 0, 8388609, 4194304, -inf, nan})}},
+      {"remainder has the sign of the divisor",
+       {f32({7, -7, 7, 1, 0x1p30}), f32({3, 3, -3, 0, 7}), i32({7, -7, 7, 1}), i32({3, 3, -3, 0})},
+       [](In x) -> Outputs { return {remainder(x[0], x[1]), remainder(x[2], x[3])}; },
+       {f32({1, 2, -2, nan, 1}), i32({1, 2, -2, 1})}},
+      {"atan2 has no slope at the origin",
+       {f32({0, 0}), f32({0, -2})},
+       [](In x) -> Outputs { return {atan2(x[0], x[1]), slope(atan2(x[0], x[1]), x[0])}; },
+       {f32({0, 3.14159265}), f32({0, -0.5})}},
+      {"a custom gradient replaces the function's own",
+       {f32({0.4, 1.6}), f32({2, 3})},
+       [](In x) -> Outputs {
+         Tensor rounded = custom_gradient(round(x[0]), x[0], [](Tensor dy) { return dy; });
+         Tensor reversed = custom_gradient(x[0], x[0], [](Tensor dy) { return -dy; });
+         Tensor clipped = custom_gradient(x[0] * x[1], {x[0], x[1]}, [](Tensor dy) {
+           return std::vector{minimum(dy, 2.5), Tensor()};
+         });
+         return {rounded, slope(rounded * x[1], x[0]), slope(reversed * x[1] + x[0], x[0]),
+                 slope(clipped * x[1], x[0]), slope(clipped + x[1], x[1])};
+       },
+       {f32({0, 2}), f32({2, 3}), f32({-1, -2}), f32({2, 2.5}), f32({1, 1})}},
       {"floor_divide takes the exact quotient",
        {f32({1}), f32({0.1})},
        [](In x) -> Outputs { return {floor_divide(x[0], x[1]), floor_divide(x[0], 0.1)}; },

@@ -199,6 +199,13 @@ Cases layer_cases() {
       {"large cross_entropy",
        {reals({401, 257}), integers({401}, 0, 256)},
        [](In x) { return mean(cross_entropy(x[0], x[1])); }},
+
+      {"batch_norm by the batch",
+       {reals({3, 5, 4, 3}, 1, 5), reals({5}), reals({5})},
+       [](In x) { return batch_norm(x[0], {}, {}, x[1], x[2]); }},
+      {"batch_norm by running statistics",
+       {reals({4, 5}), reals({5}), positives({5}), reals({5})},
+       [](In x) { return batch_norm(x[0], x[1], x[2], x[3]); }},
   };
 }
 

@@ -136,6 +136,10 @@ Cases movement_cases() {
       {"moved bf16", {reals({3, 4, 19}).as(DType::bf16)}, [](In x) { return rearranged(x[0]); }},
       {"moved i32", {integers({3, 4, 19}, -2e9, 2e9)}, [](In x) { return rearranged(x[0]); }},
       {"moved bool", {flags({3, 4, 19})}, [](In x) { return rearranged(x[0]); }},
+
+      {"stack",
+       {reals({2, 3}), reals({2, 3}), integers({2, 3})},
+       [](In x) { return Outputs{stack(x), stack(x, 1), stack({x[1], x[0]}, -1)}; }},
   };
 }
 

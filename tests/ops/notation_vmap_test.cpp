@@ -62,6 +62,16 @@ const std::vector<std::pair<const char*, Mapped>> mapped_functions = {
      [](Tensor x, Tensor y) {
        return convolution(x, y[{Slice{}, Slice{0, 2}}], {}, {.groups = 2});
      }},
+    {"cumsum", [](Tensor x, Tensor y) { return cumsum(x, 1) * cumsum(y, -1); }},
+    {"interpolate",
+     [](Tensor x, Tensor y) {
+       return interpolate(x, 3, {Interpolation::linear}) * interpolate(y, 3);
+     }},
+    {"a custom gradient",
+     [](Tensor x, Tensor y) {
+       return custom_gradient(x * y, {x, y},
+                              [&](Tensor dy) { return std::vector{dy * dy, y - dy}; });
+     }},
     {"pools", [](Tensor x, Tensor y) { return max_pool(x, 2) * average_pool(y, 2); }},
 };
 
@@ -113,6 +123,18 @@ TEST_P(VmapTest, NestsAndIsDifferentiable) {
                    max(abs(slope(nested) - slope(plain)))};
   };
   for (const Array& gap : Program(gaps, device())()) EXPECT_LT(gap.item(), 1e-5);
+}
+
+TEST_P(VmapTest, KeepsACustomGradientForTheBackwardPassAroundIt) {
+  const auto slope = [](Trace&, Tensor x) {
+    const auto example = [](Tensor row) {
+      return custom_gradient(sum(row), row, [&](Tensor dy) { return dy * row; });
+    };
+    const Tensor sums = vmap("b [c] -> b", example, x);
+    return gradients(sum(sums * sums) / 2, {x});
+  };
+  EXPECT_EQ(Program(slope, device())(Array({2, 2}, {1, 2, 3, 4}))[0],
+            Array({2, 2}, {3, 6, 21, 28}));
 }
 
 TEST_P(VmapTest, GivesSeveralOutputsAndConstants) {

@@ -1,7 +1,7 @@
 """Writes tests/data/pytorch.json: what PyTorch computes, in float64, for pytorch_test.cpp.
 
-Run it with a Python that has torch, after changing a case. Inputs are stored as distributions;
-both sides draw them with the hash of src/base/random.h.
+Run it with a Python that has torch and torchaudio, after changing a case. Inputs are stored as
+distributions; both sides draw them with the hash of src/base/random.h.
 """
 
 import json
@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
+import torchaudio
 from torch import Tensor
 from torch.nn import functional
 
@@ -123,6 +124,80 @@ def masked_cross_entropy(logits: Tensor, labels: Tensor) -> list[Tensor]:
     ]
 
 
+def interpolations(x: Tensor, size: tuple[int, ...], *modes: str) -> list[Tensor]:
+    nearest = [functional.interpolate(x, size, mode=mode) for mode in ("nearest", "nearest-exact")]
+    return nearest + [
+        functional.interpolate(x, size, mode=mode, align_corners=corners)
+        for mode in modes
+        for corners in (False, True)
+    ]
+
+
+def uneven_pools(x: Tensor) -> list[Tensor]:
+    f = functional
+    windows = [((3, 2), 2, (1, 0)), (2, 2, 1), ((4, 6), 3, 0)]
+    pooled = [f.max_pool2d(x, *window, ceil_mode=True) for window in windows]
+    for counted in (True, False):
+        pooled += [f.avg_pool2d(x, *w, ceil_mode=True, count_include_pad=counted) for w in windows]
+    for size in (1, (4, 7)):
+        pooled += [f.adaptive_max_pool2d(x, size), f.adaptive_avg_pool2d(x, size)]
+    return pooled
+
+
+def bidirectional(kind: type[torch.nn.RNNBase], x: Tensor, *rest: Tensor) -> list[Tensor]:
+    """Two examples, of 10 and 7 steps. `rest` has the initial states, then eight weights."""
+    states, parameters = rest[:-8], rest[-8:]
+    layer = kind(x.shape[2], states[0].shape[2], batch_first=True, bidirectional=True).double()
+    named = dict(zip(dict(layer.named_parameters()), parameters, strict=True))
+    packed = torch.nn.utils.rnn.pack_padded_sequence(x, [10, 7], batch_first=True)
+    y, last = torch.func.functional_call(
+        layer, named, (packed, states if states[1:] else states[0])
+    )
+    outputs = torch.nn.utils.rnn.pad_packed_sequence(y, batch_first=True)[0]
+    return [outputs, *last] if states[1:] else [outputs, last]
+
+
+def hann(length: int) -> Tensor:
+    return torch.hann_window(length, dtype=torch.float64)
+
+
+def spectrograms(x: Tensor, window: Tensor) -> list[Tensor]:
+    spectrum = torch.stft(x, 12, 5, 7, window, return_complex=True)
+    of = torchaudio.transforms.Spectrogram
+    return [
+        spectrum.real,
+        spectrum.imag,
+        of(n_fft=8, window_fn=hann)(x),
+        of(n_fft=9, win_length=6, power=1, normalized=True, center=False, window_fn=hann)(x),
+    ]
+
+
+def mel_spectrograms(x: Tensor) -> list[Tensor]:
+    torch.set_default_dtype(torch.float64)  # for the filters
+    of = torchaudio.transforms.MelSpectrogram
+    htk = of(n_fft=32, n_mels=4, sample_rate=22050, f_min=50, f_max=9000, power=1)(x)
+    slaney = of(n_fft=32, hop_length=20, n_mels=5, mel_scale="slaney", norm="slaney")(x)
+    torch.set_default_dtype(torch.float32)
+    return [htk, slaney, torchaudio.transforms.AmplitudeToDB(top_db=8)(slaney[:, None])[:, 0]]
+
+
+def batch_norm_run(x: Tensor) -> list[Tensor]:
+    """Two steps of two micro-batches, each of which passes through the norm twice."""
+    norm = torch.nn.BatchNorm1d(3).double()
+    optimizer = torch.optim.SGD(norm.parameters(), lr=0.5)
+
+    def loss(batch: Tensor) -> Tensor:
+        return norm(norm(batch.double()).sin() * 3 + 1).sin().mean()
+
+    for _ in range(2):
+        optimizer.zero_grad()
+        for half in x.chunk(2):
+            (loss(half) / 2).backward()
+        optimizer.step()
+    norm.eval()
+    return [norm.weight, norm.bias, norm.running_mean, norm.running_var, loss(x)]
+
+
 def mlp(x: Tensor, labels: Tensor, *w: Tensor) -> Tensor:
     hidden = functional.gelu(functional.linear(x, w[0], w[1]))
     hidden = functional.relu(functional.linear(hidden, w[2], w[3]))
@@ -167,6 +242,10 @@ def autoencoder(x: Tensor, *w: Tensor) -> Tensor:
 
 def matrices(*shapes: tuple[int, ...]) -> list[Sample]:
     return [weights(*shape) for shape in shapes]
+
+
+def rnn_weights(rows: int) -> list[Sample]:
+    return matrices((rows, 2), (rows, 3), (rows,), (rows,)) * 2
 
 
 HEADS = [reals(2, 3, 4, 2), reals(2, 5, 2, 2), reals(2, 5, 2, 3)]
@@ -276,6 +355,45 @@ CASES: dict[str, tuple[list[Sample], Callable[..., Tensor | Sequence[Tensor]]]] 
             for window in ([2], [(3, 2), 2, 1])
         ],
     ),
+    "rounding, remainder and atan2": (
+        [reals(3, 4, bound=9), reals(4)],
+        lambda a, b: [a.floor(), a.ceil(), a.round(), a.remainder(b), a.atan2(b)],
+    ),
+    "cumsum and stack": (
+        [reals(3, 5), reals(3, 5)],
+        lambda a, b: [a.cumsum(0), b.cumsum(-1), (a > 0).cumsum(1), torch.stack([a, b], -2)],
+    ),
+    "pad modes": (
+        [reals(1, 3, 4)],
+        lambda x: [
+            functional.pad(x, (3, 1, 0, 2), mode) for mode in ("reflect", "replicate", "circular")
+        ],
+    ),
+    "interpolate 1d": ([reals(1, 1, 9)], lambda x: interpolations(x, (20,), "linear")),
+    "interpolate 2d": (
+        [reals(1, 1, 3, 7)],
+        lambda x: interpolations(x, (8, 4), "bilinear", "bicubic"),
+    ),
+    "interpolate 3d": ([reals(1, 1, 2, 3, 2)], lambda x: interpolations(x, (4, 1, 3), "trilinear")),
+    "ceil-mode and adaptive pooling": ([reals(1, 2, 6, 5)], uneven_pools),
+    "batch_norm": (
+        [reals(3, 4, 2), reals(4), reals(4), integers(4, below=3)],
+        lambda x, scale, bias, n: [
+            functional.batch_norm(x, None, None, scale, bias, training=True),
+            functional.batch_norm(x, n.double(), n.double() + 1, scale, bias, eps=0.1),
+        ],
+    ),
+    "a run with a batch_norm": ([integers(8, 3, 2, below=9)], batch_norm_run),
+    "lstm": (
+        [reals(2, 10, 2), reals(2, 2, 3), reals(2, 2, 3), *rnn_weights(12)],
+        lambda *x: bidirectional(torch.nn.LSTM, *x),
+    ),
+    "gru": (
+        [reals(2, 10, 2), reals(2, 2, 3), *rnn_weights(9)],
+        lambda *x: bidirectional(torch.nn.GRU, *x),
+    ),
+    "spectrograms": ([reals(1, 23), scales(7)], spectrograms),
+    "mel spectrograms": ([reals(2, 70)], mel_spectrograms),
     "mlp": (
         [
             reals(5, 12),

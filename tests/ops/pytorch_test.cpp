@@ -1,9 +1,13 @@
 // Ops, layers and whole models against PyTorch. pytorch_fixture.py has the same functions and
 // their inputs, and writes the results.
+#include <einloom/audio.h>
+#include <einloom/trainer.h>
+
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "ops/cases.h"
+#include "support/devices.h"
 #include "support/table_tests.h"
 #include "support/tolerance.h"
 
@@ -35,6 +39,73 @@ Outputs sorts(In x) {
   const Sorted down = sort(x[0], 1, {.descending = true});
   const Sorted top = top_k(x[0], 2, 0);
   return {up.values, up.indices, down.values, down.indices, top.values, top.indices};
+}
+
+Outputs interpolations(const Tensor& x, const Sizes& size,
+                       const std::vector<Interpolation>& modes) {
+  std::vector results = {interpolate(x, size),
+                         interpolate(x, size, {Interpolation::nearest_exact})};
+  for (const Interpolation mode : modes) {
+    for (const bool corners : {false, true})
+      results.push_back(interpolate(x, size, {mode, corners}));
+  }
+  return results;
+}
+
+Outputs uneven_pools(In in) {
+  const Tensor& x = in[0];
+  std::vector<Tensor> results;
+  const auto add_all = [&](auto pool, bool counted) {
+    const Here here = Here::current();
+    results.push_back(pool(x, {3, 2}, {2, {1, 0}, true, counted}, here));
+    results.push_back(pool(x, 2, {2, 1, true, counted}, here));
+    results.push_back(pool(x, {4, 6}, {3, 0, true, counted}, here));
+  };
+  add_all(max_pool, true);
+  add_all(average_pool, true);
+  add_all(average_pool, false);
+  for (const Sizes& size : {Sizes(1), Sizes{4, 7}})
+    results.insert(results.end(), {adaptive_max_pool(x, size), adaptive_average_pool(x, size)});
+  return results;
+}
+
+Outputs bidirectional(In in, decltype(lstm)* layer) {
+  const bool has_cell = layer == lstm;
+  const Tensor lengths = 10 - 3 * (cumsum(in[0][{Slice{}, 0, 0}] < 99, 0) - 1);
+  const auto direction = [&](int index) {
+    const std::span w = std::span(in).last(8 - 4 * index);
+    return layer(in[0], {w[0], w[1], w[2], w[3]},
+                 {.hidden = in[1][index],
+                  .cell = has_cell ? in[2][index] : Tensor(),
+                  .lengths = lengths,
+                  .reverse = index == 1},
+                 Here::current());
+  };
+  const RnnResult forward = direction(0), backward = direction(1);
+  std::vector results = {cat({forward.outputs, backward.outputs}, -1),
+                         stack({forward.hidden, backward.hidden})};
+  if (has_cell) results.push_back(stack({forward.cell, backward.cell}));
+  return results;
+}
+
+Outputs spectrograms(In x) {
+  const Spectrum spectrum = stft(x[0], {.n_fft = 12, .hop_length = 5, .window = x[1]});
+  return {spectrum.real, spectrum.imaginary, spectrogram(x[0], {.n_fft = 8}),
+          spectrogram(x[0], {.n_fft = 9, .win_length = 6, .center = false, .normalized = true}, 1)};
+}
+
+Outputs mel_spectrograms(In x) {
+  Tensor htk = mel_spectrogram(x[0], {.stft = {.n_fft = 32},
+                                      .power = 1,
+                                      .sample_rate = 22050,
+                                      .n_mels = 4,
+                                      .f_min = 50,
+                                      .f_max = 9000});
+  Tensor slaney = mel_spectrogram(x[0], {.stft = {.n_fft = 32, .hop_length = 20},
+                                         .n_mels = 5,
+                                         .mel_scale = MelScale::slaney,
+                                         .slaney_norm = true});
+  return {htk, slaney, power_to_db(slaney, 8)};
 }
 
 Tensor mlp(In in) {
@@ -192,6 +263,46 @@ Cases pytorch_cases() {
          return Outputs{max_pool(x[0], 2), max_pool(x[0], {3, 2}, {2, 1}), average_pool(x[0], 2),
                         average_pool(x[0], {3, 2}, {2, 1})};
        }},
+      {"rounding, remainder and atan2",
+       {},
+       [](In x) {
+         return Outputs{floor(x[0]), ceil(x[0]), round(x[0]), remainder(x[0], x[1]),
+                        atan2(x[0], x[1])};
+       }},
+      {"cumsum and stack",
+       {},
+       [](In x) {
+         return Outputs{cumsum(x[0], 0), cumsum(x[1], -1), cumsum(x[0] > 0, 1), stack(x, -2)};
+       }},
+      {"pad modes",
+       {},
+       [](In x) {
+         const auto padded = [&](PadMode mode) { return pad(x[0], {{0, 2}, {3, 1}}, mode); };
+         return Outputs{padded(PadMode::reflect), padded(PadMode::replicate),
+                        padded(PadMode::circular)};
+       }},
+      {"interpolate 1d",
+       {},
+       [](In x) { return interpolations(x[0], 20, {Interpolation::linear}); }},
+      {"interpolate 2d",
+       {},
+       [](In x) {
+         return interpolations(x[0], {8, 4}, {Interpolation::linear, Interpolation::cubic});
+       }},
+      {"interpolate 3d",
+       {},
+       [](In x) { return interpolations(x[0], {4, 1, 3}, {Interpolation::linear}); }},
+      {"ceil-mode and adaptive pooling", {}, uneven_pools},
+      {"batch_norm",
+       {},
+       [](In x) {
+         return Outputs{batch_norm(x[0], {}, {}, x[1], x[2]),
+                        batch_norm(x[0], x[3], x[3] + 1, x[1], x[2], {.epsilon = 0.1})};
+       }},
+      {"lstm", {}, [](In x) { return bidirectional(x, lstm); }},
+      {"gru", {}, [](In x) { return bidirectional(x, gru); }},
+      {"spectrograms", {}, spectrograms},
+      {"mel spectrograms", {}, mel_spectrograms},
       {"mlp", {}, mlp},
       {"cnn", {}, cnn},
       {"llama", {}, llama},
@@ -206,21 +317,30 @@ const nlohmann::json& fixture() {
   return cases;
 }
 
-void check(Case c, const std::string& device) {
-  const nlohmann::json& stored = fixture().at(c.name);
-  for (const nlohmann::json& input : stored.at("inputs")) {
+Case with_stored_inputs(Case c) {
+  for (const nlohmann::json& input : fixture().at(c.name).at("inputs")) {
     const auto sample = input.at("whole") ? integers : reals;
     c.inputs.push_back(sample(input.at("shape"), input.at("low"), input.at("high")));
   }
-  const std::vector<Array> actual =
-      Program(function_of(c, has_gradients(c)), Device::open(device))(inputs_of(c));
-  ASSERT_EQ(actual.size(), stored.at("results").size());
+  return c;
+}
+
+void expect_stored_results(const Case& c, const std::vector<Array>& actual,
+                           const std::string& device) {
+  const nlohmann::json& stored = fixture().at(c.name).at("results");
+  ASSERT_EQ(actual.size(), stored.size());
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const nlohmann::json& result = stored.at("results")[i];
+    const nlohmann::json& result = stored[i];
     const Array expected = Array::of(result.at("whole") ? DType::i32 : DType::f32,
                                      result.at("shape"), result.at("values"));
     EXPECT_TRUE(agrees(actual[i], expected, device)) << "result " << i;
   }
+}
+
+void check(const Case& function, const std::string& device) {
+  const Case c = with_stored_inputs(function);
+  expect_stored_results(
+      c, Program(function_of(c, has_gradients(c)), Device::open(device))(inputs_of(c)), device);
 }
 
 [[maybe_unused]] const bool pytorch_registered = [] {
@@ -229,7 +349,37 @@ void check(Case c, const std::string& device) {
   return true;
 }();
 
-TEST(PyTorchFixture, HasNoCaseWithoutATest) { EXPECT_EQ(fixture().size(), pytorch_cases().size()); }
+using PyTorchRun = DeviceTest;
+ON_EVERY_DEVICE(PyTorchRun);
+
+TEST_P(PyTorchRun, WithABatchNormUsedTwiceUnderAccumulationAndRecomputation) {
+  const auto loss = [](Trace& t, Tensor x) {
+    const auto norm = [&](Tensor y) {
+      const Group group = t.group("norm");
+      return batch_norm(y, t.state("mean", {3}), t.state("variance", {3}, DType::f32, init::ones),
+                        t.weight("scale", {3}, init::ones), t.weight("bias", {3}, init::zeros));
+    };
+    return mean(sin(norm(sin(norm(x)) * 3 + 1)));
+  };
+  const Case c = with_stored_inputs({"a run with a batch_norm", {}, [](In x) { return x[0]; }});
+  const Dataset data(inputs_of(c));
+  for (const auto& recomputed : std::vector<std::vector<std::string>>{{}, {"norm"}}) {
+    const Weights weights(device());
+    Trainer trainer(loss, weights, SGD{.rate = 0.5}, {.recompute = recomputed});
+    trainer.fit(
+        data, {.batch = 8, .physical_batch = 4, .epochs = 2, .shuffle = false, .progress = false});
+    const double evaluated = trainer.evaluate(data).loss();
+    expect_stored_results(
+        c,
+        {weights.get("norm.scale"), weights.get("norm.bias"), weights.get("norm.mean"),
+         weights.get("norm.variance"), Array::of(DType::f32, {}, {evaluated})},
+        GetParam());
+  }
+}
+
+TEST(PyTorchFixture, HasNoCaseWithoutATest) {
+  EXPECT_EQ(fixture().size(), pytorch_cases().size() + 1);  // and the run above
+}
 
 }  // namespace
 }  // namespace einloom::testing

@@ -127,6 +127,19 @@ Cases reduction_cases() {
       {"logsumexp of long rows",
        {reals({3, 9001}, -9, 9)},
        [](In x) { return logsumexp(x[0], 1); }},
+
+      {"cumsum",
+       {reals({3, 1, 37})},
+       [](In x) { return Outputs{cumsum(x[0], 0), cumsum(x[0], 1), cumsum(x[0], -1)}; }},
+      {"cumsum of a long row and a repeated one",
+       {positives({2, 1500}), reals({3, 1})},
+       [](In x) { return Outputs{cumsum(x[0], 1), cumsum(expand(x[1], {2, 3, 9}), 2)}; }},
+      {"cumsum of integers and bool",
+       {integers({2, 9}, -1e9, 1e9), flags({9, 2})},
+       [](In x) { return Outputs{cumsum(x[0], 1), cumsum(x[1], 0)}; }},
+      {"cumsum of no elements",
+       {reals({3, 0})},
+       [](In x) { return Outputs{cumsum(x[0], 0), cumsum(x[0], 1)}; }},
   };
 }
 

@@ -15,19 +15,57 @@ using ir::Scalar;
 
 double square(double x) { return x * x; }
 
-bool rounds(Scalar scalar) {
-  constexpr Scalar exact[] = {Scalar::negate,  Scalar::abs,    Scalar::relu,        Scalar::maximum,
-                              Scalar::minimum, Scalar::select, Scalar::floor_divide};
-  return std::ranges::count(exact, scalar) == 0;
+enum class OwnError {
+  none,
+  relative,
+  // Kernels get the result from a value near 1, as `exp(x) - 1`, so a small one keeps its error.
+  absolute,
+};
+
+OwnError own_error_of(Scalar scalar) {
+  using enum Scalar;
+  switch (scalar) {
+    case negate:
+    case abs:
+    case relu:
+    case floor:
+    case floor_divide:
+    case maximum:
+    case minimum:
+    case select: return OwnError::none;
+    case expm1:
+    case log:
+    case log1p:
+    case sin:
+    case cos:
+    case tanh:
+    case erf:
+    case gelu_erf:
+    case gelu_tanh: return OwnError::absolute;
+    case exp:
+    case sqrt:
+    case rsqrt:
+    case sigmoid:
+    case silu:
+    case add:
+    case subtract:
+    case multiply:
+    case divide:
+    case remainder:
+    case power:
+    case atan2:
+    case less:
+    case less_equal:
+    case equal:
+    case not_equal:
+    case logical_and:
+    case logical_or:
+    case logical_not: break;
+  }
+  return OwnError::relative;
 }
 
-/// Kernels get these from a value near 1, as `exp(x) - 1`, so small results keep its error.
-bool passes_through_one(Scalar scalar) {
-  constexpr Scalar near_one[] = {Scalar::expm1, Scalar::log,      Scalar::log1p,
-                                 Scalar::sin,   Scalar::cos,      Scalar::tanh,
-                                 Scalar::erf,   Scalar::gelu_erf, Scalar::gelu_tanh};
-  return std::ranges::count(near_one, scalar) > 0;
-}
+bool rounds(Scalar scalar) { return own_error_of(scalar) != OwnError::none; }
 
 Values evaluated(const ir::Graph& graph, const ir::Node& node,
                  std::span<const Values* const> inputs) {
@@ -103,7 +141,7 @@ class Propagation {
   Values elementwise() const {
     const Scalar scalar = node_.get<Scalar>();
     Rounding own = rounds(scalar) ? precision_.step : Rounding();
-    if (passes_through_one(scalar)) own.absolute = own.relative;
+    if (own_error_of(scalar) == OwnError::absolute) own.absolute = own.relative;
     // x / (1 + exp(-x)) is 0 once the power overflows, where the true value is still 2^-121.5.
     if (scalar == Scalar::silu) own.absolute = 0x1p-124;
     const double* result = result_.data();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "base/shape.h"
 
@@ -96,6 +97,8 @@ Groups Arranger::groups_of(const Layout& layout) const {
 
 Groups Arranger::groups_of(const Labelled& x) const {
   const Shape& shape = x.tensor.shape();
+  // A size of 0 does not tell which axes make it up, but any dimensions fit no elements.
+  if (element_count(shape) == 0 && !x.axes.empty()) return cut({x.axes}, std::identity());
   Groups groups(shape.size());
   auto next = x.axes.begin();
   for (std::size_t i = 0; i < shape.size(); ++i) {

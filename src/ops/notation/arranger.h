@@ -69,7 +69,7 @@ class Arranger {
 
   /// The dimensions of a layout without concatenations.
   Groups groups_of(const Layout& layout) const;
-  /// The dimensions that `x` has now.
+  /// The dimensions that `x` has now. If it has no elements, one for each axis.
   Groups groups_of(const Labelled& x) const;
 
   /// An operand that `layout` describes, with the diagonal taken along each repeated axis.

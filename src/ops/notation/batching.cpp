@@ -67,9 +67,11 @@ class NodeBatcher {
       case Op::log_softmax:
       case Op::logsumexp:
       case Op::argmax:
+      case Op::cumsum:
       case Op::layer_norm:
       case Op::rms_norm:
       case Op::cross_entropy: return with_batch_axis(node_.attributes);
+      case Op::custom_gradient: return with_custom_gradient();
       case Op::reshape:
       case Op::expand: return with_batch_axis(Type{node_.type().dtype, result_shape()});
       case Op::permute: return permuted();
@@ -86,6 +88,7 @@ class NodeBatcher {
       case Op::short_convolution:
       case Op::recurrence:
       case Op::recurrence_gradient:
+      case Op::interpolate:
       case Op::max_pool:
       case Op::max_pool_gradient:
       case Op::average_pool:
@@ -127,6 +130,13 @@ class NodeBatcher {
     std::vector<Tensor> inputs(batched_.size());
     for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = all(i);
     return builder_.add_all(node_.op, inputs, attributes);
+  }
+
+  // The gradients are functions of the stand-in itself, which a repeated copy cannot replace.
+  std::vector<Tensor> with_custom_gradient() const {
+    if (is_batched(1)) return with_batch_axis(node_.attributes);
+    throw Error(
+        builder_.located("under vmap, y must depend on the example if an x or its gradient does"));
   }
 
   std::vector<Tensor> random() const {
@@ -189,6 +199,7 @@ class NodeBatcher {
 
   // Each example of a convolution with weights of its own becomes groups of channels.
   std::vector<Tensor> grouped(int second_axis, int result_axis) const {
+    if (count_ == 0) return {literal(builder_, 0, {DType::f32, result_shape()})};
     ir::Window window = node_.get<ir::Window>();
     window.groups *= count_;
     const Tensor result =

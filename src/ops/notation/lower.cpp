@@ -1,5 +1,7 @@
 #include "ops/notation/lower.h"
 
+#include <einloom/error.h>
+
 #include <algorithm>
 
 #include "base/dtype.h"
@@ -29,7 +31,6 @@ class Lowering {
     operands_ = given;
     if (family != Family::elementwise) {
       const std::vector<Tensor> tensors = as_tensors(family, given);
-      if (std::ranges::any_of(tensors, is_empty)) return {sum_of_nothing(tensors)};
       operands_.assign(tensors.begin(), tensors.end());
     }
     inputs_.reserve(operands_.size());
@@ -41,6 +42,10 @@ class Lowering {
 
  private:
   Labelled compute(Operation operation) {
+    if (operation == Operation::max || operation == Operation::min ||
+        operation == Operation::argmax || operation == Operation::argmin) {
+      require_an_extreme();
+    }
     switch (operation) {
       case Operation::add: return fold(operator+);
       case Operation::subtract: return fold(operator-);
@@ -101,13 +106,12 @@ class Lowering {
     fail_internally("this operation has no lowering of one output");
   }
 
-  // Only `einsum` lets an empty operand through.
-  static bool is_empty(const Tensor& x) { return type_of(x).elements() == 0; }
-
-  Tensor sum_of_nothing(const std::vector<Tensor>& tensors) const {
-    DType dtype = tensors[0].dtype();
-    for (const Tensor& x : tensors) dtype = promote(dtype, x.dtype());
-    return literal(tensors[0], 0, {dtype, solution_.shape_of(solution_.outputs[0])});
+  void require_an_extreme() const {
+    if (arranger_.size_of(bracketed()) > 0) return;
+    const Tensor& x = inputs_[0].tensor;
+    throw NotationError(
+        NotationError::Kind::size,
+        Builder::of(x).located(fmt::format("an empty axis of {} has no extreme", to_text(x))));
   }
 
   // Elementwise.

@@ -84,6 +84,11 @@ std::int32_t floored_quotient(std::int32_t a, std::int32_t b) {
       static_cast<std::int64_t>(std::floor(static_cast<double>(a) / b)));
 }
 
+float floored_remainder(float a, float b) {
+  const float rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 #define UNARY(T, expression) vectorized<T, 1>([](auto x) HWY_ATTR { return (expression); })
 #define BINARY(T, expression) vectorized<T, 2>([](auto a, auto b) HWY_ATTR { return (expression); })
 
@@ -110,6 +115,7 @@ TileFunction on_numbers(Scalar scalar) {
 TileFunction choose_scalar(Scalar scalar, DType operand_type) {
   switch (scalar) {
     case Scalar::relu: return UNARY(float, relu(x));
+    case Scalar::floor: return UNARY(float, hn::Floor(x));
     case Scalar::exp: return UNARY(float, exponential(x));
     case Scalar::expm1: return UNARY(float, exponential_minus_one(x));
     case Scalar::log: return UNARY(float, logarithm(x));
@@ -127,6 +133,9 @@ TileFunction choose_scalar(Scalar scalar, DType operand_type) {
     case Scalar::divide: return BINARY(float, a / b);
     case Scalar::power:
       return BINARY(float, lane_by_lane(a, b, [](float p, float q) { return std::pow(p, q); }));
+    case Scalar::remainder: return BINARY(float, lane_by_lane(a, b, floored_remainder));
+    case Scalar::atan2:
+      return BINARY(float, lane_by_lane(a, b, [](float p, float q) { return std::atan2(p, q); }));
     case Scalar::logical_and: return BINARY(std::int32_t, hn::And(a, b));
     case Scalar::logical_or: return BINARY(std::int32_t, hn::Or(a, b));
     case Scalar::logical_not: return UNARY(std::int32_t, hn::Xor(x, hn::Set(ints, 1)));

@@ -78,6 +78,14 @@ void floor_divide(const Work& work) {
   });
 }
 
+void floored_remainder(const Work& work) {
+  work.fill([&](std::int64_t i) {
+    const double divisor = work.get(1, i);
+    const double rest = std::fmod(work.get(0, i), divisor);
+    return rest != 0 && (rest < 0) != (divisor < 0) ? rest + divisor : rest;
+  });
+}
+
 void count(const Work& work) {
   work.fill([](std::int64_t i) { return static_cast<double>(i); });
 }
@@ -166,6 +174,7 @@ constexpr Kernel kernels[] = {
     {"power", power},
     {"multiply", multiply},
     {"floor_divide", floor_divide},
+    {"remainder", floored_remainder},
     {"count", count},
     {"random", random},
     {"reduce sum", reduce<Combine::sum>},

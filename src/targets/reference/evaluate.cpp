@@ -129,6 +129,7 @@ class Evaluation {
       case Op::checked_index:
       case Op::barrier:
       case Op::known_gradient:
+      case Op::custom_gradient:
       case Op::reshape: return in(0);
       case Op::expand: Walk{shape_, 0, steps_through(shape_of(0))}.read(in(0), result_); break;
       case Op::permute: permute(); break;

@@ -16,12 +16,20 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 /// `x * gate`, where a closed gate wins even against -infinity.
 double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
 
+double floored_remainder(double a, double b) {
+  const double rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+bool has_jumps(Scalar scalar) { return ir::info(scalar).jumps != ir::Jumps::never; }
+
 [[gnu::always_inline]] inline double on_reals(Scalar scalar, double a, double b, double c) {
   using namespace std::numbers;
   switch (scalar) {
     case Scalar::negate: return -a;
     case Scalar::abs: return std::abs(a);
     case Scalar::relu: return a < 0 ? 0 : a;
+    case Scalar::floor: return std::floor(a);
     case Scalar::exp: return std::exp(a);
     case Scalar::expm1: return std::expm1(a);
     case Scalar::log: return std::log(a);
@@ -45,7 +53,9 @@ double gated(double x, double gate) { return gate == 0 ? 0 : x * gate; }
     case Scalar::maximum: return std::isnan(a) || a > b ? a : b;
     case Scalar::minimum: return std::isnan(a) || a < b ? a : b;
     case Scalar::divide: return a / b;
+    case Scalar::remainder: return floored_remainder(a, b);
     case Scalar::power: return std::pow(a, b);
+    case Scalar::atan2: return std::atan2(a, b);
     case Scalar::less: return a < b;
     case Scalar::less_equal: return a <= b;
     case Scalar::equal: return a == b;
@@ -79,9 +89,8 @@ constexpr auto real_loops =
 }  // namespace
 
 double evaluate_scalar(Scalar scalar, DType operand_type, std::span<const double> x) {
-  // Next to a whole number, the operands' last digits decide the result.
-  if (operand_type == DType::f32 && scalar == Scalar::floor_divide) {
-    return on_reals(scalar, std::array{convert(x[0], DType::f32), convert(x[1], DType::f32)});
+  if (operand_type == DType::f32 && has_jumps(scalar)) {
+    return on_reals(scalar, std::array{convert(x[0], DType::f32), convert(x.back(), DType::f32)});
   }
   if (operand_type != DType::i32) return on_reals(scalar, x);
   if (scalar == Scalar::floor_divide && x[1] == 0) return 0;
@@ -95,7 +104,7 @@ double evaluate_scalar(Scalar scalar, DType operand_type, std::span<const double
 Values evaluate_scalars(Scalar scalar, DType operand_type,
                         std::span<const Values* const> operands) {
   Values result(operands[0]->size());
-  if (operand_type != DType::i32 && scalar != Scalar::floor_divide) {
+  if (operand_type != DType::i32 && !has_jumps(scalar)) {
     real_loops.at(static_cast<std::size_t>(scalar))(operands[0]->data(),
                                                     operands[operands.size() > 1 ? 1 : 0]->data(),
                                                     operands.back()->data(), result);

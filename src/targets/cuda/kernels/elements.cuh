@@ -72,9 +72,15 @@ INLINE float negate(float a) { return -a; }
 INLINE float abs(float a) { return fabsf(a); }
 INLINE float maximum(float a, float b) { return a != a || a > b ? a : b; }
 INLINE float minimum(float a, float b) { return a != a || a < b ? a : b; }
-INLINE float floor_divide(float a, float b) { return floor(static_cast<double>(a) / b); }
+INLINE float floor_divide(float a, float b) { return ::floor(static_cast<double>(a) / b); }
+INLINE float remainder(float a, float b) {
+  const float rest = fmodf(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
 INLINE float power(float a, float b) { return powf(a, b); }
+INLINE float atan2(float a, float b) { return atan2f(a, b); }
 
+INLINE float floor(float a) { return floorf(a); }
 INLINE float exp(float a) { return expf(a); }
 INLINE float expm1(float a) { return expm1f(a); }
 INLINE float log(float a) { return logf(a); }

@@ -39,6 +39,7 @@ bool has_kernel(const ir::Graph& graph, const ir::Node& node) {
     case Op::softmax:
     case Op::rms_norm:
     case Op::layer_norm: return true;
+    case Op::cumsum: return node.type().dtype == DType::f32;
     case Op::rope: return suits_ggml(node.get<ir::Rope>(), node.type().shape[3]);
     case Op::attention:
       return node.get<ir::Attention>().is_plain() &&
@@ -51,6 +52,11 @@ bool has_kernel(const ir::Graph& graph, const ir::Node& node) {
 Value softmax(const Value& x) {
   const DistinctRows rows(as_f32(x), Need::dense);
   return rows.restore(x.emitter->call(ggml_soft_max, rows.tensor()));
+}
+
+Value cumsum(const Value& x) {
+  const DistinctRows rows(as_f32(x), Need::dense);
+  return rows.restore(x.emitter->call(ggml_cumsum, rows.tensor()));
 }
 
 Value rms_norm(const Value& x, double epsilon) {

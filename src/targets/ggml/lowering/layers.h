@@ -10,6 +10,7 @@ namespace einloom::ggml_target {
 bool has_kernel(const ir::Graph& graph, const ir::Node& node);
 
 Value softmax(const Value& x);
+Value cumsum(const Value& x);
 Value rms_norm(const Value& x, double epsilon);
 Value layer_norm(const Value& x, double epsilon);
 Value rope(const Value& x, const Value& positions, const ir::Rope& rope);

@@ -95,6 +95,37 @@ Value power(const Value& base, const Value& exponent) {
   return on_host("power", "ggml has no power", {base, exponent}, base.shape);
 }
 
+Value floored_remainder(const Value& a, const Value& b) {
+  const double divisor = b.bounds.low;
+  if (b.bounds.is_constant() && b.bounds.within(1, exact_integers) &&
+      divisor == std::ldexp(1, std::ilogb(divisor))) {
+    const Value rest = a - apply(ggml_floor, a * (1 / divisor)) * divisor;
+    return rest + is_positive(-rest) * divisor;  // where the quotient has underflowed
+  }
+  return on_host("remainder", "ggml has no remainder, and only a power of 2 divides exactly",
+                 {a, b}, a.shape);
+}
+
+/// Whether the sign bit is set, for a zero too.
+Value has_minus_sign(const Value& x) { return is_positive(-(x + constant_like(x, 1) / x)); }
+
+// A minimax fit of the arctangent on [0, 1], within 2 ulp, which is mirrored into each octant.
+Value angle_of(const Value& y, const Value& x) {
+  constexpr std::array coefficients = {0.00292068779, -0.0163679116, 0.0432118364,
+                                       -0.0755221241, 0.106660039,   -0.142110551,
+                                       0.199937728,   -0.333331527,  1.0};
+  const Value height = apply(ggml_abs, y), width = apply(ggml_abs, x);
+  const Value steep = is_less(width, height);
+  Value tangent = select(steep, width / height, height / width);
+  tangent = select(is_equal(width, height), is_positive(width), tangent);  // zeros, infinities
+  const auto mirrored = [](const Value& angle, const Value& condition, double sum) {
+    return angle * affine(condition, -2, 1) + condition * sum;
+  };
+  Value angle = mirrored(odd_polynomial(tangent, coefficients), steep, std::numbers::pi / 2);
+  angle = mirrored(angle, has_minus_sign(x), std::numbers::pi);
+  return angle * affine(has_minus_sign(y), -2, 1);
+}
+
 /// `a` where it `wins` or is NaN, and otherwise `b`.
 Value winner(const Value& wins, const Value& a, const Value& b) {
   return select(!(!wins * is_number(a)), a, b);
@@ -108,6 +139,7 @@ Value on_floats(Scalar scalar, Operands x) {
     case Scalar::negate: return -a;
     case Scalar::abs: return apply(ggml_abs, a);
     case Scalar::relu: return apply(ggml_relu, a) / is_number(a);
+    case Scalar::floor: return apply(ggml_floor, a);
     case Scalar::exp: return apply(ggml_exp, a);
     case Scalar::expm1: return expm1(a);
     case Scalar::log: return apply(ggml_log, a);
@@ -133,7 +165,9 @@ Value on_floats(Scalar scalar, Operands x) {
     case Scalar::maximum: return winner(is_less(b, a), a, b);
     case Scalar::minimum: return winner(is_less(a, b), a, b);
     case Scalar::divide: return a / b;
+    case Scalar::remainder: return floored_remainder(a, b);
     case Scalar::power: return power(a, b);
+    case Scalar::atan2: return angle_of(a, b);
     case Scalar::less: return is_less(a, b);
     case Scalar::less_equal: return is_less_or_equal(a, b);
     case Scalar::equal: return is_equal(a, b);
@@ -150,6 +184,16 @@ Value integers_on_host(std::string_view kernel, std::string_view reason, Operand
                  x[0].shape);
 }
 
+Value integer_quotient(Operands x) {
+  // Half a step keeps so small a quotient further from a whole number than its rounding error.
+  constexpr double largest = 1 << 20;
+  const Bounds a = x[0].bounds, b = x[1].bounds;
+  if (!a.within(-largest, largest) || !b.is_constant() || !b.within(1, largest))
+    return integers_on_host("floor_divide", "ggml divides only small integers, by a number", x);
+  return apply(ggml_floor, affine(x[0], 1 / b.low, 0.5 / b.low))
+      .bounded({std::floor(a.low / b.low), std::floor(a.high / b.low)});
+}
+
 Value on_integers(Scalar scalar, Operands x) {
   const Value& a = x[0];
   const Value& b = x.back();
@@ -164,8 +208,7 @@ Value on_integers(Scalar scalar, Operands x) {
         return a * b;
       }
       return integers_on_host("multiply", "ggml multiplies no integers that may pass 2^24", x);
-    case Scalar::floor_divide:
-      return integers_on_host("floor_divide", "ggml divides no integers", x);
+    case Scalar::floor_divide: return integer_quotient(x);
     case Scalar::maximum: return select(is_positive(signed_distance(a, b)), a, b);
     case Scalar::minimum: return select(is_positive(signed_distance(a, b)), b, a);
     case Scalar::select: return select(a, x[1], b);

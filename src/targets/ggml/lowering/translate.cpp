@@ -89,6 +89,7 @@ class Translation {
       case Op::matmul: return matmul(x[0], x[1]);
       case Op::argsort: return argsort(x[0], node.get<ir::SortOrder>());
       case Op::softmax: return softmax(x[0]);
+      case Op::cumsum: return cumsum(x[0]);
       case Op::layer_norm: return layer_norm(x[0], node.get<ir::Epsilon>().value);
       case Op::rms_norm: return rms_norm(x[0], node.get<ir::Epsilon>().value);
       case Op::rope: return rope(x[0], x[1], node.get<ir::Rope>());

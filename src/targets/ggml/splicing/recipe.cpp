@@ -22,6 +22,25 @@ ggml_tensor* result_tensor(const Value& root, DType dtype, ggml::Options options
                    options.views ? Need::strides : Need::dense);
 }
 
+/// A result with no elements, which still depends on the inputs. A program may fill a tensor that
+/// only this reads, as llama.cpp does its list of output rows, and ggml allocates only what a graph
+/// reaches. Backends skip all these nodes.
+ggml_tensor* empty_result(Emitter& emitter, const Type& type, std::span<ggml_tensor> inputs) {
+  ggml_tensor* nothing = nullptr;
+  const auto depend_on = [&](ggml_tensor* input) {
+    ggml_tensor* none = emitter.call(ggml_view_1d, input, 0, 0);
+    if (none->type != GGML_TYPE_F32) none = emitter.call(ggml_cast, none, GGML_TYPE_F32);
+    nothing = nothing != nullptr ? emitter.call(ggml_add, nothing, none) : none;
+  };
+  for (ggml_tensor& input : inputs) {
+    if (!ggml_is_quantized(input.type)) depend_on(&input);
+  }
+  if (nothing == nullptr) depend_on(constant(emitter, 0, {}).base);
+  const Extents ne = extents_of(type.shape);
+  return emitter.call(ggml_reshape_4d, emitter.call(ggml_cast, nothing, storage_for(type.dtype)),
+                      ne[0], ne[1], ne[2], ne[3]);
+}
+
 std::vector<ggml_tensor*> emit(Emitter& emitter, const ir::Graph& traced,
                                std::span<ggml_tensor> inputs, ggml::Options options,
                                const OriginPtr& origin) {
@@ -41,8 +60,9 @@ std::vector<ggml_tensor*> emit(Emitter& emitter, const ir::Graph& traced,
     const ir::Value root = graph.outputs[results.size()];
     const OriginPtr& own = graph.producer(root).origin;
     emitter.set_origin(own ? own : origin);
-    if (value.base == nullptr) emitter.refuse("a result has no elements");
-    results.push_back(result_tensor(value, graph.type(root).dtype, options));
+    const Type& type = graph.type(root);
+    results.push_back(type.elements() == 0 ? empty_result(emitter, type, inputs)
+                                           : result_tensor(value, type.dtype, options));
   }
   return results;
 }

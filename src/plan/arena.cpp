@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "plan/stages.h"
 
@@ -16,33 +17,41 @@ class Arena {
  public:
   /// The offset of the smallest gap that is large enough, or of new space at the end.
   std::size_t take(std::size_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
-    }
-    if (best == gaps_.end()) return grow(bytes);
-    const auto [offset, size] = *best;
-    gaps_.erase(best);
-    if (size > bytes) gaps_.emplace(offset + bytes, size - bytes);
+    const auto best = by_size_.lower_bound({bytes, 0});
+    if (best == by_size_.end()) return grow(bytes);
+    const auto [size, offset] = *best;
+    close(gaps_.find(offset));
+    if (size > bytes) open(offset + bytes, size - bytes);
     return offset;
   }
 
   void release(std::size_t offset, std::size_t bytes) {
     if (auto after = gaps_.find(offset + bytes); after != gaps_.end()) {
       bytes += after->second;
-      gaps_.erase(after);
+      close(after);
     }
     if (auto before = gap_ending_at(offset); before != gaps_.end()) {
-      before->second += bytes;
-    } else {
-      gaps_.emplace(offset, bytes);
+      offset = before->first;
+      bytes += before->second;
+      close(before);
     }
+    open(offset, bytes);
   }
 
   std::size_t size() const { return size_; }
 
  private:
   using Gaps = std::map<std::size_t, std::size_t>;  // offset to size
+
+  void open(std::size_t offset, std::size_t bytes) {
+    gaps_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  void close(Gaps::iterator gap) {
+    by_size_.erase({gap->second, gap->first});
+    gaps_.erase(gap);
+  }
 
   Gaps::iterator gap_ending_at(std::size_t end) {
     auto gap = gaps_.lower_bound(end);
@@ -55,13 +64,14 @@ class Arena {
     std::size_t offset = size_;
     if (auto last = gap_ending_at(size_); last != gaps_.end()) {
       offset = last->first;
-      gaps_.erase(last);
+      close(last);
     }
     size_ = offset + bytes;
     return offset;
   }
 
   Gaps gaps_;
+  std::set<std::pair<std::size_t, std::size_t>> by_size_;  // the same gaps: size, then offset
   std::size_t size_ = 0;
 };
 

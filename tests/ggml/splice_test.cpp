@@ -68,7 +68,6 @@ TEST_P(Splice, TakesViewsWithOddOffsetsAndOverlappingRows) {
 // As llama.cpp's last layer does in each micro-batch of a prompt but the last.
 TEST_P(Splice, TakesAndGivesTensorsOfNoRows) {
   ggml_tensor* wanted = ggml_new_tensor_1d(ctx, GGML_TYPE_I32, 0);
-  ggml_set_input(wanted);
   ggml_tensor* rows = ggml_get_rows(ctx, host.input(reals({3, 32}).draw(0)), wanted);
   ggml_tensor* weight = host.input(reals({5, 32}).draw(1), GGML_TYPE_Q8_0);
   ggml_tensor* logits =
@@ -80,7 +79,7 @@ TEST_P(Splice, TakesAndGivesTensorsOfNoRows) {
       host.run({ggml_scale(ctx, logits, 2), best, ggml::sum(ctx, "[t] v", logits),
                 ggml::id(ctx, "t v, s v -> (t + s) v", logits, some)});
   EXPECT_EQ(actual[0].shape(), (Shape{1, 1, 0, 5}));
-  EXPECT_EQ(actual[1].shape(), (Shape{1, 1, 1, 0}));
+  EXPECT_EQ(actual[1].shape(), (Shape{1, 1, 0, 1}));
   EXPECT_TRUE(has_values(actual[2], Array({5}, {0, 0, 0, 0, 0}), 0));
   EXPECT_TRUE(has_values(actual[3], Array({5}, {1, 2, 3, 4, 5}), 0));
   EXPECT_NE(wanted->buffer, nullptr) << "llama.cpp asserts that when it fills its inputs";

@@ -324,6 +324,8 @@ TEST_F(NotationTrace, AnEmptyUpdateChangesNothing) {
   const Tensor target = input({4, 2});
   const Tensor result = add_at("[n] c, p, p c", target, input({0}, DType::i32), input({0, 2}));
   EXPECT_EQ(builder->value(result), builder->value(target));
+  EXPECT_EQ(add_at("[n] c, p, p c -> c [n]", target, input({0}, DType::i32), input({0, 2})).shape(),
+            (Shape{2, 4}));
 }
 
 TEST_F(NotationTrace, ErrorsNameTheCallAndARemedy) {

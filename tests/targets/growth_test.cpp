@@ -57,6 +57,18 @@ TEST_F(Growth, ALongRecurrenceRunsAsItsBodyOnGgml) {
                      Program(slopes, Device::open("cpu"))(x)[0], "ggml:CPU"));
 }
 
+// Each step leaves a gap in ggml's memory, whose allocator aborts at the 257th.
+TEST_F(Growth, ALongGruTrainsOnGgml) {
+  const auto slopes = [](Trace&, Tensor x, Tensor weight) {
+    return gradients(sum(sin(gru(x, {weight, weight}).outputs)), {x, weight});
+  };
+  const std::vector inputs = {reals({2, 400, 8}).draw(1), reals({24, 8}, -0.3, 0.3).draw(2)};
+  const std::vector<Array> expected = Program(slopes, Device::open("cpu"))(inputs);
+  const std::vector<Array> actual = Program(slopes, Device::open("ggml:CPU"))(inputs);
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    EXPECT_TRUE(agrees(actual[i], expected[i], "ggml:CPU"));
+}
+
 TEST_F(Growth, ExpertsThatAreNotUsedTakeNoMemory) {
   const auto with_experts = [](int count) {
     const auto layer = [&](Trace& t, Tensor x) {

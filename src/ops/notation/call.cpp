@@ -75,7 +75,6 @@ std::vector<Tensor> call_notation(std::string_view operation, const Pattern& pat
   const bool is_new = !prepared;
   if (is_new) {
     if (!request.has_plain_lowering()) request.reject("this operation has an entry of its own");
-    if (const auto target = request.target_of_empty_update()) return {*target};
     prepared = std::make_shared<Prepared>(Prepared{request.solve()});
   }
   if (outputs) request.expect_outputs(prepared->solution, *outputs);

@@ -131,6 +131,7 @@ Labelled update(const Arranger& arranger, Operation operation, const std::vector
 
   const Addressing addressing(arranger, inputs[0], std::span(inputs).subspan(1, inputs.size() - 2),
                               values.axes, options);
+  if (arranger.size_of(flattened(addressing.picked_groups())) == 0) return inputs[0];
   const Tensor rows = addressing.target_rows().as(computed);
   const Tensor indices = addressing.indices();
   const Tensor result =

@@ -201,19 +201,6 @@ std::vector<Operand> Request::operands(const notation::Solution& solution) const
   return operands;
 }
 
-std::optional<Tensor> Request::target_of_empty_update() const {
-  if (operation().signature.family != Family::update || arguments_.empty()) return std::nullopt;
-  const auto is_empty = [&](const Argument& argument) {
-    const Tensor* tensor = tensor_in(argument);
-    return tensor != nullptr && checked_type(*tensor).elements() == 0;
-  };
-  const Tensor* target = tensor_in(arguments_[0]);
-  if (target == nullptr || std::ranges::none_of(arguments_.subspan(1), is_empty)) {
-    return std::nullopt;
-  }
-  return *target;
-}
-
 Call Request::open(const std::vector<Operand>& operands, const Fingerprint& more) const {
   Fingerprint options(pattern_.text);
   for (const Argument& argument : arguments_) {

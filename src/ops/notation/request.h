@@ -31,8 +31,6 @@ class Request {
   /// The tensors and numbers, with each factory called on its shape in `solution`. At least one
   /// is a tensor.
   std::vector<Operand> operands(const notation::Solution& solution) const;
-  /// The target of an update with no coordinates or no values, which returns it unchanged.
-  std::optional<Tensor> target_of_empty_update() const;
 
   /// Opens this call in the trace of `operands`. `more` is whatever else decides its results.
   Call open(const std::vector<Operand>& operands, const Fingerprint& more = Fingerprint()) const;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "targets/ggml/buffer.h"
+#include "targets/ggml/long_lived.h"
 #include "targets/ggml/lowering/translate.h"
 #include "targets/ggml/recording.h"
 #include "targets/ggml/splicing/c_text.h"
@@ -148,6 +149,8 @@ class GgmlExecutable final : public Executable {
       if (owner_of(result)->buffer == nullptr) ggml_set_output(owner_of(result));
     }
     const QuietLog quiet;
+    long_lived_ =
+        allocate_long_lived(computation_, std::bind_front(&GgmlExecutable::backend_for, this));
     if (!ggml_backend_sched_alloc_graph(scheduler_.get(), computation_)) {
       fail("out of memory: ggml:{} cannot hold the {} tensors of this graph",
            ggml_backend_dev_name(backends_->device()), steps_.size());
@@ -188,6 +191,7 @@ class GgmlExecutable final : public Executable {
   std::string text_;
   bool uses_threads_ = false;
   ggml_context_ptr context_;
+  std::vector<ggml_backend_buffer_ptr> long_lived_;
   ggml_backend_sched_ptr scheduler_;
   ggml_cgraph* computation_ = nullptr;
   ggml_cgraph* copies_ = nullptr;

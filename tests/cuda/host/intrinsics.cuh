@@ -10,6 +10,7 @@ einloom::testing::Machine* machine;
 float fabsf(float), expf(float), expm1f(float), logf(float), log1pf(float), sqrtf(float);
 float sinf(float), cosf(float), tanhf(float), erff(float), erfcf(float);
 float powf(float, float), fmaxf(float, float), fmaf(float, float, float);
+float floorf(float), fmodf(float, float), atan2f(float, float);
 double floor(double), sqrt(double);
 }
 

@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <list>
 
 #include "step_timing.h"
 
@@ -30,37 +31,52 @@ Tensor unrolled_by_hand(Trace& t, const Tensor& x, const RnnWeights& weights) {
   return stack(outputs, 1);
 }
 
-void measure(const Device& device, std::string_view layer, std::int64_t length) {
-  double trace_ms = 0;
-  const auto loss = [&](Trace& t, Tensor x) {
+/// One layer at one length.
+class Run {
+ public:
+  Run(const Device& device, std::string_view layer, std::int64_t length)
+      : layer_(layer),
+        x_(DType::f32, {batch, length, width}),
+        trainer_([this](Trace& t, Tensor x) { return loss(t, x); }, Weights(device)) {
+    for (int count = 0; float& value : x_.data<float>())
+      value = static_cast<float>(count++ % 17 - 8) / 8;
+  }
+
+  void step() {
     const auto start = bench::Clock::now();
-    const std::int64_t rows = (layer == "gru" ? 3 : 4) * width;
+    trainer_.step(x_);
+    times_.push_back(bench::milliseconds_since(start));
+  }
+
+  /// The first step has also traced and compiled.
+  void print() {
+    std::sort(times_.begin() + 1, times_.end());
+    const double step_ms = times_[times_.size() / 2];
+    fmt::println(R"({{"layer": "{}", "length": {}, "trace_ms": {:.1f}, "compile_ms": {:.0f}, )"
+                 R"("step_ms": {:.1f}}})",
+                 layer_, x_.shape()[1], trace_ms_, times_[0] - trace_ms_ - step_ms, step_ms);
+  }
+
+ private:
+  Loss loss(Trace& t, const Tensor& x) {
+    const auto start = bench::Clock::now();
+    const std::int64_t rows = (layer_ == "gru" ? 3 : 4) * width;
     const RnnWeights weights = {t.weight("weight_ih", {rows, width}, init::glorot),
                                 t.weight("weight_hh", {rows, width}, init::glorot),
                                 t.weight("bias_ih", {rows}, init::zeros)};
-    const Tensor y = layer == "gru"    ? gru(x, weights).outputs
-                     : layer == "lstm" ? lstm(x, weights).outputs
-                                       : unrolled_by_hand(t, x, weights);
-    trace_ms = bench::milliseconds_since(start);
+    const Tensor y = layer_ == "gru"    ? gru(x, weights).outputs
+                     : layer_ == "lstm" ? lstm(x, weights).outputs
+                                        : unrolled_by_hand(t, x, weights);
+    trace_ms_ = bench::milliseconds_since(start);
     return mean_loss(y * y);
-  };
-  Array x(DType::f32, {batch, length, width});
-  for (int count = 0; float& value : x.data<float>())
-    value = static_cast<float>(count++ % 17 - 8) / 8;
-
-  Trainer trainer(loss, Weights(device));
-  std::vector<double> times(8);
-  for (double& time : times) {
-    const auto start = bench::Clock::now();
-    trainer.step(x);
-    time = bench::milliseconds_since(start);
   }
-  std::sort(times.begin() + 1, times.end());
-  const double step_ms = times[4];
-  fmt::println(
-      R"({{"layer": "{}", "length": {}, "trace_ms": {:.1f}, "compile_ms": {:.0f}, "step_ms": {:.1f}}})",
-      layer, length, trace_ms, times[0] - trace_ms - step_ms, step_ms);
-}
+
+  std::string_view layer_;
+  Array x_;
+  Trainer trainer_;
+  double trace_ms_ = 0;
+  std::vector<double> times_;
+};
 
 }  // namespace
 
@@ -72,7 +88,11 @@ int main(int count, char** words) try {
   app.add_option("--device", device);
   CLI11_PARSE(app, count, words);
   for (const char* layer : {"lstm", "gru", "by hand"}) {
-    for (const std::int64_t length : lengths) measure(Device::open(device), layer, length);
+    std::list<Run> runs;
+    for (const std::int64_t length : lengths)
+      runs.emplace_back(Device::open(device), layer, length);
+    for (int round = 0; round <= 30; ++round) std::ranges::for_each(runs, &Run::step);
+    std::ranges::for_each(runs, &Run::print);
   }
   return 0;
 } catch (const std::exception& error) {

@@ -107,7 +107,7 @@ int main(int argc, char** argv) {
     const Config config = read_config(folder + "/config.json");
     const Device device = Device::open(device_name);
     Weights weights(device);
-    weights.load(folder + "/model.safetensors");
+    weights.load(folder, {.allow_unused = {"h.*.attn.bias"}});  // those are causal masks
     Program model([&](Trace& t, Tensor prompt) { return gpt2(t, prompt, config); }, weights);
     if (!capture.empty()) device.record_next(capture);
     const Array logits = model(as_batch(tokens, config))[0];

@@ -30,9 +30,9 @@ struct LoraOptions {
   std::vector<std::string> experts = {};
 };
 
-/// Writes the adapters with their alpha to a GGUF file, with what else the base lacks, such as a
-/// new head. `Weights::load` adds it to the base's weights with `{.partial = true}`. Throws if
-/// there are no adapters, or if the file exists and holds anything else.
+/// Writes the adapters with their alpha, and what else the base lacks, such as a new head, in the
+/// formats of `Weights::save`. `Weights::load` adds them to the base's weights. Throws if there are
+/// no adapters, or if the file exists and holds anything else.
 void save_adapters(const Weights& weights, const std::string& path);
 
 }  // namespace einloom

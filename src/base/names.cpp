@@ -12,6 +12,11 @@ bool name_matches(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
+bool matches_any(std::span<const std::string> patterns, const std::string& name) {
+  return std::ranges::any_of(
+      patterns, [&](const std::string& pattern) { return name_matches(pattern, name); });
+}
+
 const std::string* unmatched_pattern(std::span<const std::string> patterns,
                                      std::span<const std::string> names) {
   for (const std::string& pattern : patterns) {

@@ -61,8 +61,10 @@ void GgufModel::add_other_parts(std::int64_t count) {
 }
 
 void GgufModel::load_into(Weights& weights) const {
-  if (parts_.size() == 1) weights.load(path());
-  for (const std::string& part : paths_with_tensors_) weights.load(part, {.partial = true});
+  // llama.cpp's graph decides which tensors are used.
+  if (parts_.size() == 1) weights.load(path(), {.allow_unused = {"*"}});
+  for (const std::string& part : paths_with_tensors_)
+    weights.load(part, {.allow_missing = {"*"}, .allow_unused = {"*"}});
 }
 
 }  // namespace einloom::models

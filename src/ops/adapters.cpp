@@ -57,11 +57,6 @@ std::optional<LowRank> adapted_with_rank(const Tensor& x, int rank) {
   return parts && parts->base.rank() == rank ? parts : std::nullopt;
 }
 
-bool any_matches(const std::vector<std::string>& patterns, const std::string& name) {
-  return std::ranges::any_of(
-      patterns, [&](const std::string& pattern) { return name_matches(pattern, name); });
-}
-
 }  // namespace
 
 bool is_adapter_name(std::string_view name) {
@@ -69,7 +64,7 @@ bool is_adapter_name(std::string_view name) {
 }
 
 bool picks_adapter(const LoraOptions& options, const std::string& name) {
-  return any_matches(options.targets, adapted_weight_of(name));
+  return matches_any(options.targets, adapted_weight_of(name));
 }
 
 void check_lora_options(const LoraOptions& options, std::string_view owner) {
@@ -133,9 +128,9 @@ Tensor Adapters::adapt(const std::string& name, const Tensor& weight) {
   if (auto known = sums_.find(name); known != sums_.end()) return builder.tensor(known->second);
   if (weight.rank() < 2 || type_of(weight).elements() == 0 || is_adapter_name(name)) return weight;
   if (std::ranges::count(matrices_, name) == 0) matrices_.push_back(name);
-  if (!any_matches(options_.targets, name)) return weight;
+  if (!matches_any(options_.targets, name)) return weight;
 
-  const bool is_stack = any_matches(options_.experts, name);
+  const bool is_stack = matches_any(options_.experts, name);
   const std::int64_t elements = type_of(weight).elements();
   const std::int64_t out = is_stack ? weight.shape().end()[-2] : weight.shape()[0];
   const std::int64_t in = is_stack ? weight.shape().back() : elements / out;

@@ -153,7 +153,9 @@ Tensor Builder::declare(ir::Role role, const std::string& name, const Type& type
   }
 
   const Stored stored = (options_.find ? options_.find(name) : std::nullopt).value_or(Stored{type});
-  check_fits(stored.value_type(), "in the Weights");
+  check_fits(stored.value_type(),
+             "in the Weights. To replace a loaded tensor by a new one, name it in "
+             "LoadOptions::skip and allow_missing");
   const int index = static_cast<int>(graph_.inputs.size());
   Tensor declared = input({role, name, stored.type, init});
   if (stored.quantized) declared = add(ir::Op::dequantize, {declared}, *stored.quantized);

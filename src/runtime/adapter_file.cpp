@@ -1,11 +1,14 @@
 #include "runtime/adapter_file.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/error.h"
 #include "ops/adapters.h"
+#include "runtime/load_selection.h"
 #include "runtime/store_file.h"
 #include "storage/gguf_header.h"
+#include "storage/safetensors.h"
 
 namespace einloom {
 namespace {
@@ -45,10 +48,8 @@ std::span<const std::string> texts_at(const Metadata& metadata, std::string_view
   return texts != nullptr ? *texts : std::span<const std::string>();
 }
 
-bool holds_only_adapters(std::string_view contents) {
-  const Metadata metadata = read_gguf_header(std::as_bytes(std::span(contents)), "").metadata;
+bool are_only_adapters(std::span<const std::string> names, const Metadata& metadata) {
   if (metadata.contains(lora_alpha_key)) return true;
-  const std::span names = texts_at(metadata, file_format::names_key);
   const std::span listed = texts_at(metadata, companions_key);
   const std::set<std::string_view> companions(listed.begin(), listed.end());
   return !names.empty() && std::ranges::all_of(names, [&](const std::string& name) {
@@ -56,9 +57,28 @@ bool holds_only_adapters(std::string_view contents) {
   });
 }
 
+bool is_adapters_file(std::string_view contents) {
+  const std::span bytes = std::as_bytes(std::span(contents));
+  if (!is_safetensors(bytes, "")) {
+    const Metadata metadata = read_gguf_header(bytes, "").metadata;
+    return are_only_adapters(texts_at(metadata, file_format::names_key), metadata);
+  }
+  std::vector<std::string> names;
+  std::ranges::transform(read_safetensors(bytes, ""), std::back_inserter(names),
+                         &SafetensorsEntry::name);
+  return are_only_adapters(names, read_safetensors_metadata(bytes, ""));
+}
+
 }  // namespace
 
-const OutputKind adapters_file_kind{"a file of adapters", holds_only_adapters};
+const OutputKind adapters_file_kind{"a file of adapters", is_adapters_file};
+
+bool holds_only_adapters(const TensorFile& file) {
+  std::vector<std::string> names;
+  names.reserve(file.weights().size());
+  for (const FileTensor& tensor : file.weights()) names.push_back(tensor.info.name);
+  return are_only_adapters(names, file.metadata());
+}
 
 void AlphaCheck::require(const Store& store, const LoraOptions& lora, std::string_view owner) {
   if (passed_at_ == store.alpha_changes()) return;
@@ -96,17 +116,17 @@ Metadata describe_adapters(const Store& store) {
   });
 }
 
-AdapterNotes::AdapterNotes(const TensorFile& file) {
+AdapterNotes::AdapterNotes(const TensorFile& file, std::span<const RenameRule> renames) {
   if (file.has(lora_alpha_key)) alpha_of_run_ = file.get<double>(lora_alpha_key);
   if (file.has(companions_key)) {
-    const auto& names = file.get<std::vector<std::string>>(companions_key);
-    companions_.insert(names.begin(), names.end());
+    for (const std::string& name : file.get<std::vector<std::string>>(companions_key))
+      companions_.insert(renamed(renames, name));
   }
   if (!file.has(adapters_key)) return;
   const auto& names = file.get<std::vector<std::string>>(adapters_key);
   const auto& alphas = file.get<std::vector<double>>(alphas_key);
   if (alphas.size() != names.size()) file.fail_at(alphas_key);
-  for (std::size_t i = 0; i < names.size(); ++i) alphas_[names[i]] = alphas[i];
+  for (std::size_t i = 0; i < names.size(); ++i) alphas_[renamed(renames, names[i])] = alphas[i];
 }
 
 void AdapterNotes::apply(Store& store, const std::string& name) const {
@@ -135,7 +155,7 @@ void save_adapters(const Weights& weights, const std::string& path) {
     if (auto source = source_before_inference(name, entry, entry.trained, path))
       tensors.push_back(std::move(*source));
   }
-  write_tensor_file(path, tensors, {}, describe_adapters_with(store, base_lacks));
+  write_weight_file(path, tensors, describe_adapters_with(store, base_lacks));
 }
 
 }  // namespace einloom

@@ -15,6 +15,8 @@ Metadata describe_adapters(const Store& store);
 
 /// All that a file without the base may replace: adapters, or a checkpoint of them.
 extern const OutputKind adapters_file_kind;
+/// Whether it is such a file.
+bool holds_only_adapters(const TensorFile& file);
 
 /// For each run of one program or trainer. It looks at the adapters only after an alpha has
 /// changed.
@@ -35,8 +37,8 @@ void check_adapters_fit(const Store& store, const ir::Graph& traced, std::string
 /// What `describe_adapters` wrote.
 class AdapterNotes {
  public:
-  /// Throws if they are corrupt.
-  explicit AdapterNotes(const TensorFile& file);
+  /// By the names that `renames` give. Throws if they are corrupt.
+  AdapterNotes(const TensorFile& file, std::span<const RenameRule> renames);
 
   /// For an entry that was loaded from the file.
   void apply(Store& store, const std::string& name) const;

@@ -13,10 +13,12 @@ namespace {
 /// The tensors of the file that nothing asks for.
 using Unused = std::vector<std::pair<std::string, Type>>;
 
-void check_state(const Store& store, const std::string& path, const std::string& name,
+void check_state(const Store& store, const CompleteFile& file, const std::string& name,
                  const Type& type, const Unused& unused) {
+  if (file.may_lack(name)) return;
+  const std::string& path = file.path;
   constexpr std::string_view remedy =
-      "If it should start from its initial value, load with {.partial = true}";
+      "If it should start from its initial value, name it in LoadOptions::allow_missing";
   for (const auto& [other, other_type] : unused) {
     if (other_type.shape != type.shape || is_float(other_type.dtype) != is_float(type.dtype))
       continue;
@@ -35,7 +37,7 @@ void check_new_states(Store& store, const ir::Graph& traced) {
   const auto is_new = [&](const ir::Input& input) {
     return input.role == ir::Role::state && store.find(input.name) == nullptr;
   };
-  if (store.complete_file().empty() || std::ranges::none_of(traced.inputs, is_new)) return;
+  if (store.complete_file().path.empty() || std::ranges::none_of(traced.inputs, is_new)) return;
 
   std::set<std::string_view> asked_for;
   for (const ir::Input& input : traced.inputs) asked_for.insert(input.name);
@@ -51,10 +53,11 @@ void check_new_states(Store& store, const ir::Graph& traced) {
   }
 }
 
-void check_existing_states(const Store& store, const TensorFile& file) {
+void check_existing_states(const Store& store, const CompleteFile& file,
+                           std::span<const FileTensor> tensors) {
   std::set<std::string_view> in_file;
   Unused unused;
-  for (const FileTensor& tensor : file.weights()) {
+  for (const FileTensor& tensor : tensors) {
     const std::string& name = tensor.info.name;
     in_file.insert(name);
     const Store::Entry* entry = store.find(name);
@@ -63,7 +66,7 @@ void check_existing_states(const Store& store, const TensorFile& file) {
   }
   for (const auto& [name, entry] : store.entries()) {
     if (entry.used_as_state && entry.source == Store::Source::init && !in_file.contains(name))
-      check_state(store, file.path(), name, entry.stored.type, unused);
+      check_state(store, file, name, entry.stored.type, unused);
   }
 }
 

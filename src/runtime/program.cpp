@@ -6,6 +6,7 @@
 #include "runtime/index_check.h"
 #include "runtime/missing_state.h"
 #include "runtime/state_updates.h"
+#include "runtime/unused_tensors.h"
 #include "runtime/variant_cache.h"
 
 namespace einloom {
@@ -54,6 +55,7 @@ struct Program::State {
       check_adapters_fit(store, graph, "Program");
     }
     check_new_states(store, graph);
+    check_loaded_weights(store, graph, graph.outputs);
     return variants.add({types,
                          std::move(indices),
                          {graph, store.target(), std::bind_front(&Store::buffer_for, &store)},

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/names.h"
 #include "base/random.h"
 #include "ops/adapters.h"
 
@@ -31,11 +32,18 @@ double draw(Init init, std::uint64_t key, std::int64_t index) {
 
 }  // namespace
 
-void fail_missing_weight(std::string_view path, std::string_view name) {
-  fail(
-      "{}: it is for another model: it has no weight {:?}. To take what it has and initialize the "
-      "rest, load it with {{.partial = true}}",
-      path, name);
+bool CompleteFile::may_lack(const std::string& name) const {
+  return path.empty() || matches_any(allow_missing, name);
+}
+
+void CompleteFile::fail_missing_weight(const std::string& name, std::string_view similar) const {
+  constexpr std::string_view remedy =
+      "If it is meant to be new, name it in LoadOptions::allow_missing";
+  if (skipped.contains(name))
+    fail("{}: the model uses {:?}, which was skipped. {}", path, name, remedy);
+  const std::string hint =
+      similar.empty() ? "" : fmt::format(", but an unused one of that shape, {:?}", similar);
+  fail("{}: it has no weight {:?}{}. {}", path, name, hint, remedy);
 }
 
 Array initial_values(const ir::Input& input, std::uint64_t seed) {
@@ -72,7 +80,8 @@ Buffer& Store::insert(const std::string& name, const Stored& stored,
 Buffer& Store::buffer_for(const ir::Input& input) {
   const bool is_weight = input.role == ir::Role::weight && !is_adapter_name(input.name);
   if (!entries_.contains(input.name)) {
-    if (is_weight && !complete_file_.empty()) fail_missing_weight(complete_file_, input.name);
+    if (is_weight && !complete_file_.may_lack(input.name))
+      complete_file_.fail_missing_weight(input.name);
     // The device's memory comes first, so that a weight that is too large is refused at once.
     std::unique_ptr<Buffer> buffer = target_->allocate({input.type});
     buffer->write(initial_values(input, seed_).bytes());

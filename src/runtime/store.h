@@ -11,6 +11,19 @@
 #include "runtime/target.h"
 
 namespace einloom {
+
+/// The file from which all of the model's weights should have come.
+struct CompleteFile {
+  std::string path;  // empty if none was loaded
+  std::vector<std::string> allow_missing;
+  std::set<std::string> skipped;
+
+  bool may_lack(const std::string& name) const;
+  /// `similar` is a tensor that may have been meant, or empty.
+  [[noreturn]] void fail_missing_weight(const std::string& name,
+                                        std::string_view similar = {}) const;
+};
+
 namespace detail {
 
 class Store {
@@ -38,9 +51,12 @@ class Store {
     bool updated_in_training = false;
     /// Only while it holds what inference wrote (runtime/state_updates.h).
     std::optional<BeforeInference> before_inference;
+    /// The file that it came from, if the model is expected to use it (runtime/unused_tensors.h).
+    std::string expected_by;
 
     void overwritten_by(Source writer) {
       source = writer;
+      expected_by.clear();
       before_inference.reset();
     }
   };
@@ -77,10 +93,13 @@ class Store {
   }
   std::int64_t alpha_changes() const { return alpha_changes_; }
 
-  /// Makes it an error, which names this file, to ask for a new weight other than an adapter. An
-  /// empty path allows it again.
-  void expect_all_weights_from(std::string path) { complete_file_ = std::move(path); }
-  const std::string& complete_file() const { return complete_file_; }
+  /// Makes it an error to ask for a new weight, other than an adapter, that the file may not lack.
+  void expect_all_weights_from(CompleteFile file) { complete_file_ = std::move(file); }
+  const CompleteFile& complete_file() const { return complete_file_; }
+
+  /// The names on which the results of a traced function have depended.
+  const std::set<std::string>& needed() const { return needed_; }
+  void note_needed(std::set<std::string> names) { needed_.merge(names); }
 
   /// Says that these are a copy of another process's weights, and that it writes their files.
   void leave_saving_to_leader() { saves_ = false; }
@@ -102,8 +121,8 @@ class Store {
   std::int64_t streams_ = 0;
   std::int64_t alpha_changes_ = 0;
   Entries entries_;
-  std::set<std::string> updated_;
-  std::string complete_file_;
+  std::set<std::string> updated_, needed_;
+  CompleteFile complete_file_;
   bool saves_ = true;
 };
 
@@ -125,8 +144,6 @@ struct Access {
 
 using detail::Access;
 using detail::Store;
-
-[[noreturn]] void fail_missing_weight(std::string_view path, std::string_view name);
 
 /// The first values of the weight or state `input`.
 Array initial_values(const ir::Input& input, std::uint64_t seed);

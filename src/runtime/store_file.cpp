@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/array.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/quantized.h"
-#include "ops/adapters.h"
 #include "runtime/mapped_weights.h"
-#include "runtime/missing_state.h"
 #include "storage/checksum.h"
 
 namespace einloom {
@@ -36,25 +33,6 @@ std::string type_text(const TensorInfo& info) {
 
 Shape without_leading_ones(const Shape& shape) {
   return {std::ranges::find_if(shape, [](std::int64_t size) { return size != 1; }), shape.end()};
-}
-
-Array values_of(const FileTensor& tensor) {
-  Array values(tensor.info.type.dtype, tensor.info.type.shape);
-  if (tensor.info.quantized.empty()) {
-    std::ranges::copy(tensor.bytes, values.bytes().begin());
-  } else {
-    quantized_format(tensor.info.quantized)
-        .decode(tensor.bytes.data(), values.data<float>().data(), values.size());
-  }
-  return values;
-}
-
-void check_has_every_weight(const TensorFile& file, const Store& store) {
-  std::set<std::string_view> names;
-  for (const FileTensor& tensor : file.weights()) names.insert(tensor.info.name);
-  for (const auto& [name, entry] : store.entries()) {
-    if (entry.used_as_weight && !names.contains(name)) fail_missing_weight(file.path(), name);
-  }
 }
 
 bool all_finite(std::span<const std::byte> bytes, DType dtype) {
@@ -111,10 +89,10 @@ std::string fingerprint_of(const FileTensor& tensor) {
 }
 
 StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const FileTensor> tensors,
-                       OtherType other_type, Memory memory)
+                       OtherType other_type, Memory memory, std::span<const RenameRule> renames)
     : store_(store),
       tensors_(tensors),
-      adapter_notes_(file),
+      adapter_notes_(file, renames),
       created_(store.target(), store.seed()) {
   for (const FileTensor& tensor : tensors) {
     const TensorInfo& theirs = tensor.info;
@@ -149,7 +127,7 @@ StagedLoad::StagedLoad(Store& store, const TensorFile& file, std::span<const Fil
       fail("{}: the tensor {:?}: {}", file.path(), tensor.info.name, error.what());
     }
   }
-  file.mapping()->require_unchanged();
+  if (file.mapping()) file.mapping()->require_unchanged();
 }
 
 bool StagedLoad::borrow(const TensorFile& file, const FileTensor& tensor) {
@@ -173,46 +151,6 @@ void StagedLoad::commit() {
     entry.needs_base = false;
     adapter_notes_.apply(store_, tensor.info.name);
   }
-}
-
-void Weights::save(const std::string& path, const SaveOptions& options) const {
-  if (!store_->saves()) return;
-  if (store_->entries().empty()) {
-    fail(
-        "{}: not written, since there are no weights yet. A weight exists once it was set or "
-        "loaded, or a program that uses it has run",
-        path);
-  }
-  std::vector<TensorSource> tensors;
-  for (const auto& [name, entry] : store_->entries()) {
-    std::optional<TensorSource> source =
-        options.caches ? source_of(name, entry, entry.trained, path)
-                       : source_before_inference(name, entry, entry.trained, path);
-    if (source) tensors.push_back(std::move(*source));
-  }
-  if (tensors.empty()) {
-    fail(
-        "{}: not written, since there is only state that inference wrote. To save that, pass "
-        "{{.caches = true}}",
-        path);
-  }
-  write_tensor_file(path, tensors, {}, describe_adapters(*store_));
-  for (const auto& named : store_->entries()) store_->at(named.first).saved = true;
-}
-
-void Weights::load(const std::string& path, const LoadOptions& options) {
-  const TensorFile file(path, MappedFile::Mode::private_copy);
-  if (file.weights().empty()) fail("{}: it holds no tensors", path);
-  StagedLoad staged(*store_, file, file.weights(), StagedLoad::OtherType::convert,
-                    options.copy ? StagedLoad::Memory::own : StagedLoad::Memory::file);
-  if (!options.partial) {
-    check_has_every_weight(file, *store_);
-    check_existing_states(*store_, file);
-  }
-  staged.commit();
-  for (const FileTensor& tensor : file.weights())
-    store_->at(tensor.info.name).needs_base = is_adapter_name(tensor.info.name);
-  store_->expect_all_weights_from(options.partial ? "" : path);
 }
 
 }  // namespace einloom

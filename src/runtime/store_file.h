@@ -31,8 +31,10 @@ class StagedLoad {
   /// Whether new tensors may stay in the pages of the file, whose mapping must then be private.
   enum class Memory { own, file };
 
+  /// `renames` are those that gave `tensors` their names.
   StagedLoad(Store& store, const TensorFile& file, std::span<const FileTensor> tensors,
-             OtherType other_type, Memory memory = Memory::own);
+             OtherType other_type, Memory memory = Memory::own,
+             std::span<const RenameRule> renames = {});
 
   void commit();
 

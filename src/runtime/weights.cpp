@@ -7,6 +7,7 @@
 #include "base/quantized.h"
 #include "runtime/mapped_weights.h"
 #include "runtime/store.h"
+#include "runtime/unused_tensors.h"
 
 namespace einloom {
 
@@ -21,7 +22,10 @@ std::size_t Device::peak_memory() const { return target_->peak_memory(); }
 void Device::record_next(const std::string& path) const { target_->record_next(path); }
 
 Weights::Weights(const Device& device, const WeightsOptions& options)
-    : store_(std::make_shared<Store>(Access::target(device), options.seed)) {}
+    : store_(new Store(Access::target(device), options.seed), [](const Store* store) {
+        warn_of_unused(*store);
+        delete store;
+      }) {}
 
 Device Weights::device() const { return Access::device(store_->target()); }
 
@@ -33,6 +37,8 @@ std::vector<std::string> Weights::names() const {
 }
 
 bool Weights::contains(std::string_view name) const { return store_->find(name) != nullptr; }
+
+std::vector<std::string> Weights::unused() const { return unused_names(*store_); }
 
 Array Weights::get(std::string_view name) const {
   const Store::Entry* entry = store_->find(name);

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "storage/atomic_file.h"
+#include "storage/safetensors.h"
 
 namespace einloom {
 namespace {
@@ -21,9 +22,10 @@ struct ElementType {
 };
 
 constexpr ElementType element_types[] = {
-    {"f16", "<f2", "F16", 2}, {"bf16", "", "BF16", 2},  {"f32", "<f4", "F32", 4},
-    {"f64", "<f8", "F64", 8}, {"i8", "|i1", "I8", 1},   {"i16", "<i2", "I16", 2},
-    {"i32", "<i4", "I32", 4}, {"i64", "<i8", "I64", 8},
+    {"f16", "<f2", "F16", 2},   {"bf16", "", "BF16", 2},  {"f32", "<f4", "F32", 4},
+    {"f64", "<f8", "F64", 8},   {"i8", "|i1", "I8", 1},   {"i16", "<i2", "I16", 2},
+    {"i32", "<i4", "I32", 4},   {"i64", "<i8", "I64", 8}, {"u8", "|u1", "U8", 1},
+    {"bool", "|b1", "BOOL", 1},
 };
 
 const ElementType& type_of(const ExportedTensor& tensor) {
@@ -56,6 +58,24 @@ void write(const std::string& path, const std::string& header,
   file.commit();
 }
 
+constexpr const char* metadata_key = "__metadata__";
+
+std::string header_text(nlohmann::json entries, const Metadata& metadata, const std::string& path) {
+  std::string header;
+  try {
+    for (const auto& [key, value] : metadata) {
+      const auto json = std::visit([](const auto& any) { return nlohmann::json(any); }, value);
+      entries[metadata_key][key] = json.is_string() ? json.get<std::string>() : json.dump();
+    }
+    header = entries.dump();
+  } catch (const nlohmann::json::type_error&) {
+    fail("{}: not written, since a tensor's name is not UTF-8, as safetensors requires", path);
+  }
+  if (header.size() <= max_safetensors_header_bytes) return header;
+  fail("{}: its header would be past the limit of {} MiB", path,
+       max_safetensors_header_bytes >> 20);
+}
+
 }  // namespace
 
 // NumPy ends the header with "), }".
@@ -78,7 +98,8 @@ void write_npy(const std::string& path, const ExportedTensor& tensor) {
   write(path, magic + little_endian<std::uint16_t>(fields.size()) + fields, {&tensor, 1});
 }
 
-void write_safetensors(const std::string& path, std::span<const ExportedTensor> tensors) {
+void write_safetensors(const std::string& path, std::span<const ExportedTensor> tensors,
+                       const Metadata& metadata) {
   // The format allows no padding, so only this order keeps every element aligned.
   std::vector<ExportedTensor> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),
@@ -86,12 +107,14 @@ void write_safetensors(const std::string& path, std::span<const ExportedTensor> 
   nlohmann::json entries = nlohmann::json::object();
   std::size_t offset = 0;
   for (const ExportedTensor& tensor : ordered) {
+    if (tensor.name == metadata_key)
+      fail("{}: not written, since safetensors keeps the name {:?} for itself", path, tensor.name);
     entries[tensor.name] = {{"dtype", type_of(tensor).safetensors},
                             {"shape", tensor.shape},
                             {"data_offsets", {offset, offset + bytes_of(tensor)}}};
     offset += bytes_of(tensor);
   }
-  std::string header = entries.dump();
+  std::string header = header_text(std::move(entries), metadata, path);
   header.resize(round_up(std::ssize(header), 8), ' ');
   write(path, little_endian<std::uint64_t>(header.size()) + header, ordered);
 }

@@ -7,13 +7,14 @@
 #include <span>
 #include <string>
 
+#include "storage/metadata.h"
 #include "storage/output.h"
 
 namespace einloom {
 
 struct ExportedTensor {
   std::string name;
-  /// f16, bf16, f32, f64, i8, i16, i32 or i64. npy has no bf16.
+  /// f16, bf16, f32, f64, i8, i16, i32, i64, u8 or bool. npy has no bf16.
   std::string type;
   Shape shape;
   /// The elements in row-major order. It is called once, and may throw.
@@ -25,7 +26,8 @@ extern const OutputKind npy_output;
 
 void write_npy(const std::string& path, const ExportedTensor& tensor);
 
-/// Holds one tensor in memory at a time. Names must differ, and be UTF-8.
-void write_safetensors(const std::string& path, std::span<const ExportedTensor> tensors);
+/// Holds one tensor in memory at a time. Names must differ. Metadata other than texts become JSON.
+void write_safetensors(const std::string& path, std::span<const ExportedTensor> tensors,
+                       const Metadata& metadata = {});
 
 }  // namespace einloom

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 #include "base/dtype.h"
@@ -9,6 +10,8 @@
 #include "base/json_depth.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "storage/mapped_file.h"
+#include "storage/plain_file.h"
 
 namespace einloom {
 namespace {
@@ -16,8 +19,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::size_t length_bytes = sizeof(std::uint64_t);
-/// Together these bound the memory that parsing takes. They leave room for 100,000 tensors.
-constexpr std::size_t max_header_bytes = 16 << 20;
+/// With the limit on bytes, this bounds the memory that parsing takes.
 constexpr std::int64_t max_containers = 400'000;
 
 template <class Element>
@@ -58,8 +60,8 @@ std::string_view header_of(std::span<const std::byte> file) {
   }
   if (text.size() <= length_bytes || text[length_bytes] != '{') fail("it is not safetensors");
   const auto length = load_unaligned<std::uint64_t>(file.data());
-  if (length > max_header_bytes) {
-    fail("its header has {} bytes, past the limit of {}", length, max_header_bytes);
+  if (length > max_safetensors_header_bytes) {
+    fail("its header has {} bytes, past the limit of {}", length, max_safetensors_header_bytes);
   }
   if (length > text.size() - length_bytes) {
     fail("it is truncated: its header alone has {} bytes, and the file {}", length, text.size());
@@ -67,13 +69,14 @@ std::string_view header_of(std::span<const std::byte> file) {
   return text.substr(length_bytes, length);
 }
 
-Json parse(std::string_view header) {
-  if (std::ranges::count(header, '[') + std::ranges::count(header, '{') > max_containers) {
-    fail("its header is past the limit of {} lists and objects", max_containers);
+/// `what` is the subject of an error's sentence.
+Json parse(std::string_view text, std::string_view what = "its header") {
+  if (std::ranges::count(text, '[') + std::ranges::count(text, '{') > max_containers) {
+    fail("{} is past the limit of {} lists and objects", what, max_containers);
   }
-  check_json_depth(header);
-  Json parsed = Json::parse(header, nullptr, false);
-  if (!parsed.is_object()) fail("it is corrupt: its header is not valid JSON");
+  check_json_depth(text);
+  Json parsed = Json::parse(text, nullptr, false);
+  if (parsed.is_discarded()) fail("it is corrupt: {} is not valid JSON", what);
   return parsed;
 }
 
@@ -81,8 +84,8 @@ const SafetensorsType& type_of(const Json& fields) {
   const auto dtype = fields.find("dtype");
   if (dtype == fields.end() || !dtype->is_string()) fail("it has no dtype");
   const std::string name = lower_case(dtype->get<std::string>());
-  const auto* type = std::ranges::find(types, name, &SafetensorsType::name);
-  if (type == std::end(types)) fail("its type {:?} is not supported. Save it as bf16 or f32", name);
+  const SafetensorsType* type = find_safetensors_type(name);
+  if (type == nullptr) fail("its type {:?} is not supported. Save it as bf16 or f32", name);
   return *type;
 }
 
@@ -146,7 +149,51 @@ std::vector<SafetensorsEntry> entries_of(std::span<const std::byte> file) {
   return entries;
 }
 
+MetadataValue list_of(const std::string& key, const Json& text) {
+  const Json list = text.is_string() ? parse(text.get<std::string>(), key) : Json();
+  if (list.is_array() && std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_string)))
+    return list.get<std::vector<std::string>>();
+  if (list.is_array() && std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_number)))
+    return list.get<std::vector<double>>();
+  fail("it is corrupt: the key {:?} has a wrong value", key);
+}
+
+Metadata metadata_of(std::string_view header) {
+  const Json parsed = parse(header);
+  const auto found = parsed.find("__metadata__");
+  Metadata metadata;
+  if (found == parsed.end()) return metadata;
+  for (const auto& [key, text] : found->items()) {
+    if (key.starts_with("einloom.")) metadata[key] = list_of(key, text);
+  }
+  return metadata;
+}
+
+std::map<std::string, std::string> weight_map_of(std::string_view text) {
+  const Json parsed = parse(text, "its text");
+  const auto map = parsed.find("weight_map");
+  if (map == parsed.end() || !map->is_object() ||
+      !std::all_of(map->begin(), map->end(), std::mem_fn(&Json::is_string))) {
+    fail("it is no index of safetensors shards, which has a \"weight_map\" of file names");
+  }
+  return map->get<std::map<std::string, std::string>>();
+}
+
+template <class Read>
+auto naming(const std::string& path, const Read& read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+}
+
 }  // namespace
+
+const SafetensorsType* find_safetensors_type(std::string_view name) {
+  const auto* type = std::ranges::find(types, name, &SafetensorsType::name);
+  return type == std::end(types) ? nullptr : type;
+}
 
 bool is_safetensors(std::span<const std::byte> file, std::string_view path) {
   if (file.size() >= 4 && std::memcmp(file.data(), "GGUF", 4) == 0) return false;
@@ -157,11 +204,21 @@ bool is_safetensors(std::span<const std::byte> file, std::string_view path) {
 
 std::vector<SafetensorsEntry> read_safetensors(std::span<const std::byte> file,
                                                const std::string& path) {
-  try {
-    return entries_of(file);
-  } catch (const Error& error) {
-    fail("{}: {}", path, error.what());
-  }
+  return naming(path, [&] { return entries_of(file); });
+}
+
+Metadata read_safetensors_metadata(std::span<const std::byte> file, const std::string& path) {
+  return naming(path, [&] { return metadata_of(header_of(file)); });
+}
+
+std::map<std::string, std::string> read_safetensors_index(const std::string& path) {
+  const MappedFile file(path);
+  const std::span<const std::byte> bytes = file.bytes();
+  if (bytes.size() > max_safetensors_header_bytes)
+    fail("{}: it is past the limit of {} MiB", path, max_safetensors_header_bytes >> 20);
+  const std::string text =
+      normalized_text({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, path);
+  return naming(path, [&] { return weight_map_of(text); });
 }
 
 }  // namespace einloom

@@ -1,4 +1,4 @@
-// Named tensors in a GGUF file, with einloom's additions. docs/checkpoints.md has the format.
+// Named tensors in a file. docs/checkpoints.md has einloom's additions to GGUF.
 #pragma once
 
 #include <einloom/array.h>
@@ -38,10 +38,14 @@ struct TensorSource {
   std::function<void(std::span<std::byte>)> read;  // may throw, which leaves the old file
 };
 
-/// Replaces the file atomically. `extras` are tensors that are no part of the model. It holds one
-/// tensor in memory at a time.
+/// Replaces the file atomically, by GGUF. `extras` are tensors that are no part of the model. It
+/// holds one tensor in memory at a time.
 void write_tensor_file(const std::string& path, std::span<const TensorSource> weights,
                        std::span<const TensorSource> extras = {}, Metadata metadata = {});
+
+/// The same, or safetensors if the name ends so. The metadata must be lists of texts or of floats.
+void write_weight_file(const std::string& path, std::span<const TensorSource> weights,
+                       Metadata metadata);
 
 struct FileTensor {
   TensorInfo info;
@@ -49,7 +53,11 @@ struct FileTensor {
   bool mapped = false;  // whether those are the file's own
 };
 
-/// Any GGUF or safetensors file. One of einloom's own has had its version and its checksum checked.
+/// A copy of the values. Quantized ones are decoded.
+Array values_of(const FileTensor& tensor);
+
+/// Any GGUF, safetensors or npy file. A GGUF of einloom's own has had its version and its checksum
+/// checked.
 class TensorFile {
  public:
   explicit TensorFile(std::string path, MappedFile::Mode mode = MappedFile::Mode::read_only);
@@ -60,9 +68,10 @@ class TensorFile {
   std::span<const FileTensor> weights() const { return std::span(tensors_).first(weight_count_); }
   std::span<const FileTensor> extras() const { return std::span(tensors_).subspan(weight_count_); }
 
-  /// Where the bytes of the tensors lie, except for those that had to be converted.
+  /// Where the bytes of the tensors lie, except for those that had to be converted. Null for npy.
   const std::shared_ptr<const MappedFile>& mapping() const { return file_; }
 
+  const Metadata& metadata() const { return metadata_; }
   bool has(std::string_view key) const { return metadata_.contains(key); }
   /// Throws unless the key has a value of this type.
   template <class T>
@@ -79,6 +88,7 @@ class TensorFile {
   FileTensor adopt(const GgufTensor& tensor);
   void restore_names_and_shapes();
   void adopt_safetensors();
+  void adopt_npy();
 
   std::string path_;
   std::shared_ptr<const MappedFile> file_;

@@ -6,8 +6,11 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/ggml_types.h"
+#include "base/quantized.h"
 #include "storage/checksum.h"
 #include "storage/gguf_header.h"
+#include "storage/narrowing.h"
+#include "storage/npy.h"
 #include "storage/safetensors.h"
 #include "storage/tensor_file.h"
 
@@ -32,44 +35,43 @@ void unescape_strings(Metadata& metadata) {
   }
 }
 
-template <class Source, class Load>
-Array converted(const Source& tensor, DType dtype, const std::string& path, Load load) {
-  Array array(dtype, tensor.shape);
-  for (std::int64_t i = 0, count = array.size(); i < count; ++i) {
-    const auto element = load(i);
-    const auto value = static_cast<double>(element);
-    if (dtype == DType::i32 ? convert(value, dtype) != value : overflows(value, dtype)) {
-      fail("{}: element {} of the tensor {:?} is {}, which does not fit {}", path, i, tensor.name,
-           element, name_of(dtype));
-    }
-    store_element(array.bytes().data(), i, dtype, value);
-  }
-  return array;
-}
-
 template <class Element>
 Array converted(const GgufTensor& tensor, DType dtype, const std::string& path) {
-  return converted(tensor, dtype, path, [&](std::int64_t i) {
+  return narrowed(tensor, dtype, path, [&](std::int64_t i) {
     Element element;
     std::memcpy(&element, &tensor.bytes[i * sizeof(Element)], sizeof(Element));
     return element;
   });
 }
 
-DType nearest_dtype(const SafetensorsType& type) {
-  if (type.name == "f16") return DType::f16;
-  if (type.name == "bf16") return DType::bf16;
-  if (type.name == "bool") return DType::boolean;
-  return type.name.starts_with('f') ? DType::f32 : DType::i32;
-}
-
 }  // namespace
+
+Array values_of(const FileTensor& tensor) {
+  Array values(tensor.info.type.dtype, tensor.info.type.shape);
+  if (tensor.info.quantized.empty()) {
+    std::ranges::copy(tensor.bytes, values.bytes().begin());
+  } else {
+    quantized_format(tensor.info.quantized)
+        .decode(tensor.bytes.data(), values.data<float>().data(), values.size());
+  }
+  return values;
+}
 
 TensorFile::TensorFile(std::string path, MappedFile::Mode mode)
     : path_(std::move(path)), file_(std::make_shared<MappedFile>(path_, mode)) {
+  if (is_npy(file_->bytes(), path_)) {
+    adopt_npy();
+    return;
+  }
   if (is_safetensors(file_->bytes(), path_)) {
     adopt_safetensors();
     return;
+  }
+  if (file_->bytes().size() >= 4 && std::memcmp(file_->bytes().data(), "PK\3\4", 4) == 0) {
+    fail(
+        "{}: it is a zip archive. If it is from torch.save, save the tensors as safetensors. If it "
+        "is npz, unzip it and load the folder",
+        path_);
   }
   GgufHeader header = read_gguf_header(file_->bytes(), path_);
   metadata_ = std::move(header.metadata);
@@ -148,13 +150,19 @@ void TensorFile::adopt_safetensors() {
     const DType dtype = nearest_dtype(*entry.type);
     const bool is_direct = dtype != DType::boolean && name_of(dtype) == entry.type->name;
     FileTensor tensor{{entry.name, {dtype, entry.shape}}, entry.bytes, is_direct};
-    if (!is_direct) {
-      const auto load = [&](std::int64_t i) { return entry.element(i); };
-      tensor.bytes = converted_.emplace_back(converted(entry, dtype, path_, load)).bytes();
-    }
+    if (!is_direct) tensor.bytes = converted_.emplace_back(narrowed(entry, dtype, path_)).bytes();
     tensors_.push_back(std::move(tensor));
   }
   weight_count_ = tensors_.size();
+  metadata_ = read_safetensors_metadata(file_->bytes(), path_);
+}
+
+void TensorFile::adopt_npy() {
+  const Array& values = converted_.emplace_back(read_npy_as_weight(file_->bytes(), path_));
+  tensors_.push_back({{npy_tensor_name(path_), {values.dtype(), values.shape()}}, values.bytes()});
+  weight_count_ = 1;
+  file_->require_unchanged();
+  file_.reset();  // a folder may hold more such files than a process can keep open
 }
 
 void TensorFile::restore_names_and_shapes() {

@@ -1,12 +1,15 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/ggml_types.h"
+#include "base/text.h"
 #include "storage/atomic_file.h"
 #include "storage/checksum.h"
 #include "storage/gguf_header.h"
 #include "storage/gguf_writer.h"
+#include "storage/interchange.h"
 #include "storage/tensor_file.h"
 
 namespace einloom {
@@ -81,7 +84,32 @@ void add_directory(Metadata& metadata, const std::vector<TensorSource>& tensors)
   metadata[file_format::sizes_key] = sizes;
 }
 
+std::vector<std::byte> decoded_bytes(const TensorSource& tensor) {
+  const TensorInfo& info = tensor.info;
+  const bool is_plain = info.quantized.empty();
+  std::vector<std::byte> bytes(is_plain ? info.type.bytes()
+                                        : ggml_row_size(ggml_type_of(info), info.type.elements()));
+  tensor.read(bytes);
+  if (is_plain) return bytes;
+  const Array values = values_of({info, bytes});
+  return {values.bytes().begin(), values.bytes().end()};
+}
+
 }  // namespace
+
+void write_weight_file(const std::string& path, std::span<const TensorSource> weights,
+                       Metadata metadata) {
+  if (!lower_case(path).ends_with(".safetensors"))
+    return write_tensor_file(path, weights, {}, std::move(metadata));
+  std::vector<ExportedTensor> tensors;
+  tensors.reserve(weights.size());
+  for (const TensorSource& tensor : weights) {
+    tensors.push_back({tensor.info.name, std::string(name_of(tensor.info.type.dtype)),
+                       tensor.info.type.shape, [&tensor] { return decoded_bytes(tensor); }});
+  }
+  metadata["format"] = "pt";  // transformers refuses a file that names no framework
+  write_safetensors(path, tensors, metadata);
+}
 
 void write_tensor_file(const std::string& path, std::span<const TensorSource> weights,
                        std::span<const TensorSource> extras, Metadata metadata) {

@@ -19,14 +19,14 @@ struct Target {
 };
 
 extern const Target capture_target, chat_target, gguf_target, idx_target, moshi_target,
-    notation_target, safetensors_target;
+    notation_target, npy_target, safetensors_target;
 
 inline constexpr const Target* targets[] = {
 #ifdef EINLOOM_HAS_FINETUNE
     &chat_target,
 #endif
-    &capture_target, &gguf_target,     &idx_target,
-    &moshi_target,   &notation_target, &safetensors_target,
+    &capture_target,  &gguf_target, &idx_target,         &moshi_target,
+    &notation_target, &npy_target,  &safetensors_target,
 };
 
 /// Whether the target accepts the input.

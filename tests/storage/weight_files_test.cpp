@@ -103,7 +103,7 @@ TEST_P(WeightFilesOnDevice, ForeignTensorsKeepTheirTypesAndRun) {
   file.add("k", GGML_TYPE_Q4_K, {256, 3});
   file.add("long", GGML_TYPE_I64, {3});
   Weights weights(device());
-  weights.load(file.write(path));
+  weights.load(file.write(path), {.allow_unused = {"brain", "k"}});
   EXPECT_EQ(weights.get("half"), ramp(DType::f16, {2, 32}));
   EXPECT_EQ(weights.get("brain"), ramp(DType::bf16, {2, 32}));
   EXPECT_EQ(weights.get("long"), ramp(DType::i32, {3}));
@@ -122,6 +122,14 @@ TEST_P(WeightFilesOnDevice, ForeignTensorsKeepTheirTypesAndRun) {
   again.load(path);
   EXPECT_EQ(again.get("k"), weights.get("k"));
   EXPECT_TRUE(fails_with([&] { again.set("k", weights.get("k")); }, {"quantized"}));
+
+  weights.save(folder / "decoded.safetensors");
+  Weights decoded(device()), widened(device());
+  decoded.load(folder / "decoded.safetensors");
+  widened.load(path, {.dtype = DType::f32});
+  for (const std::string& name : weights.names()) EXPECT_EQ(decoded.get(name), weights.get(name));
+  EXPECT_EQ(widened.get("k"), weights.get("k"));
+  widened.set("k", weights.get("k"));
 }
 
 TEST_P(WeightFilesOnDevice, ACompiledProgramSeesLoadedValues) {
@@ -339,7 +347,7 @@ TEST(WeightsLoad, AWeightThatTheFileLacksIsAnErrorUnlessTheLoadIsPartial) {
   Weights weights(device);
   Program program(model, weights);
   weights.load(path);
-  EXPECT_TRUE(fails_with([&] { program(); }, {path, "no weight \"head\"", "partial"}));
+  EXPECT_TRUE(fails_with([&] { program(); }, {path, "no weight \"head\"", "allow_missing"}));
   weights.load(path, {.partial = true});
   EXPECT_EQ(program()[0].item(), 6);
   weights.set("body", Array({}, {7}));

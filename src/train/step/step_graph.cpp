@@ -11,6 +11,7 @@
 #include "passes/recomputation.h"
 #include "runtime/adapter_file.h"
 #include "runtime/missing_state.h"
+#include "runtime/unused_tensors.h"
 #include "train/step/loss_parts.h"
 #include "train/step/rounding.h"
 
@@ -110,6 +111,11 @@ class StepTracer {
     for (const ir::Update& own : builder_->graph().updates)
       result_.updated.push_back(builder_->graph().inputs[own.input].name);
     check_new_states(Access::store(recipe_.weights), builder_->graph());
+    std::vector<ir::Value> results;
+    for (const Tensor& result : {loss.value, loss.terms, loss.correct, loss.predictions}) {
+      if (result.defined()) results.push_back(builder_->value(result));
+    }
+    check_loaded_weights(Access::store(recipe_.weights), builder_->graph(), std::move(results));
     return loss;
   }
 

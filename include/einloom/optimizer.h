@@ -1,14 +1,21 @@
 // Optimizers, and hyper-parameters that change from step to step.
 #pragma once
 
-#include <einloom/types.h>
+#include <einloom/tensor.h>
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 #include <variant>
+
+namespace einloom::detail {
+class CustomRule;
+class WeightSlots;
+}  // namespace einloom::detail
 
 #pragma GCC visibility push(default)
 namespace einloom {
@@ -73,8 +80,53 @@ struct SGD {
   Schedule weight_decay = 0;
 };
 
+/// What the function of a `CustomOptimizer` knows about one weight. All tensors are f32.
+class OptimizerStep {
+ public:
+  /// The weight's name.
+  std::string name;
+  /// Its value. For an f16 or bf16 weight, that is the master copy.
+  Tensor weight;
+  /// Its gradient, after accumulation and clipping. Every element is finite.
+  Tensor gradient;
+  /// A scalar: the learning rate, times the `rate_factor` of the weight's group.
+  Tensor rate;
+  /// A scalar: the optimizer's weight decay, or that of the weight's group.
+  Tensor weight_decay;
+  /// A scalar: the number of this step, from 1.
+  Tensor step;
+
+  /// A scalar: this step's value of one of `CustomOptimizer::hyper_parameters`.
+  Tensor hyper_parameter(std::string_view key) const;
+  /// Optimizer state of this weight, in its shape or in the given one. It starts as zeros. Assign
+  /// the next value to the reference.
+  Tensor& slot(std::string_view key);
+  Tensor& slot(std::string_view key, const Shape& shape);
+
+ private:
+  friend class detail::CustomRule;
+  OptimizerStep() = default;
+
+  std::map<std::string, Tensor, std::less<>> hyper_parameters_;
+  detail::WeightSlots* slots_ = nullptr;
+};
+
+/// An optimizer of your own. Its function is traced into the training step, once for each weight.
+struct CustomOptimizer {
+  /// Checkpoints store it, and only an optimizer of the same name resumes from them.
+  std::string name;
+  /// Returns the weight's next value.
+  std::function<Tensor(OptimizerStep&)> update;
+  /// The learning rate.
+  Schedule rate = 1e-3;
+  /// What it means is up to `update`.
+  Schedule weight_decay = 0;
+  /// Any others, by name. They change without a new compilation.
+  std::map<std::string, Schedule> hyper_parameters = {};
+};
+
 /// One of the optimizers.
-using Optimizer = std::variant<AdamW, SGD>;
+using Optimizer = std::variant<AdamW, SGD, CustomOptimizer>;
 
 /// Weights that are trained differently from the rest. For each setting, the first group that
 /// matches a weight and gives that setting decides.

@@ -104,8 +104,8 @@ struct FitOptions {
   std::string checkpoint;
   /// The checkpoint is also written after every so many steps.
   OptionalWholeNumber checkpoint_every;
-  /// Whether to resume although the loss's code or the first weights have changed since the
-  /// checkpoint, as after a rewrite that computes the same.
+  /// Whether to resume although the code of the loss or of a custom optimizer, or the first
+  /// weights, have changed since the checkpoint, as after a rewrite that computes the same.
   bool allow_edited_model = false;
   /// A CSV file that gets a row for each step.
   std::string log;

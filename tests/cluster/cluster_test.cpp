@@ -83,6 +83,21 @@ TEST_F(Cluster, ALostProcessEndsTheJobWhichResumesOnAnotherNumber) {
   }
 }
 
+TEST_F(Cluster, EachProcessReadsItsShareOfOnDemandDataForACustomOptimizer) {
+  const TemporaryFolder folder;
+  const Finished finished = launch(3, "on-demand", folder);
+  ASSERT_EQ(finished.status, 0) << finished.err;
+  const std::vector<double> alone = agreed(1, "on-demand");
+  for (const int rank : {0, 1, 2}) {
+    expect_close(seen(folder, rank), alone);
+    for (const char* line : {"read 12\n", "Dataset: example 11 cannot be read: no such file",
+                             "Trainer: process 1 has another batch"}) {
+      EXPECT_NE(finished.out.find(fmt::format("{}: {}", rank, line)), std::string::npos)
+          << finished.out;
+    }
+  }
+}
+
 TEST_F(Cluster, OneProcessStopsAll) { expect_close(agreed(2, "stop"), agreed(1, "fit-3")); }
 
 TEST_F(Cluster, AMistakeThrowsInEveryProcessAndChangesNothing) {

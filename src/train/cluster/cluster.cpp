@@ -39,6 +39,7 @@ std::string_view name_of(Cluster::Purpose purpose) {
   switch (purpose) {
     case Cluster::Purpose::train: return "trains on a batch";
     case Cluster::Purpose::evaluate: return "evaluates a batch";
+    case Cluster::Purpose::read: return "reads examples";
     case Cluster::Purpose::compare: return "starts to train";
     case Cluster::Purpose::sum: return "sums gradients";
     case Cluster::Purpose::stop: return "runs fit";

@@ -16,7 +16,7 @@ namespace einloom {
 class Cluster {
  public:
   /// Why the processes meet.
-  enum class Purpose : std::uint8_t { train, evaluate, compare, sum, stop, file, leave };
+  enum class Purpose : std::uint8_t { train, evaluate, read, compare, sum, stop, file, leave };
 
   /// What each brings to a meeting.
   struct Share {

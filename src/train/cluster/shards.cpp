@@ -18,6 +18,11 @@ bool is_divided(const Array& array, InputArrays batch) {
 
 }  // namespace
 
+RowRange Shards::own_rows(std::int64_t all) const {
+  const std::int64_t even = all / count_, spare = all % count_;
+  return {rank_ * even + std::min<std::int64_t>(rank_, spare), even + (rank_ < spare ? 1 : 0)};
+}
+
 bool Shards::is_idle(InputArrays batch) const {
   return rank_ >= (has_rows(batch) ? batch[0]->shape()[0] : 1);
 }
@@ -25,10 +30,7 @@ bool Shards::is_idle(InputArrays batch) const {
 InputArrays Shards::own(InputArrays batch) {
   if (count_ == 1 || !has_rows(batch) || batch[0]->shape()[0] == 0) return batch;
   const std::int64_t all = batch[0]->shape()[0];
-  const std::int64_t even = all / count_, spare = all % count_;
-  const std::int64_t first =
-      is_idle(batch) ? 0 : rank_ * even + std::min<std::int64_t>(rank_, spare);
-  const std::int64_t rows = std::max<std::int64_t>(even + (rank_ < spare ? 1 : 0), 1);
+  const auto [first, rows] = is_idle(batch) ? RowRange{0, 1} : own_rows(all);
 
   std::vector<Array>& pieces = pieces_for(batch, rows);
   addresses_.assign(batch.begin(), batch.end());
@@ -72,15 +74,20 @@ std::uint64_t checksum_of(InputArrays batch) {
   return checksum.value();
 }
 
+void require_same_batch(std::span<const Cluster::Share> shares) {
+  for (const Cluster::Share& share : shares) {
+    if (share.check == shares[0].check) continue;
+    fail(
+        "Trainer: process {} has another batch than process 0. Give every process the same data: "
+        "the trainer takes its own part",
+        &share - shares.data());
+  }
+}
+
 detail::Tally join_shards(std::span<const Cluster::Share> shares) {
+  require_same_batch(shares);
   detail::Tally whole{.is_sum = shares[0].tally.is_sum};
   for (const Cluster::Share& share : shares) {
-    if (share.check != shares[0].check) {
-      fail(
-          "Trainer: process {} has another batch than process 0. Give every process the same data: "
-          "the trainer takes its own part",
-          &share - shares.data());
-    }
     whole.examples += share.tally.examples;
     whole.weight += share.tally.weight;
     whole.total += share.tally.total;

@@ -11,13 +11,14 @@ namespace einloom::detail {
 
 using Purpose = Cluster::Purpose;
 
-Tally Stepper::run_shard(Task task, Batch batch, std::uint64_t key) {
+Tally Stepper::run_shard(Task task, Batch batch, std::uint64_t key, BatchRows rows) {
   if (task != Task::evaluate && !compared_) compare_models(batch);
   const auto work = [&] {
     const Batch shard = shards_.own(batch);
     Variant& variant = variant_for(task, shard);
     if (!variant.obstacle_to_cutting.empty()) throw Error(variant.obstacle_to_cutting);
-    Cluster::Share share{.check = checksum_of(batch), .loss_sums = variant.outputs.loss_sums};
+    Cluster::Share share{.check = rows == BatchRows::all ? checksum_of(batch) : 0,
+                         .loss_sums = variant.outputs.loss_sums};
     piece_sums_.clear();
     if (!shards_.is_idle(batch))
       share.tally = run(variant, shard, random_bits(key, cluster_.rank()));

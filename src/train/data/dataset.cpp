@@ -75,6 +75,28 @@ Dataset Dataset::windows(Array sequence, WholeNumber length, WholeNumber stride)
   return Examples({inputs, labels}, (elements - length - 1) / stride + 1).into_dataset();
 }
 
+Dataset Dataset::on_demand(WholeNumber size, std::function<std::vector<Array>(std::int64_t)> read,
+                           const OnDemandOptions& options) {
+  if (!read) return on_demand(size, ExampleReader::Function(), options);
+  return on_demand(
+      size, [read = std::move(read)](std::int64_t index, std::uint64_t) { return read(index); },
+      options);
+}
+
+Dataset Dataset::on_demand(WholeNumber size, ExampleReader::Function read,
+                           const OnDemandOptions& options) {
+  constexpr int most_workers = 256;
+  if (!read) fail("Dataset::on_demand: the reader is an empty function");
+  if (size < 1 || size > max_elements)
+    fail("Dataset::on_demand: the size is {}, but must be from 1 to {}", size, max_elements);
+  if (options.workers < 0 || options.workers > most_workers) {
+    fail("Dataset::on_demand: workers is {}, but must be from 0 to {}", options.workers,
+         most_workers);
+  }
+  return Examples(std::make_shared<const ExampleReader>(std::move(read), options.workers), size)
+      .into_dataset();
+}
+
 std::int64_t Dataset::size() const { return examples_->size(); }
 
 Dataset Dataset::slice(WholeNumber start, WholeNumber stop) const {

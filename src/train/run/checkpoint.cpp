@@ -177,6 +177,7 @@ void load_checkpoint(const std::string& path, Stepper& stepper, const Approve& a
   StagedLoad weights(stepper.weights(), file, file.weights(), StagedLoad::OtherType::refuse);
   StagedLoad slots(stepper.slots(), file, file.extras(), StagedLoad::OtherType::refuse);
   if (approve) approve(file, counters);
+  for (const FileTensor& slot : file.extras()) stepper.require_known_slot(slot.info.name);
 
   stepper.reset();  // the slots that the file leaves out are zero
   weights.commit();

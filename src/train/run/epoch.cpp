@@ -3,8 +3,16 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/random.h"
 
 namespace einloom {
+namespace {
+
+BatchRows rows_fetched_from(const Dataset& data) {
+  return Examples::of(data).reader() != nullptr ? BatchRows::own_shard : BatchRows::all;
+}
+
+}  // namespace
 
 Feeder::Feeder(Stepper& stepper, const Batching& batching, std::string_view caller)
     : stepper_(stepper),
@@ -19,13 +27,46 @@ std::int64_t Feeder::at_once() const {
   return physical_ > logical_ / processes ? logical_ : physical_ * processes;
 }
 
-Batch Feeder::fetch(const Dataset& data, std::int64_t start, std::int64_t stop) {
-  const Examples& examples = Examples::of(data);
-  const std::int64_t count = std::min(at_once(), stop - start);
+std::int64_t Feeder::count_from(const Dataset& data, std::int64_t start) const {
+  return std::min({at_once(), logical_ - start % logical_, data.size() - start});
+}
+
+std::vector<Array>& Feeder::arrays_for(const Dataset& data, std::int64_t count) {
   std::vector<Array>& arrays = arrays_[count];
-  if (arrays.empty()) arrays = examples.empty_batch(count);
-  if (ahead_.data && &Examples::of(*ahead_.data) == &examples && ahead_.start == start &&
-      ahead_.count == count) {
+  if (arrays.empty()) arrays = Examples::of(data).empty_batch(count);
+  return arrays;
+}
+
+Batch Feeder::like_first_batch(const Dataset& data, std::int64_t limit) {
+  return stepper_.borrow(arrays_for(data, std::min(limit, data.size())));
+}
+
+void Feeder::read_on_demand(const Dataset& data, std::int64_t start, std::vector<Array>& arrays) {
+  const auto request = [&](std::int64_t first) {
+    const std::int64_t count = count_from(data, first);
+    return Prefetcher::Request{data, first, count, stepper_.shards().own_rows(count)};
+  };
+  const Prefetcher::Request now = request(start);
+  const auto read = [&] {
+    prefetcher_.take(now, arrays);
+    return Cluster::Share{.check = random_bits(Examples::of(data).identity(), start)};
+  };
+  if (Cluster& cluster = stepper_.cluster(); cluster.size() > 1) {
+    require_same_batch(cluster.meet(Cluster::Purpose::read, read));
+  } else {
+    read();
+  }
+  if (start + now.count < data.size()) prefetcher_.begin(request(start + now.count));
+}
+
+Batch Feeder::fetch(const Dataset& data, std::int64_t start) {
+  const Examples& examples = Examples::of(data);
+  const std::int64_t count = count_from(data, start);
+  std::vector<Array>& arrays = arrays_for(data, count);
+  if (examples.reader() != nullptr) {
+    read_on_demand(data, start, arrays);
+  } else if (ahead_.data && &Examples::of(*ahead_.data) == &examples && ahead_.start == start &&
+             ahead_.count == count) {
     arrays.swap(ahead_.arrays);
   } else {
     examples.gather(start, arrays);
@@ -36,7 +77,9 @@ Batch Feeder::fetch(const Dataset& data, std::int64_t start, std::int64_t stop) 
 
 void Feeder::send_ahead(Compiled& running, const Dataset& data, std::int64_t start,
                         std::int64_t count) {
-  if (!stepper_.weights().target()->is_asynchronous() || start + count > data.size()) return;
+  if (!stepper_.weights().target()->is_asynchronous() || start + count > data.size() ||
+      Examples::of(data).reader() != nullptr)
+    return;
   if (ahead_.count != count) ahead_.arrays = Examples::of(data).empty_batch(count);
   Examples::of(data).gather(start, ahead_.arrays);
   ahead_.data = data;
@@ -47,16 +90,17 @@ void Feeder::send_ahead(Compiled& running, const Dataset& data, std::int64_t sta
 }
 
 std::vector<Type> Feeder::physical_types(const Dataset& data) {
-  return argument_types(fetch(data, 0, std::min(physical_, data.size())));
+  return argument_types(like_first_batch(data, physical_));
 }
 
 void Feeder::prepare(const Dataset& data) {
   const std::int64_t count = std::min(logical_, data.size());
-  stepper_.prepare(at_once() >= count ? Task::step : Task::accumulate, fetch(data, 0, count));
+  stepper_.prepare(at_once() >= count ? Task::step : Task::accumulate,
+                   like_first_batch(data, at_once()));
 }
 
 void Feeder::prepare_evaluation(const Dataset& data) {
-  if (data.size() > 0) stepper_.prepare(Task::evaluate, fetch(data, 0, data.size()));
+  if (data.size() > 0) stepper_.prepare(Task::evaluate, like_first_batch(data, at_once()));
 }
 
 Results Feeder::step(const Dataset& data, std::int64_t start) {
@@ -65,12 +109,13 @@ Results Feeder::step(const Dataset& data, std::int64_t start) {
   try {
     while (results.count() < count) {
       const std::int64_t first = start + results.count();
-      const std::int64_t size = std::min(at_once(), start + count - first);
+      const std::int64_t size = count_from(data, first);
       // A short batch has a program of its own, and is not worth sending ahead.
       const auto meanwhile = [&](Compiled& running) {
         if (size == at_once()) send_ahead(running, data, first + size, size);
       };
-      results += stepper_.train(count, fetch(data, first, first + size), std::cref(meanwhile));
+      results +=
+          stepper_.train(count, fetch(data, first), std::cref(meanwhile), rows_fetched_from(data));
     }
   } catch (const Error& error) {
     const std::int64_t held = stepper_.counters().accumulated.examples;
@@ -86,10 +131,9 @@ Results Feeder::step(const Dataset& data, std::int64_t start) {
 Results Feeder::evaluate(const Dataset& data, bool keep_predictions) {
   Results results;
   for (std::int64_t index = 0; results.count() < data.size(); ++index) {
-    const std::int64_t first = results.count(), done = first % logical_;
-    const std::int64_t stop = first + std::min(logical_ - done, data.size() - first);
-    results += stepper_.evaluate(fetch(data, first, stop), index, keep_predictions,
-                                 /*continues=*/done > 0);
+    const std::int64_t first = results.count();
+    results += stepper_.evaluate(fetch(data, first), index, keep_predictions,
+                                 /*continues=*/first % logical_ > 0, rows_fetched_from(data));
   }
   return results;
 }

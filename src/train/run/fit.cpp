@@ -182,6 +182,7 @@ class Run {
 
   void validate() {
     if (!data_.validation) return;
+    feeder_.wait_for_reader();  // the two readers may share what is not thread-safe
     position_.current.validation =
         validator_.evaluate(*data_.validation, /*keep_predictions=*/false);
   }

@@ -166,7 +166,8 @@ void check_same_model(const TensorFile& file, const RunIdentity& stored, const R
       "FitOptions::allow_edited_model";
   if (!stored.model.empty() && stored.model != ours.model) {
     fail(
-        "{}: it is a checkpoint of another model: the loss now makes other calls, or has other "
+        "{}: it is a checkpoint of another model: the loss or a custom optimizer now makes other "
+        "calls, or has other "
         "constants. {}",
         file.path(), remedy);
   }

@@ -1,4 +1,4 @@
-// A slot is an f32 tensor that the trainer keeps beside a weight: one of the rule's moments, an
+// A slot is an f32 tensor that the trainer keeps beside a weight: some of the optimizer's state, an
 // accumulator, or the master copy of a half-precision weight. Graphs see it as a state.
 #pragma once
 

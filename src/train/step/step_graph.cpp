@@ -80,6 +80,7 @@ class StepTracer {
     for (const ir::Update& own : builder_->graph().updates)
       updates[builder_->graph().inputs[own.input].name] = builder_->tensor(own.value);
     for (const auto& [name, value] : updates) all.add(Fingerprint(name, value));
+    if (recipe_.rule->is_custom()) all.add(fingerprint_of_rule());
     return fmt::format("{:016x}", all.value());
   }
 
@@ -117,6 +118,21 @@ class StepTracer {
     }
     check_loaded_weights(Access::store(recipe_.weights), builder_->graph(), std::move(results));
     return loss;
+  }
+
+  Fingerprint fingerprint_of_rule() {
+    std::vector<Tensor> coefficients(recipe_.rule->coefficient_count());
+    for (Tensor& coefficient : coefficients) coefficient = builder_->argument({DType::f32, {}});
+    Fingerprint all;
+    for (const TrainedWeight& trained :
+         choose_trained(builder_->graph(), recipe_.groups, recipe_.lora.has_value())) {
+      const Tensor weight = builder_->argument({DType::f32, trained.type.shape});
+      const Tensor gradient = builder_->argument({DType::f32, trained.type.shape});
+      WeightSlots slots(*builder_, trained.name, trained.type.shape);
+      all.add(recipe_.rule->apply(weight, gradient, slots, coefficients));
+      for (const auto& [kind, own] : slots.all()) all.add(Fingerprint(kind, own.next));
+    }
+    return all;
   }
 
   const Origin& origin_of(const Tensor& weight) const {
@@ -291,17 +307,28 @@ class StepTracer {
                    std::span(coefficients).subspan(tuning * count, count));
     }
     if (!recipe_.clip_norm) output_norm();
+    if (recipe_.rule->is_custom())
+      recipe_.rule->check_used(used_among(coefficients, count), tunings);
+  }
+
+  /// For each of a rule's `count` coefficients, whether an update depends on it in any tuning.
+  std::vector<bool> used_among(std::span<const Tensor> coefficients, int count) const {
+    std::vector<ir::Value> values(updates_.size());
+    std::ranges::transform(updates_, values.begin(), &ir::Update::value);
+    const std::vector<bool> needed = ir::needed_by(builder_->graph(), values);
+    std::vector<bool> used(count);
+    for (std::size_t i = 0; i < coefficients.size(); ++i) {
+      if (needed[builder_->value(coefficients[i]).node]) used[i % count] = true;
+    }
+    return used;
   }
 
   void optimize_one(const TrainedWeight& trained, const Tensor& weight, const Tensor& gradient,
                     std::span<const Tensor> coefficients) {
-    const auto own_slot = [&](std::string_view kind) {
-      return slot(slot_name(kind, trained.name), trained.type.shape);
-    };
-    std::vector<Tensor> moments;
-    for (const std::string& kind : recipe_.rule->moment_names()) moments.push_back(own_slot(kind));
     const DType dtype = weight.dtype();
-    const Tensor master = dtype == DType::f32 ? Tensor{} : own_slot(master_slot);
+    const Tensor master = dtype == DType::f32
+                              ? Tensor{}
+                              : slot(slot_name(master_slot, trained.name), trained.type.shape);
     Tensor exact = weight;
     if (master.defined()) {
       // A master copy that does not round to its weight is new, or the weight has been set since.
@@ -309,9 +336,9 @@ class StepTracer {
       exact = where(is_current, master, weight.as(DType::f32));
     }
 
-    std::vector<Tensor> next_moments = moments;
-    const Tensor next = recipe_.rule->apply(exact, gradient, next_moments, coefficients);
-    for (std::size_t i = 0; i < moments.size(); ++i) update(moments[i], next_moments[i]);
+    WeightSlots slots(*builder_, trained.name, trained.type.shape);
+    const Tensor next = recipe_.rule->apply(exact, gradient, slots, coefficients);
+    for (const auto& [kind, own] : slots.all()) update(own.current, own.next);
     if (master.defined()) update(master, next);
     update(weight, master.defined() ? dithered(next, dtype) : next);
   }

@@ -69,7 +69,8 @@ StepGraph trace_step(const Recipe& recipe, Task task, std::span<const Type> batc
 StepGraph trace_apply(const Recipe& recipe, std::span<const TrainedWeight> trained,
                       const Store& slots);
 
-/// Tells an edited loss from this one, as it is in training (ops/fingerprint.h).
+/// Tells an edited loss or custom optimizer from this one, as it is in training
+/// (ops/fingerprint.h).
 std::string fingerprint_of_loss(const Recipe& recipe, std::span<const Type> batch);
 
 /// The examples in a batch whose first array has this shape.

@@ -59,14 +59,15 @@ Stepper::Stepper(Recipe recipe, Cluster& cluster)
   if (!cluster.leads()) weights().leave_saving_to_leader();
 }
 
-Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile& meanwhile) {
+Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile& meanwhile,
+                       BatchRows rows) {
   const bool alone = cluster_.size() == 1;
   const bool whole = counters_.accumulated.examples == 0 && examples_in(batch) >= logical_batch;
   const Task task = whole && alone ? Task::step : Task::accumulate;
   if (!counters_.stream) counters_.stream = weights().take_stream();
   const std::uint64_t key = key_of(training_stream);
-  Tally tally =
-      alone ? run(variant_for(task, batch), batch, key, meanwhile) : run_shard(task, batch, key);
+  Tally tally = alone ? run(variant_for(task, batch), batch, key, meanwhile)
+                      : run_shard(task, batch, key, rows);
   ++counters_.batches;
   evaluations_ = 0;
   if (task == Task::step) {
@@ -82,11 +83,12 @@ Results Stepper::train(std::int64_t logical_batch, Batch batch, const Meanwhile&
   return Access::results(tally);
 }
 
-Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions, bool continues) {
+Results Stepper::evaluate(Batch batch, std::int64_t index, bool keep_predictions, bool continues,
+                          BatchRows rows) {
   const bool alone = cluster_.size() == 1;
   const std::uint64_t key = random_bits(key_of(evaluation_stream), index);
   Tally tally = alone ? run(variant_for(Task::evaluate, batch), batch, key)
-                      : run_shard(Task::evaluate, batch, key);
+                      : run_shard(Task::evaluate, batch, key, rows);
   const Variant& variant = variant_for(Task::evaluate, shards_.own(batch));
   if (continues && !variant.obstacle_to_cutting.empty()) throw Error(variant.obstacle_to_cutting);
   if (!continues) evaluation_sums_.clear();
@@ -159,6 +161,11 @@ StepGraph Stepper::trace(Task task, std::span<const Type> types) {
 }
 
 Stepper::Variant Stepper::compile(const StepGraph& traced, Task task, std::vector<Type> types) {
+  if (task == Task::step && recipe_.rule->is_custom()) {
+    custom_step_inputs_.clear();
+    for (const ir::Input& input : traced.graph.inputs) custom_step_inputs_.insert(input.name);
+    for (const auto& named : slots_.entries()) require_known_slot(named.first);
+  }
   check_memory(traced.graph, weights(), slots_);
   return {task,
           std::move(types),
@@ -168,6 +175,14 @@ Stepper::Variant Stepper::compile(const StepGraph& traced, Task task, std::vecto
           traced.obstacle_to_cutting,
           Compiled(traced.graph, weights().target(), std::bind_front(&Stepper::locate, this)),
           StateUpdates(weights(), traced.graph)};
+}
+
+void Stepper::require_known_slot(const std::string& name) const {
+  if (custom_step_inputs_.empty() || custom_step_inputs_.contains(name) ||
+      is_accumulator_name(name))
+    return;
+  fail("Trainer: the checkpoint holds the slot {:?}, but {} no longer asks for it", name,
+       recipe_.rule->name());
 }
 
 Buffer& Stepper::locate(const ir::Input& input) {

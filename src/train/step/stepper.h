@@ -44,6 +44,9 @@ std::string difference(const ModelNames& ours, const ModelNames& theirs, std::st
 /// Work for the host while a device runs this program.
 using Meanwhile = std::function<void(Compiled&)>;
 
+/// Which rows of a batch hold examples. Processes that pass all rows have them compared.
+enum class BatchRows { all, own_shard };
+
 namespace detail {
 
 /// Once a program is compiled, nothing here allocates, except to keep predictions.
@@ -54,10 +57,12 @@ class Stepper {
 
   /// Steps if the accumulated examples and these make up `logical_batch`; else accumulates.
   /// `meanwhile` is called once the program has started, unless there are several processes.
-  Results train(std::int64_t logical_batch, Batch batch, const Meanwhile& meanwhile = {});
+  Results train(std::int64_t logical_batch, Batch batch, const Meanwhile& meanwhile = {},
+                BatchRows rows = BatchRows::all);
   /// `index` tells apart the random numbers of evaluations between two steps. A batch that
   /// `continues` is part of the same logical batch as the one before.
-  Results evaluate(Batch batch, std::int64_t index, bool keep_predictions, bool continues = false);
+  Results evaluate(Batch batch, std::int64_t index, bool keep_predictions, bool continues = false,
+                   BatchRows rows = BatchRows::all);
   /// The program for such a batch. Compiling it creates its weights.
   const Compiled& prepare(Task task, Batch batch);
   /// What that program would need in this process.
@@ -87,12 +92,15 @@ class Stepper {
   const std::string& gradient_flaw() const { return gradient_flaw_; }
 
   Cluster& cluster() const { return cluster_; }
+  const Shards& shards() const { return shards_; }
   const Recipe& recipe() const { return recipe_; }
   Store& weights() const { return Access::store(recipe_.weights); }
   /// The buffer of a weight, a state or a slot.
   Buffer& locate(const ir::Input& input);
   Store& slots() { return slots_; }
   const Store& slots() const { return slots_; }
+  /// Throws if a custom optimizer has been traced and would ignore this slot of a checkpoint.
+  void require_known_slot(const std::string& name) const;
   Counters& counters() { return counters_; }
   const Counters& counters() const { return counters_; }
 
@@ -130,7 +138,7 @@ class Stepper {
   std::span<Buffer* const> accumulators();
   void clear_accumulators();
 
-  Tally run_shard(Task task, Batch batch, std::uint64_t key);
+  Tally run_shard(Task task, Batch batch, std::uint64_t key, BatchRows rows);
   Tally join(std::span<const Cluster::Share> shares);
   void compare_models(Batch batch);
   void share_accumulated();
@@ -142,6 +150,7 @@ class Stepper {
   bool compared_ = false;
   std::vector<Buffer*> accumulators_, updated_state_;
   Store slots_;
+  std::set<std::string> custom_step_inputs_;  // once a custom optimizer has been traced
   Counters counters_;
   std::int64_t evaluations_ = 0;
   std::optional<ModelNames> model_;

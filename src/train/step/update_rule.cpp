@@ -5,18 +5,10 @@
 #include <limits>
 
 #include "base/error.h"
+#include "train/step/custom_rule.h"
 
 namespace einloom {
 namespace {
-
-/// The schedule's value, which must be at least 0 and below `limit`.
-double checked(std::string_view name, const Schedule& schedule, std::int64_t step,
-               double limit = std::numeric_limits<float>::max()) {
-  const double value = schedule(step);
-  if (value >= 0 && value < limit) return value;
-  fail("{} is {} after {} steps, but must be at least 0 and {}", name, value, step,
-       limit == 1 ? "below 1" : "finite");
-}
 
 class AdamWRule final : public UpdateRule {
  public:
@@ -34,11 +26,11 @@ class AdamWRule final : public UpdateRule {
   int coefficient_count() const override { return count; }
 
   double fill(std::span<float> c, std::int64_t step, const Tuning& tuning) const override {
-    const double base_rate = checked("AdamW: rate", options_.rate, step);
-    const double beta1 = checked("AdamW: beta1", options_.beta1, step, 1);
-    const double beta2 = checked("AdamW: beta2", options_.beta2, step, 1);
-    const double epsilon = checked("AdamW: epsilon", options_.epsilon, step);
-    const double decay = checked("AdamW: weight_decay", options_.weight_decay, step);
+    const double base_rate = checked_value("AdamW: rate", options_.rate, step);
+    const double beta1 = checked_value("AdamW: beta1", options_.beta1, step, 1);
+    const double beta2 = checked_value("AdamW: beta2", options_.beta2, step, 1);
+    const double epsilon = checked_value("AdamW: epsilon", options_.epsilon, step);
+    const double decay = checked_value("AdamW: weight_decay", options_.weight_decay, step);
     const double rate = base_rate * tuning.rate_factor;
     // Both bias corrections move out of the quotient, and into its factor and its epsilon.
     const double mean_correction = 1 - std::pow(beta1, step + 1);
@@ -54,9 +46,10 @@ class AdamWRule final : public UpdateRule {
     return base_rate;
   }
 
-  Tensor apply(Tensor weight, Tensor gradient, std::span<Tensor> moments,
+  Tensor apply(Tensor weight, Tensor gradient, WeightSlots& slots,
                std::span<const Tensor> c) const override {
-    Tensor &mean = moments[0], &square = moments[1];
+    Tensor& mean = slots.get("mean");
+    Tensor& square = slots.get("mean_square");
     mean = c[old_mean] * mean + c[new_mean] * gradient;
     square = c[old_square] * square + c[new_square] * gradient * gradient;
     return c[old_weight] * weight - c[step_size] * (mean / (sqrt(square) + c[root_floor]));
@@ -85,18 +78,21 @@ class SgdRule final : public UpdateRule {
   int coefficient_count() const override { return count; }
 
   double fill(std::span<float> c, std::int64_t step, const Tuning& tuning) const override {
-    const double base_rate = checked("SGD: rate", options_.rate, step);
+    const double base_rate = checked_value("SGD: rate", options_.rate, step);
     c[rate] = base_rate * tuning.rate_factor;
-    c[momentum] = checked("SGD: momentum", options_.momentum, step, 1);
-    c[decay] =
-        tuning.weight_decay.value_or(checked("SGD: weight_decay", options_.weight_decay, step));
+    c[momentum] = checked_value("SGD: momentum", options_.momentum, step, 1);
+    c[decay] = tuning.weight_decay.value_or(
+        checked_value("SGD: weight_decay", options_.weight_decay, step));
     return base_rate;
   }
 
-  Tensor apply(Tensor weight, Tensor gradient, std::span<Tensor> moments,
+  Tensor apply(Tensor weight, Tensor gradient, WeightSlots& slots,
                std::span<const Tensor> c) const override {
     Tensor direction = gradient + c[decay] * weight;
-    if (has_momentum()) direction = moments[0] = c[momentum] * moments[0] + direction;
+    if (has_momentum()) {
+      Tensor& velocity = slots.get("velocity");
+      direction = velocity = c[momentum] * velocity + direction;
+    }
     return weight - c[rate] * direction;
   }
 
@@ -116,7 +112,19 @@ std::unique_ptr<UpdateRule> rule_for(SGD options) {
   return std::make_unique<SgdRule>(std::move(options));
 }
 
+std::unique_ptr<UpdateRule> rule_for(CustomOptimizer options) {
+  return std::make_unique<detail::CustomRule>(std::move(options));
+}
+
 }  // namespace
+
+double checked_value(std::string_view name, const Schedule& schedule, std::int64_t step,
+                     double limit) {
+  const double value = schedule(step);
+  if (value >= 0 && value < limit) return value;
+  fail("{} is {} after {} steps, but must be at least 0 and {}", name, value, step,
+       limit == 1 ? "below 1" : "finite");
+}
 
 std::unique_ptr<UpdateRule> make_update_rule(Optimizer optimizer) {
   return std::visit([](auto& options) { return rule_for(std::move(options)); }, optimizer);

@@ -146,7 +146,48 @@ void separately(Trainee& self) {
       .step(self.data.batch(6 * process_rank(), 6));
 }
 
+Tensor rms_prop(OptimizerStep& s) {
+  Tensor& square = s.slot("square");
+  square = 0.9 * square + 0.1 * s.gradient * s.gradient;
+  return s.weight - s.rate * s.gradient / (sqrt(square) + 0.01);
+}
+
+/// Prints how many examples this process read in an epoch, and the errors that it gets.
+void on_demand(Trainee& self) {
+  int reads = 0;
+  std::int64_t broken = -1, shift = 0;
+  const auto read = [&](std::int64_t index) {
+    ++reads;
+    if (index == broken) throw std::runtime_error("no such file");
+    const std::vector<Array> row = self.data.batch(index + shift, 1);
+    return std::vector{row[0].reshaped({4}), row[1].reshaped({}), row[2].reshaped({})};
+  };
+  const Dataset data = Dataset::on_demand(self.data.size(), read);
+  Trainer trainer(masked_classifier, self.weights,
+                  CustomOptimizer{.name = "RMSprop", .update = rms_prop, .rate = 0.01});
+  FitOptions options = self.run(20);
+  options.validation = data.slice(0, 8);
+  for (const EpochReport& report : trainer.fit(data, options)) self.see(report.validation);
+
+  reads = 0;
+  self.see(trainer.epoch(data, {.batch = 12, .physical_batch = 2}));
+  fmt::println("{}: read {}", process_rank(), reads);
+
+  const auto attempt = [&](const Dataset& flawed) {
+    try {
+      trainer.evaluate(flawed, {.batch = 6});
+    } catch (const Error& error) {
+      fmt::println("{}: {}", process_rank(), error.what());
+    }
+  };
+  broken = 11;
+  attempt(data);
+  shift = process_rank();
+  attempt(Dataset::on_demand(6, read));
+}
+
 const std::map<std::string, void (*)(Trainee&)> scenarios = {
+    {"on-demand", on_demand},
     {"every-call", every_call},
     {"fit", [](Trainee& self) { self.trainer().fit(self.data, self.run(20)); }},
     {"fit-3", [](Trainee& self) { self.trainer().fit(self.data, self.run(3)); }},

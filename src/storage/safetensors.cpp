@@ -75,9 +75,14 @@ Json parse(std::string_view text, std::string_view what = "its header") {
     fail("{} is past the limit of {} lists and objects", what, max_containers);
   }
   check_json_depth(text);
-  Json parsed = Json::parse(text, nullptr, false);
-  if (parsed.is_discarded()) fail("it is corrupt: {} is not valid JSON", what);
-  return parsed;
+  try {
+    return Json::parse(text);
+  } catch (const Json::parse_error& error) {
+    fail("it is corrupt: {} is not valid JSON at line {}", what,
+         std::ranges::count(text.substr(0, error.byte - 1), '\n') + 1);
+  } catch (const Json::out_of_range&) {
+    fail("it is corrupt: {} has a number that is too large", what);
+  }
 }
 
 const SafetensorsType& type_of(const Json& fields) {
@@ -170,6 +175,7 @@ Metadata metadata_of(std::string_view header) {
 }
 
 std::map<std::string, std::string> weight_map_of(std::string_view text) {
+  if (text.empty()) fail("it is empty");
   const Json parsed = parse(text, "its text");
   const auto map = parsed.find("weight_map");
   if (map == parsed.end() || !map->is_object() ||

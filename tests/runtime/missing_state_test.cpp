@@ -62,7 +62,7 @@ TEST_F(MissingState, ACacheStartsFromItsInitialValue) {
 }
 
 TEST_F(MissingState, APartialLoadAllowsAny) {
-  weights.load(path, {.partial = true});
+  weights.load(path, {.partial = true, .allow_unused = {"running_mean"}});
   EXPECT_EQ(Program(reading("other", {2}, false), weights)()[0], Array({2}, {0, 0}));
 }
 

@@ -117,7 +117,9 @@ TEST_F(ModelFolders, AnIncompleteOrDamagedModelLoadsNothing) {
   EXPECT_TRUE(is_refused(index, "it lists \"b\""));
   write_shard(second, "a", 2);
   EXPECT_TRUE(is_refused(index, "\"a\" is in " + first + " too"));
-  EXPECT_TRUE(is_refused(write_file(index, "{\"weight_map\": {"), "not valid JSON"));
+  EXPECT_TRUE(
+      is_refused(write_file(index, "{\"weight_map\": {\n,\n}}"), "not valid JSON at line 2"));
+  EXPECT_TRUE(is_refused(write_file(index, "[1e999]"), "too large"));
   for (const char* text : {"[]", "{}", R"({"weight_map": {"a": 1}})"})
     EXPECT_TRUE(is_refused(write_file(index, text), "no index of safetensors shards"));
   EXPECT_TRUE(is_refused(write_file(index, R"({"weight_map": {}})"), "holds no tensors"));

@@ -152,6 +152,10 @@ class Guides(unittest.TestCase):
     def test_training(self) -> None:
         write_images(self.folder)
         (self.folder / "book.txt").write_text("The warp meets the weft.\n" * 10)
+        header = b"{'descr': '|u1', 'fortran_order': False, 'shape': (), }\n"
+        scalar = b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + b"\0"
+        for name in ("image0.npy", "label0.npy"):
+            (self.folder / name).write_bytes(scalar)
         self.follow("docs/training.md")
         self.assertIn("validation accuracy 1.00", self.printed)
         self.assertTrue((self.folder / "adapters.gguf").exists())

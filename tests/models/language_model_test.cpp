@@ -59,7 +59,7 @@ Program logits_program(const std::string& path, const Weights& weights,
 
 Weights loaded(const std::string& path, const Device& device = Device::open("cpu")) {
   Weights weights(device);
-  weights.load(path);
+  weights.load(path, {.allow_unused = {"*"}});  // llama.cpp's graph decides which are used
   return weights;
 }
 

@@ -2,7 +2,7 @@ if(NOT EINLOOM_HAS_CPU)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(einloom-cpu OBJECT ${sources})
 einloom_hide_symbols(einloom-cpu)
 target_include_directories(einloom-cpu PRIVATE
@@ -12,8 +12,9 @@ target_compile_options(einloom-cpu PRIVATE -O2)
 # Kernels see one block of memory as floats and as their bits.
 target_compile_options(einloom-cpu PRIVATE ${OpenMP_CXX_FLAGS} -fno-strict-aliasing)
 # g++ vectorizes loops of unknown length only from -O3 on.
-set_source_files_properties(loop.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(tile_compounds.cpp PROPERTIES
+set_source_files_properties(loops/loop.cpp PROPERTIES
+  COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(loops/tile_compounds.cpp PROPERTIES
   COMPILE_OPTIONS -ffp-contract=off SKIP_PRECOMPILE_HEADERS ON)
 
 # Highway includes such a file once for each instruction set.

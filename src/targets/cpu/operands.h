@@ -2,7 +2,7 @@
 #pragma once
 
 #include "targets/cpu/kernel.h"
-#include "targets/cpu/panel.h"
+#include "targets/cpu/products/panel.h"
 
 namespace einloom::cpu {
 

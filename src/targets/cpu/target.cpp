@@ -14,8 +14,8 @@
 #include "runtime/workspace.h"
 #include "targets/cpu/buffer.h"
 #include "targets/cpu/kernel.h"
-#include "targets/cpu/loop.h"
-#include "targets/cpu/onednn.h"
+#include "targets/cpu/kernels/onednn.h"
+#include "targets/cpu/loops/loop.h"
 #include "targets/cpu/threads.h"
 
 namespace einloom::cpu {

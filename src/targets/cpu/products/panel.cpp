@@ -1,0 +1,215 @@
+#include "targets/cpu/products/panel.h"
+
+#include <algorithm>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "targets/cpu/products/panel.cpp"
+#include <hwy/foreach_target.h>
+
+#include "targets/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace einloom::cpu::HWY_NAMESPACE {
+namespace {
+
+// A block of the result stays in registers, beside one row of the panel.
+constexpr int most_block_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int block_rows(int vectors) { return 2 * vectors <= most_block_vectors ? 8 : 6; }
+
+/// The rows from `top` up to `end`, in blocks. A short last one computes its last row again.
+/// Without `may_pick` it has no tests for picked rows, which cost a small product 3%.
+template <int rows, int vectors, bool may_pick>
+HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel,
+                                  const Matrix& result, const Product& product, std::int64_t top,
+                                  std::int64_t end) {
+  const std::int64_t a_step = a.column_stride;
+  const std::int64_t panel_step = panel.row_stride;
+  const PickedRows picked = may_pick ? product.picked : PickedRows{};
+  for (; top < end; top += rows) {
+    const float* a_rows[rows];
+    Floats sums[rows][vectors];
+    HWY_UNROLL(8)
+    for (int r = 0; r < rows; ++r) {
+      const std::int64_t row = std::min(top + r, end - 1);
+      a_rows[r] = picked.a != nullptr ? a.data + picked.a[row] : a.row(row);
+      HWY_UNROLL(4)
+      for (int v = 0; v < vectors; ++v) {
+        sums[r][v] = hn::Zero(floats);
+        if (picked.result != nullptr)
+          __builtin_prefetch(result.data + picked.result[row] + v * lanes);
+      }
+    }
+    const float* panel_row = panel.data;
+    std::int64_t column = 0;
+    const auto add_products = [&]() HWY_ATTR __attribute__((always_inline)) {
+      Floats line[vectors];
+      HWY_UNROLL(4)
+      for (int v = 0; v < vectors; ++v) line[v] = hn::LoadU(floats, panel_row + v * lanes);
+      HWY_UNROLL(8)
+      for (int r = 0; r < rows; ++r) {
+        const Floats factor = splat(a_rows[r][column]);
+        HWY_UNROLL(4)
+        for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(factor, line[v], sums[r][v]);
+      }
+      panel_row += panel_step;
+      column += a_step;
+    };
+    // A turn is two steps along the depth.
+    std::int64_t left = product.depth;
+    while (left > 1 && product.lookahead != nullptr && !product.lookahead->empty()) {
+      Lookahead::Addresses ahead = product.lookahead->take(left / 2);
+      left -= 2 * ahead.count;
+      for (; ahead.count > 0; --ahead.count, ahead.first += ahead.step) {
+        __builtin_prefetch(ahead.first, 0, 2);
+        add_products();
+        add_products();
+      }
+    }
+    for (; left > 1; left -= 2) {
+      add_products();
+      add_products();
+    }
+    if (left > 0) add_products();
+
+    const std::int64_t last = product.columns - (vectors - 1) * lanes;
+    const bool accumulate = product.accumulate;
+    const Matrix block = result.from_row(top);
+    HWY_UNROLL(8)
+    for (int r = 0; r < rows; ++r) {
+      if (top + r >= end) continue;
+      float* line = picked.result != nullptr ? result.data + picked.result[top + r] : block.row(r);
+      HWY_UNROLL(4)
+      for (int v = 0; v < vectors; ++v) {
+        float* to = line + v * lanes;
+        const std::int64_t count = v + 1 < vectors ? lanes : last;
+        store_some(accumulate ? sums[r][v] + load_some(to, count) : sums[r][v], to, count);
+      }
+    }
+  }
+}
+
+template <int vectors, bool may_pick>
+void multiply_strip(const ConstMatrix& a, const ConstMatrix& panel, const Matrix& result,
+                    const Product& product) {
+  constexpr int tall = block_rows(vectors);
+  // Blocks of four take the rest, with a tall one's rows too if they then come out even.
+  std::int64_t rest = product.rows % tall;
+  if (rest > 4) rest = 0;
+  if (tall == 6 && rest == 2 && product.rows > tall) rest = 8;
+  const std::int64_t split = product.rows - rest;
+  if (split > 0) multiply_blocks<tall, vectors, may_pick>(a, panel, result, product, 0, split);
+  if (rest > 0)
+    multiply_blocks<4, vectors, may_pick>(a, panel, result, product, split, product.rows);
+}
+
+template <bool may_pick>
+constexpr std::array strips_of = {multiply_strip<1, may_pick>, multiply_strip<2, may_pick>,
+                                  multiply_strip<std::min(3, most_block_vectors), may_pick>,
+                                  multiply_strip<most_block_vectors, may_pick>};
+
+void multiply_panel(ConstMatrix a, ConstMatrix panel, Matrix result, Product product) {
+  const bool picks = product.picked.a != nullptr || product.picked.result != nullptr;
+  const auto& strips = picks ? strips_of<true> : strips_of<false>;
+  while (product.columns > 0) {
+    const std::int64_t vectors =
+        std::min<std::int64_t>(divide_up(product.columns, lanes), most_block_vectors);
+    strips[vectors - 1](a, panel, result, product);
+    product.columns -= vectors * lanes;
+    panel.data += vectors * lanes;
+    result.data += vectors * lanes;
+  }
+}
+
+/// A vector whose nth group of four lanes comes from `lines[4 * n]`.
+template <int... group>
+HWY_INLINE Floats fours_of(const float* const* lines, std::int64_t at,
+                           std::integer_sequence<int, 0, group...> /*groups*/) {
+  const hn::BlockDFromD<decltype(floats)> four;
+  Floats fours = hn::ResizeBitCast(floats, hn::LoadU(four, lines[0] + at));
+  ((fours = hn::InsertBlock<group>(fours, hn::LoadU(four, lines[4 * group] + at))), ...);
+  return fours;
+}
+
+/// The first `rows` values of `count` lines, which start `stride` apart, become the columns of one
+/// vector of `to`. The other lanes get zeros.
+void transpose(const float* from, std::int64_t stride, std::int64_t count, std::int64_t rows,
+               Matrix to) {
+  const float* lines[lanes];
+  for (int i = 0; i < lanes; ++i) lines[i] = from + std::min<std::int64_t>(i, count - 1) * stride;
+  const auto is_real = hn::FirstN(floats, count);
+  std::int64_t row = 0;
+  for (; row + 4 <= rows; row += 4) {
+    const auto line = [&](int i) HWY_ATTR {
+      return fours_of(lines + i, row, std::make_integer_sequence<int, lanes / 4>());
+    };
+    const auto put = [&](int i, Floats values) HWY_ATTR {
+      hn::StoreU(hn::IfThenElseZero(is_real, values), floats, to.row(row + i));
+    };
+    const Floats first = line(0), second = line(1), third = line(2), fourth = line(3);
+    const Floats low_even = hn::InterleaveLower(floats, first, third);
+    const Floats low_odd = hn::InterleaveLower(floats, second, fourth);
+    const Floats high_even = hn::InterleaveUpper(floats, first, third);
+    const Floats high_odd = hn::InterleaveUpper(floats, second, fourth);
+    put(0, hn::InterleaveLower(floats, low_even, low_odd));
+    put(1, hn::InterleaveUpper(floats, low_even, low_odd));
+    put(2, hn::InterleaveLower(floats, high_even, high_odd));
+    put(3, hn::InterleaveUpper(floats, high_even, high_odd));
+  }
+  for (; row < rows; ++row) {
+    for (int i = 0; i < lanes; ++i) to.row(row)[i] = i < count ? lines[i][row] : 0;
+  }
+}
+
+void pack_panel(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to) {
+  if (source.column_stride == 1 || columns == 1) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t column = 0; column < columns; column += lanes) {
+        hn::StoreU(load_some(source.row(row) + column, columns - column), floats,
+                   to.row(row) + column);
+      }
+    }
+    return;
+  }
+  for (std::int64_t column = 0; column < columns; column += lanes) {
+    transpose(source.data + column * source.column_stride, source.column_stride,
+              std::min(lanes, columns - column), rows, {to.data + column, to.row_stride});
+  }
+}
+
+void put_matrix(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to, bool adds) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < columns; column += lanes) {
+      float* place = to.row(row) + column;
+      const Floats values = load_some(source.row(row) + column, columns - column);
+      store_some(adds ? values + load_some(place, columns - column) : values, place,
+                 columns - column);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace einloom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace einloom::cpu {
+
+HWY_EXPORT(pack_panel);
+HWY_EXPORT(put_matrix);
+HWY_EXPORT(multiply_panel);
+
+void pack(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to) {
+  HWY_DYNAMIC_DISPATCH(pack_panel)(source, rows, columns, to);
+}
+
+void put_rows(ConstMatrix source, std::int64_t rows, std::int64_t columns, Matrix to, bool adds) {
+  HWY_DYNAMIC_DISPATCH(put_matrix)(source, rows, columns, to, adds);
+}
+
+void multiply(ConstMatrix a, ConstMatrix panel, Matrix result, Product product) {
+  HWY_DYNAMIC_DISPATCH(multiply_panel)(a, panel, result, product);
+}
+
+}  // namespace einloom::cpu
+#endif

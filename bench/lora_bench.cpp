@@ -9,6 +9,7 @@
 
 #include "../examples/llama.h"
 #include "base/error.h"
+#include "models/finetune/precision.h"
 #include "models/finetune/targets.h"
 #include "ops/adapters.h"
 #include "peak_memory.h"
@@ -20,6 +21,7 @@ using namespace einloom;
 struct Options {
   std::string model, gradients;
   std::string device = "cpu";
+  std::optional<std::string> precision;
   int threads = 2;
   int steps = 4;
   std::int64_t batch = 1, length = 512, rank = 8;
@@ -104,7 +106,10 @@ void run(const Options& options) {
   models::LanguageModel model(file);
   model.prepare_for(options.length);
   const models::ModelFacts& facts = model.facts();
-  Weights weights(Device::open(options.device, {.threads = options.threads}));
+  const ComputePrecision precision = models::precisions_by_name.at(
+      options.precision.value_or(models::default_precision(options.device, file)));
+  Weights weights(
+      Device::open(options.device, {.threads = options.threads, .precision = precision}));
   file.load_into(weights);
   const auto loss = [&](Trace& t, Tensor tokens, Tensor labels) {
     if (options.by_hand) return sized_like(file, facts).loss(t, tokens, labels);
@@ -133,6 +138,8 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("model", options.model, "A GGUF file")->required();
   app.add_option("--device", options.device, "One of those that `einloom devices` lists");
+  app.add_option("--precision", options.precision, "Of products; by default that of finetune")
+      ->check(CLI::IsMember(models::precisions_by_name));
   app.add_option("--threads", options.threads, "With 0, one for each core");
   app.add_option("--steps", options.steps, "The first one includes compiling");
   app.add_option("--batch", options.batch)->check(CLI::Range(1, 1024));

@@ -15,7 +15,8 @@ namespace {
 const std::map<std::string, einloom::ComputePrecision> precisions = {
     {"f32", einloom::ComputePrecision::f32},
     {"tf32", einloom::ComputePrecision::tf32},
-    {"bf16", einloom::ComputePrecision::bf16}};
+    {"bf16", einloom::ComputePrecision::bf16},
+    {"native", einloom::ComputePrecision::native}};
 
 struct Options {
   std::string workload;
@@ -99,7 +100,8 @@ int main(int argc, char** argv) {
   app.add_option("--threads", options.threads, "With 0, one for each core");
   app.add_option("--seconds", options.seconds, "How long to measure")
       ->check(CLI::Range(0.0, 3600.0));
-  app.add_option("--precision", options.precision, "Of products; only cuda has a choice")
+  app.add_option("--precision", options.precision,
+                 "Of products: tf32 or bf16 on cuda, native on cpu")
       ->check(CLI::IsMember(precisions));
   app.add_flag("--explain", options.explain,
                "Print the step's graph and plan instead of timing it");

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "finetune_report.h"
+#include "models/finetune/precision.h"
 #include "verbs.h"
 
 namespace einloom::tools {
@@ -135,6 +136,9 @@ void add_training_options(CLI::App& verb, FinetuneOptions& options) {
   verb.add_flag("--recompute", options.recompute,
                 "Compute activations twice to save memory [only if it is short]");
   verb.add_option("--device", options.device, "One of `einloom devices` [cpu]");
+  verb.add_option("--precision", options.precision,
+                  "Of products; f32 rounds nothing [native on cpu if quantized, bf16 on cuda]")
+      ->check(CLI::IsMember(models::precisions_by_name));
   verb.add_option("--threads", options.threads, "Threads on the host [one for each core]")
       ->check(count);
 }

@@ -131,6 +131,7 @@ void print_finetune_json(const FinetuneOptions& options, const FinetuneReport& r
       {"tokens_per_second", or_null(report.tokens_per_second)},
       {"memory", report.memory},
       {"recompute", report.recomputed},
+      {"precision", report.precision},
       {"packed", report.packs},
       {"logit_error", report.logit_error},
       {"preferences", report.has_preferences},

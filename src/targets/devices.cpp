@@ -72,10 +72,11 @@ Device Device::open(std::string_view name, const DeviceOptions& options) {
   }
   const bool is_ggml = name.starts_with(ggml_target::name_prefix);
   if (options.precision == ComputePrecision::native) {
-    if (!is_ggml) fail("{:?} has no native precision, which is that of ggml's devices", name);
+    if (!is_ggml && name != "cpu")
+      fail("{:?} has no native precision, which is that of cpu and of ggml's devices", name);
   } else if (options.precision != ComputePrecision::f32 && name != "cuda") {
     fail("{:?} computes in f32 {}; tf32 and bf16 need the device cuda", name,
-         is_ggml ? "or its native precision" : "only");
+         is_ggml || name == "cpu" ? "or its native precision" : "only");
   }
   if (name == "cuda") return Access::device(open_cuda(options.precision));
   if (name == "reference") return Access::device(reference::make_target());

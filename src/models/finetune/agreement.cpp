@@ -59,8 +59,10 @@ class Differences {
 
 /// llama.cpp rounds the input of each product to suit the weight. It takes a GELU from a table of
 /// f16, whatever else is exact.
-double rounding_tolerance(const ModelFacts& facts, const Device& device) {
-  const bool is_exact = device.name() == "cpu" || device.name() == "reference";
+double rounding_tolerance(const ModelFacts& facts, const Device& device,
+                          ComputePrecision precision) {
+  const bool is_exact = precision == ComputePrecision::f32 &&
+                        (device.name() == "cpu" || device.name() == "reference");
   double rounding = is_exact && !facts.has_gelu ? 0x1p-11 : 0x1p-8;
   for (const Matrix& matrix : facts.matrices) {
     if (matrix.type == GGML_TYPE_BF16) rounding = std::max(rounding, 0x1p-8);
@@ -94,7 +96,8 @@ Array packed_and_alone(const LanguageModel& model, const Weights& weights, const
 }  // namespace
 
 Agreement check_agreement(LanguageModel& model, const Weights& weights,
-                          std::span<const Example> examples, int threads) {
+                          std::span<const Example> examples, int threads,
+                          ComputePrecision precision) {
   const ModelFacts& facts = model.facts();
   const auto opening_length = [](const Example& example) {
     return std::min(example.sequences.front().length(), LlamaRunner::trial_tokens);
@@ -118,7 +121,7 @@ Agreement check_agreement(LanguageModel& model, const Weights& weights,
     const Differences differences(logits.first(expected.size()), expected, facts.vocabulary);
     return has_experts ? differences.quantile(0.75) : differences.overall();
   };
-  Agreement agreement{.tolerance = rounding_tolerance(facts, weights.device())};
+  Agreement agreement{.tolerance = rounding_tolerance(facts, weights.device(), precision)};
   bool is_exact = false;
   Array ours;
   std::span<const float> packed, alone;

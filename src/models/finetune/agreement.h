@@ -15,9 +15,10 @@ struct Agreement {
   bool packs = false;
 };
 
-/// `weights` are the base's. Throws if the error is past the tolerance, unless it helps to make the
-/// model literal.
+/// `weights` are the base's, on a device of that `precision`. Throws if the error is past the
+/// tolerance, unless it helps to make the model literal.
 Agreement check_agreement(LanguageModel& model, const Weights& weights,
-                          std::span<const Example> examples, int threads);
+                          std::span<const Example> examples, int threads,
+                          ComputePrecision precision = ComputePrecision::f32);
 
 }  // namespace einloom::models

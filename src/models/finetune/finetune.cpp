@@ -13,6 +13,7 @@
 #include "models/finetune/base_file.h"
 #include "models/finetune/hub.h"
 #include "models/finetune/loss_curve.h"
+#include "models/finetune/precision.h"
 #include "models/finetune/run_data.h"
 #include "models/finetune/run_notes.h"
 #include "models/finetune/samples.h"
@@ -108,10 +109,16 @@ class Run {
     notes_.restore_defaults(options_);
   }
 
+  Device open_device(const std::string& precision) const {
+    return Device::open(options_.device, {.threads = options_.threads,
+                                          .precision = precisions_by_name.at(precision)});
+  }
+
   void read_inputs() {
-    weights_.emplace(Device::open(options_.device, {.threads = options_.threads}),
-                     WeightsOptions{.seed = options_.seed});
     base_.emplace(options_.model);
+    report_.precision =
+        options_.precision.value_or(default_precision(options_.device, base_->file()));
+    weights_.emplace(open_device(report_.precision), WeightsOptions{.seed = options_.seed});
     base_fingerprint_ = base_->fingerprint();
     notes_.require("--model", base_fingerprint_);
     const ModelFacts& facts = model_.emplace(base_->file()).facts();
@@ -143,9 +150,13 @@ class Run {
   }
 
   void check_model(const ExampleList& examples) {
-    Weights weights = options_.full ? Weights(weights_->device()) : *weights_;
-    if (options_.full) base_->file().load_into(weights);
-    agreement_ = check_agreement(*model_, weights, examples, options_.threads);
+    // Rounded products would hide a state that outlasts its sequence, or look like one.
+    const std::string precision = model_->facts().has_state ? "f32" : report_.precision;
+    const bool is_apart = options_.full || precision != report_.precision;
+    Weights weights = is_apart ? Weights(open_device(precision)) : *weights_;
+    if (is_apart) base_->file().load_into(weights);
+    agreement_ = check_agreement(*model_, weights, examples, options_.threads,
+                                 precisions_by_name.at(precision));
     report_.logit_error = agreement_.error;
     tell(
         fmt::format("{:<12}{}, with the logits of llama.cpp to {:.2g} (rounding explains {:.2g})\n",
@@ -221,6 +232,9 @@ class Run {
     notes_.require("--length", data.length);
     notes_.require("--batch", setup_->plan().batch_text());
     notes_.require("number of steps", setup_->plan().steps());
+    // These change only the rounding, so a resumed run may choose others.
+    notes_.set("--device", options_.device);
+    notes_.set("--precision", report_.precision);
   }
 
   void train() {

@@ -40,6 +40,7 @@ struct FinetuneOptions {
   bool dry_run = false;
   std::int64_t samples = 3;
   std::string device = "cpu";
+  std::optional<std::string> precision;
   int threads = 0;
 
   bool only_evaluates() const { return steps == 0; }
@@ -81,6 +82,7 @@ struct FinetuneReport {
   double rate = 0;
   std::size_t memory = 0;
   bool recomputed = false;
+  std::string precision;
   std::optional<double> expected_seconds;
 
   std::int64_t resumed_at = 0, steps = 0;

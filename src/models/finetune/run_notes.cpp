@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "models/finetune/precision.h"
 
 namespace einloom::models {
 namespace {
@@ -54,7 +55,18 @@ void RunNotes::migrate_from_format_1() {
   are_migrated_ = true;
 }
 
+std::optional<std::string> RunNotes::precision_on(const std::string& device) const {
+  const auto noted = values_.find("--precision"), noted_device = values_.find("--device");
+  if (noted == values_.end() || noted->second == "f32") return "f32";
+  if (!precisions_by_name.contains(noted->second))
+    fail("{}: it is corrupt: its run.txt has the precision {:?}", folder_, noted->second);
+  // Another device may lack it, and takes its own default.
+  if (noted_device == values_.end() || noted_device->second != device) return std::nullopt;
+  return noted->second;
+}
+
 void RunNotes::restore_defaults(FinetuneOptions& options) const {
+  if (!options.precision) options.precision = precision_on(options.device);
   if (!has_old_defaults()) {
     if (!options.rate) options.rate = number("--rate");
     return;

@@ -19,8 +19,8 @@ class RunNotes {
   /// For the run that left the checkpoint `folder`, from the text that it wrote.
   RunNotes(std::string folder, std::string_view text);
 
-  /// A run keeps its rate, and one that began in format 1 all the defaults of that time. They go
-  /// where `options` has none.
+  /// A run keeps its rate and its precision, and one that began in format 1 all the defaults of
+  /// that time. They go where `options` has none.
   void restore_defaults(FinetuneOptions& options) const;
   bool has_old_defaults() const { return values_.contains("defaults"); }
   /// They were read in format 1, whose record of the data says nothing about today's tokens.
@@ -44,6 +44,8 @@ class RunNotes {
 
  private:
   void migrate_from_format_1();
+  /// A run that noted none computed in f32.
+  std::optional<std::string> precision_on(const std::string& device) const;
   void require_text(const std::string& name, const std::string& value);
 
   std::string folder_;

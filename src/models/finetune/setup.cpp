@@ -191,10 +191,11 @@ std::string Setup::account(const FinetuneReport& described) const {
   }
   const double epochs =
       static_cast<double>(plan_->steps()) / static_cast<double>(plan_->steps_per_epoch());
-  text += fmt::format("{:<12}{}{} of {} ({:.3g} epoch{}), length {}, rate {}{}\n", "plan",
+  text += fmt::format("{:<12}{}{} of {} ({:.3g} epoch{}), length {}, rate {}{}{}\n", "plan",
                       may_end_early() ? "up to " : "", counted(plan_->steps(), "step"),
                       plan_->batch_text(), epochs, epochs == 1 ? "" : "s", data_.length, rate(),
-                      has_preferences_ ? fmt::format(", DPO with beta {}", options_.beta) : "");
+                      has_preferences_ ? fmt::format(", DPO with beta {}", options_.beta) : "",
+                      described.precision == "f32" ? "" : ", precision " + described.precision);
   return text +
          fmt::format("{:<12}{}{}\n", "memory", need_.text(), recomputes_ ? ", recomputing" : "");
 }

@@ -26,7 +26,7 @@ struct Options {
   int threads = 2;
   int steps = 4;
   std::int64_t batch = 1, length = 512, rank = 8;
-  bool recompute = false, explain = false, by_hand = false;
+  bool recompute = false, explain = false, profile = false, by_hand = false;
 };
 
 /// Tokens and their successors, which peft_bench.py computes the same way.
@@ -128,6 +128,7 @@ void run(const Options& options) {
     write_gradients(trainer, weights, batch, options.gradients);
   } else {
     time_steps(trainer, batch, options.steps);
+    if (options.profile) fmt::println("{}", trainer.explain(batch));
   }
 }
 
@@ -149,6 +150,7 @@ int main(int argc, char** argv) {
   app.add_flag("--recompute", options.recompute, "Compute each block again in the backward pass");
   app.add_flag("--by-hand", options.by_hand, "Train examples/llama.h, not llama.cpp's graph");
   app.add_flag("--explain", options.explain, "Print the step's plan and memory instead");
+  app.add_flag("--profile", options.profile, "Print the time of each kernel too");
   app.add_option("--gradients", options.gradients,
                  "A file of adapters, to be replaced by their gradients instead");
   try {

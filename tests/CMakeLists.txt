@@ -63,6 +63,7 @@ if(EINLOOM_HAS_CPU)
 
   # oneDNN has other kernels for each width of vector, and OpenMP reads its limits only at the start.
   target_compile_definitions(targets-tests PRIVATE EINLOOM_HAS_CPU)
+  target_link_libraries(targets-tests PRIVATE hwy::hwy)
   target_compile_options(targets-tests PRIVATE ${OpenMP_CXX_FLAGS})
   foreach(vectors SSE41 AVX AVX2)
     add_test(NAME convolutions-${vectors} COMMAND targets-tests --gtest_filter=Convolutions.*)

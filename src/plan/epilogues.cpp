@@ -8,7 +8,7 @@ namespace {
 /// The elements of a row of a product or of one image of a batch. 0 for a call with no such rows.
 std::int64_t row_elements(const Call& call) {
   const Shape& shape = call.results[0].shape;
-  if (call.op == ir::Op::matmul) return call.encoding.empty() ? shape.back() : 0;
+  if (call.op == ir::Op::matmul) return shape.back();
   const bool makes_images = std::holds_alternative<ir::Window>(call.attributes) &&
                             call.op != ir::Op::convolution_weight_gradient;
   return makes_images ? element_count(shape) / shape[0] : 0;

@@ -57,6 +57,7 @@ void Usage::remove(const Step& step, int position) {
 Plan make_plan(const ir::Graph& graph, const PlanOptions& options) {
   Plan plan = lower(graph);
   decode_where_needed(plan, options);
+  if (options.joins_low_rank) join_low_rank_products(plan);
   fuse(plan);
   schedule(plan, options);
   if (options.epilogues) mark_epilogues(plan);

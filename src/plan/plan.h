@@ -64,7 +64,8 @@ struct Loop {
 
 /// A node that a target has a kernel for. Results are dense. The inputs have memory, and:
 /// - `matmul`: each matrix is row-major or column-major, perhaps with gaps between its lines.
-///   So is each matrix of the weight of `expert_matmul`.
+///   So is each matrix of the weight of `expert_matmul`. With `PlanOptions::joins_low_rank`, two
+///   further inputs are those of a product that is added.
 /// - `gather`, `scatter`, attention, experts and recurrences: the last axis of each other operand
 ///   is contiguous. `scatter` works in place, on its result, and has only indices and updates as
 ///   inputs.
@@ -107,7 +108,12 @@ struct PlanOptions {
   bool encoded_operands = false;
   /// Whether to bring loops together with the calls whose results they read, and mark them.
   bool epilogues = false;
+  /// Whether a product with an encoded operand can add a product of low rank, as an adapter's.
+  bool joins_low_rank = false;
 };
+
+/// The depth of such a product is at most this.
+inline constexpr std::int64_t most_joined_rank = 64;
 
 /// The plan for a simplified graph. Each composite in it becomes a `Call`.
 Plan make_plan(const ir::Graph& graph, const PlanOptions& options = {});

@@ -14,6 +14,9 @@ Plan lower(const ir::Graph& graph);
 /// decoded copy of its own. One copy for all would last from the forward to the backward pass.
 void decode_where_needed(Plan& plan, const PlanOptions& options);
 
+/// Makes one call of a product with an encoded operand, a product of low rank, and their sum.
+void join_low_rank_products(Plan& plan);
+
 /// Merges loops that hand values to each other or are neighbours over one operand, and drops the
 /// stores that nobody needs any more.
 void fuse(Plan& plan);

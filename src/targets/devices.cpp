@@ -81,7 +81,7 @@ Device Device::open(std::string_view name, const DeviceOptions& options) {
   if (name == "cuda") return Access::device(open_cuda(options.precision));
   if (name == "reference") return Access::device(reference::make_target());
 #ifdef EINLOOM_HAS_CPU
-  if (name == "cpu") return Access::device(cpu::make_target(options.threads));
+  if (name == "cpu") return Access::device(cpu::make_target(options));
 #endif
   if (is_ggml) {
     if (auto target = ggml_target::make_target(name, options)) return Access::device(target);

@@ -106,6 +106,22 @@ TEST_F(Encoded, ProductsAndLookupsNeverDecodeTheWholeWeight) {
   }
 }
 
+TEST_F(Encoded, AProductOfLowRankAndALoopJoinTheProduct) {
+  const auto uses = [](Trace& t, Tensor x, Tensor y, Tensor a, Tensor b) {
+    const Tensor w = t.weight("w", {810, 512}, init::he);
+    const Tensor back = dot("m [r], [r] c -> m c", dot("m [d], [d] r -> m r", y, b), a);
+    return Outputs{tanh((linear(x, w) + linear(linear(x, a), b)) / 100),
+                   tanh((back + dot("m [d], [d] c -> m c", y, w)) / 100)};
+  };
+  for (const auto& [rows, threads] : {std::pair(1, 1), {37, 3}, {205, 2}}) {
+    const std::string plan = compare(
+        uses, loaded("q4_K", {810, 512}, threads),
+        {noise({rows, 512}, 2), noise({rows, 810}, 3), noise({5, 512}, 4), noise({810, 5}, 5)});
+    EXPECT_NE(plan.find("[810 5] from q4_K"), std::string::npos) << plan;
+    EXPECT_NE(plan.find("[512 5] from q4_K"), std::string::npos) << plan;
+  }
+}
+
 TEST_F(Encoded, OtherUsesDecodeIt) {
   const auto uses = [](Trace& t, Tensor x) {
     const Tensor w = t.weight("w", {6, 64}, init::he).as(DType::f32);

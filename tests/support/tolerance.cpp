@@ -13,6 +13,7 @@ namespace {
 // A result in half precision may round the other way twice: on its way, and at the end.
 constexpr Tolerance tolerances[] = {
     {.device = "cpu", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
+    {"cpu in native precision", 2e-3, 0x1p-7, 0x1p-6, 4},
     {.device = "reference", .f32 = 1e-6, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 1},
     {.device = "ggml:CPU", .f32 = 1e-5, .f16 = 0x1p-9, .bf16 = 0x1p-6, .ulps = 4},
     {"ggml:CPU with narrow weights", 2e-2, 0x1p-5, 0x1p-5, 4},

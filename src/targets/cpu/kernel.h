@@ -18,7 +18,7 @@ struct Range {
   std::int64_t size() const { return end - begin; }
 };
 
-/// One thread's part of a kernel. The division is fixed, so results repeat from run to run.
+/// One thread's part of a kernel. Results repeat, whichever thread runs it.
 struct Share {
   int index = 0;
   int count = 1;
@@ -70,6 +70,9 @@ class Kernel {
   /// tells its consumer. Such a kernel needs no `finish`.
   virtual std::int64_t rows() const { return 0; }
 
+  /// Whether its one share opens an OpenMP region, as oneDNN does.
+  virtual bool has_own_threads() const { return false; }
+
   virtual void run(Share share) = 0;
   /// Runs once all shares have ended. Their scratch areas lie `scratch_bytes()` apart.
   virtual void finish(std::byte* /*scratch*/) {}
@@ -110,6 +113,7 @@ struct Environment {
   std::span<std::byte* const> addresses;
   int threads = 1;
   bool wants_rows = false;  // for an epilogue, if dividing the work by rows costs little
+  bool may_round = false;   // the operands of products, where that is faster
 
   DType dtype(const plan::Access& access) const { return buffers[access.buffer].dtype; }
   /// The address of the first element.
@@ -123,8 +127,8 @@ struct Environment {
 using KernelPtr = std::unique_ptr<Kernel>;
 
 KernelPtr make_matmul(const plan::Call& call, const Environment& environment);
-/// For a `matmul` or a `gather` that has a `Call::encoding`.
-KernelPtr make_encoded(const plan::Call& call, const Environment& environment);
+/// For a `gather` that has a `Call::encoding`.
+KernelPtr make_encoded_gather(const plan::Call& call, const Environment& environment);
 KernelPtr make_convolution(const plan::Call& call, const Environment& environment);
 KernelPtr make_pooling(const plan::Call& call, const Environment& environment);
 KernelPtr make_attention(const plan::Call& call, const Environment& environment);

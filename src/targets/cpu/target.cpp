@@ -13,9 +13,11 @@
 #include "runtime/host_memory.h"
 #include "runtime/workspace.h"
 #include "targets/cpu/buffer.h"
+#include "targets/cpu/crew.h"
 #include "targets/cpu/kernel.h"
 #include "targets/cpu/kernels/onednn.h"
 #include "targets/cpu/loops/loop.h"
+#include "targets/cpu/products/int16_panel.h"
 #include "targets/cpu/threads.h"
 
 namespace einloom::cpu {
@@ -51,11 +53,24 @@ Factory factory_for(Op op) {
   }
 }
 
+/// An optimizer's moments fade wherever a weight has no gradient, and would stay subnormal.
+std::unique_ptr<LoopKernel> make_loop(const plan::Step& step, const Environment& environment) {
+  const auto is_optimizer = [](const OriginPtr& origin) {
+    return origin && origin->call == "optimizer";
+  };
+  const auto is_kept = [&](plan::BufferId id) {
+    return environment.buffers[id].kind == plan::Buffer::Kind::input;
+  };
+  const bool updates = std::ranges::any_of(step.origins, is_optimizer) &&
+                       std::ranges::any_of(step.writes(), is_kept);
+  return std::make_unique<LoopKernel>(*step.loop(), environment, /*flushes_subnormals=*/updates);
+}
+
 KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
-  if (const plan::Loop* loop = step.loop()) return std::make_unique<LoopKernel>(*loop, environment);
+  if (step.loop() != nullptr) return make_loop(step, environment);
   const auto& call = std::get<plan::Call>(step.work);
-  if (!call.encoding.empty() && call.op != Op::expert_matmul)
-    return make_encoded(call, environment);
+  if (!call.encoding.empty() && call.op == Op::gather)
+    return make_encoded_gather(call, environment);
   ensure(factory_for(call.op) != nullptr, "the plan calls an op that has no kernel");
   try {
     return factory_for(call.op)(call, environment);
@@ -66,12 +81,14 @@ KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
 }
 
 plan::Plan plan_for(const ir::Graph& graph) {
-  return plan::make_plan(graph, {.encoded_operands = true, .epilogues = true});
+  return plan::make_plan(
+      graph, {.encoded_operands = true, .epilogues = true, .joins_low_rank = !getenv("NOJOIN")});
 }
 
 /// What the executables of one device share.
 struct Shared {
   int threads;
+  bool may_round;
   Workspace arena, scratch;
 };
 
@@ -81,13 +98,17 @@ class CpuExecutable final : public Executable {
       : plan_(plan_for(graph)),
         profile_(plan_),
         arena_(shared.arena, plan_.arena_bytes, "the values that a step holds at once"),
-        threads_(shared.threads) {
+        threads_(shared.threads),
+        crew_(threads_) {
     std::vector<std::byte*> addresses;
     addresses.reserve(plan_.buffers.size());
     for (const plan::Buffer& buffer : plan_.buffers)
       addresses.push_back(address_of(buffer, bindings));
 
-    make_kernels({plan_.buffers, addresses, threads_});
+    make_kernels({.buffers = plan_.buffers,
+                  .addresses = addresses,
+                  .threads = threads_,
+                  .may_round = shared.may_round});
     std::size_t scratch_bytes = 0;
     for (const KernelPtr& kernel : kernels_) {
       if (kernel)
@@ -109,17 +130,29 @@ class CpuExecutable final : public Executable {
       next_timing_ = start + std::chrono::milliseconds(1);
       profile_.begin_run();
     }
-    for (std::size_t step = 0; step < kernels_.size(); ++step) {
-      if (!kernels_[step]) continue;
+    std::size_t step = 0;
+    const auto run_step = [&] {
       Kernel& kernel = *kernels_[step];
-      kernel.shares() == 1 ? kernel.run(whole) : run_in_parallel(kernel, scratch);
+      kernel.shares() == 1 ? kernel.run(whole) : crew_.run(kernel, scratch);
       kernel.finish(scratch);
-      if (!is_timed) continue;
+      if (!is_timed) return;
       const Clock::time_point end = Clock::now();
       const std::chrono::duration<double> spent = end - std::exchange(start, end);
       const double epilogue = kernel.epilogue_seconds();
       profile_.add(step, spent.count() - epilogue);
       if (epilogue > 0) profile_.add(step + 1, epilogue);
+    };
+    const auto run_while = [&](auto suits) {
+      for (; step < kernels_.size() && (!kernels_[step] || suits(*kernels_[step])); ++step) {
+        if (kernels_[step]) run_step();
+      }
+    };
+    const auto run_with_crew = [&] {
+      run_while([](const Kernel& kernel) { return !kernel.has_own_threads(); });
+    };
+    while (step < kernels_.size()) {
+      run_while([](const Kernel& kernel) { return kernel.shares() == 1; });
+      if (step < kernels_.size()) crew_.assemble(std::ref(run_with_crew));
     }
   }
 
@@ -133,7 +166,7 @@ class CpuExecutable final : public Executable {
       KernelPtr& kernel = kernels_.emplace_back(make_kernel(steps[i], environment));
       if (!environment.wants_rows) continue;
       const plan::View& result = std::get<plan::Call>(steps[i].work).results[0];
-      auto loop = std::make_unique<LoopKernel>(*steps[++i].loop(), environment);
+      auto loop = make_loop(steps[++i], environment);
       steps[i].is_epilogue = kernel->rows() > 0 && kernel->shares() >= loop->shares();
       if (steps[i].is_epilogue) {
         kernel = with_epilogue(std::move(kernel), std::move(loop), environment.address(result));
@@ -158,34 +191,29 @@ class CpuExecutable final : public Executable {
     return nullptr;
   }
 
-  // The whole team takes part even for fewer shares: resizing it costs more than idle threads do.
-  static void run_in_parallel(Kernel& kernel, std::byte* scratch) {
-    const int shares = kernel.shares();
-#pragma omp parallel
-    for (int share = omp_get_thread_num(); share < shares; share += omp_get_num_threads()) {
-      kernel.run({share, shares, scratch + share * kernel.scratch_bytes()});
-    }
-  }
-
   plan::Plan plan_;
   plan::Profile profile_;
   Clock::time_point next_timing_;
   Workspace::Lease arena_;
   std::optional<Workspace::Lease> scratch_;
   int threads_;
+  Crew crew_;
   std::vector<KernelPtr> kernels_;  // for each step; an epilogue has none of its own
 };
 
 class CpuTarget final : public Target {
  public:
-  explicit CpuTarget(int threads) : shared_{threads > 0 ? threads : omp_get_max_threads()} {}
+  explicit CpuTarget(const DeviceOptions& options)
+      : shared_{options.threads > 0 ? options.threads : omp_get_max_threads(),
+                options.precision == ComputePrecision::native && int16_kernels() != nullptr} {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override {
     const std::int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
     const std::int64_t best = usable & -usable;  // Highway gives better targets lower bits
-    return fmt::format("oneDNN and fused {} loops, {} thread{}",
-                       best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best), shared_.threads,
+    return fmt::format("oneDNN and fused {} loops, {}{} thread{}",
+                       best == HWY_AVX3 ? "AVX-512" : hwy::TargetName(best),
+                       shared_.may_round ? "products in 16-bit integers, " : "", shared_.threads,
                        shared_.threads == 1 ? "" : "s");
   }
   std::size_t memory() const override { return host_memory_size(); }
@@ -217,6 +245,8 @@ class CpuTarget final : public Target {
 
 }  // namespace
 
-std::shared_ptr<Target> make_target(int threads) { return std::make_shared<CpuTarget>(threads); }
+std::shared_ptr<Target> make_target(const DeviceOptions& options) {
+  return std::make_shared<CpuTarget>(options);
+}
 
 }  // namespace einloom::cpu

@@ -150,6 +150,7 @@ class ConvolutionKernel final : public Kernel {
   }
 
   std::int64_t rows() const override { return by_images_ ? images_ / chunk_ : 0; }
+  bool has_own_threads() const override { return wanted_threads_ > 1; }
 
   void run(Share share) override {
     const Team team(wanted_threads_);

@@ -6,10 +6,7 @@
 
 #include "targets/cpu/kernels/recurrence_chunk.h"
 #include "targets/cpu/operands.h"
-
-#ifdef __SSE__
-#include <xmmintrin.h>
-#endif
+#include "targets/cpu/subnormals.h"
 
 namespace einloom::cpu {
 namespace {
@@ -17,23 +14,6 @@ namespace {
 using Slots = ir::Recurrence::Slots;
 
 constexpr std::int64_t chunk_tokens = 32, bundle_rows = 256;
-
-/// A state that fades passes through the subnormal numbers, which take many x86 processors a
-/// hundred times as long. While this lives, they become zeros.
-class WithoutSubnormals {
- public:
-  WithoutSubnormals(const WithoutSubnormals&) = delete;
-  WithoutSubnormals& operator=(const WithoutSubnormals&) = delete;
-#ifdef __SSE__
-  WithoutSubnormals() { _mm_setcsr(outer_ | _MM_FLUSH_ZERO_ON); }
-  ~WithoutSubnormals() { _mm_setcsr(outer_); }
-
- private:
-  unsigned outer_ = _mm_getcsr();
-#else
-  WithoutSubnormals() = default;
-#endif
-};
 
 /// Consecutive tokens of one head.
 struct Stretch {

@@ -2,6 +2,7 @@
 
 #include "plan/loop.h"
 #include "targets/cpu/combine.h"
+#include "targets/cpu/subnormals.h"
 
 namespace einloom::cpu {
 namespace {
@@ -13,8 +14,9 @@ const std::byte* take_guard(plan::Loop& loop, const Environment& environment) {
 
 }  // namespace
 
-LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment)
+LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment, bool flushes_subnormals)
     : guard_(take_guard(loop, environment)),
+      flushes_subnormals_(flushes_subnormals),
       program_(compile_tiles(loop, environment.buffers)),
       tiles_(program_.tiling.tiles()),
       chunks_(program_.tiling.chunks()) {
@@ -81,6 +83,8 @@ void LoopKernel::start(std::byte* scratch) {
 
 void LoopKernel::run_tiles(Range tiles, std::byte* scratch) {
   if (is_skipped()) return;
+  std::optional<WithoutSubnormals> flushing;
+  if (flushes_subnormals_) flushing.emplace();
   std::int64_t chunk = tiles.begin == 0 ? 0 : tiles.begin % chunks_;
   for (std::int64_t tile = tiles.begin; tile < tiles.end; ++tile, ++chunk) {
     if (chunk == chunks_) chunk = 0;

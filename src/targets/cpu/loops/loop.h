@@ -9,7 +9,7 @@ namespace einloom::cpu {
 
 class LoopKernel final : public Kernel {
  public:
-  LoopKernel(plan::Loop loop, const Environment& environment);
+  LoopKernel(plan::Loop loop, const Environment& environment, bool flushes_subnormals);
 
   void run(Share share) override;
   void finish(std::byte* scratch) override { merge_totals(scratch, shares(), scratch_bytes()); }
@@ -68,6 +68,7 @@ class LoopKernel final : public Kernel {
                std::byte* scratch) const;
 
   const std::byte* guard_;  // if the loop has one
+  bool flushes_subnormals_;
   TileProgram program_;
   std::int64_t tiles_, chunks_;  // of the tiling
   Counts whole_tile_{}, last_tile_{};

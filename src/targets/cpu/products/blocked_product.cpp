@@ -1,6 +1,6 @@
-// A pass takes a block of `b` that fits the second-level cache, packed in strips, and multiplies
-// it with one band of the rows of `a` after another. Each of these steps fetches what the next one
-// needs, so packing seldom waits for memory.
+// A pass takes a block of `b` that fits the second-level cache, decoded and packed in strips, and
+// multiplies it with one band of the rows of `a` after another. Each of these steps fetches what
+// the next one needs, so packing seldom waits for memory.
 #include "targets/cpu/products/blocked_product.h"
 
 #include <algorithm>
@@ -8,23 +8,36 @@
 namespace einloom::cpu {
 namespace {
 
-constexpr std::int64_t most_block_values = 96 << 10;
-constexpr std::int64_t most_block_depth = 256;
+constexpr std::int64_t most_block_words = 96 << 10, most_block_depth = 256;
+/// Its kernel loads a whole strip for two rows, so that must stay in the first-level cache.
+constexpr std::int64_t most_int16_block_words = 64 << 10, most_int16_block_depth = 288;
 constexpr std::int64_t band_rows = 48;
+/// Lines of `b` are decoded this many at a time, and then transposed.
+constexpr std::int64_t staged_lines = widest_vector;
 
 /// The size of the fewest equal pieces of `total` that are at most `most`, in whole `unit`s.
 std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t unit) {
   return round_up(divide_up(total, divide_up(total, most / unit * unit)), unit);
 }
 
-class BlockedProduct {
+bool repays_rounding(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
+  return rows >= 8 && columns >= 64 && depth >= 64;
+}
+
+}  // namespace
+
+class BlockedProduct::Passes {
  public:
-  BlockedProduct(const ProductOperands& operands, float* scratch, RowConsumer* consumer)
-      : whole_(operands),
-        depth_(even_piece(operands.depth, most_block_depth, widest_vector)),
-        width_(even_piece(operands.columns, most_block_values / depth_, strip_columns)),
-        band_{scratch, panel_stride(depth_)},
-        strips_(band_.row(band_rows)),
+  Passes(const BlockedProduct& blocking, const ProductOperands& operands, float* scratch,
+         RowConsumer* consumer)
+      : blocking_(blocking),
+        int16_(blocking.int16_),
+        whole_(operands),
+        depth_(blocking.depth_),
+        width_(even_piece(operands.columns, blocking.most_width_, blocking.strip_columns_)),
+        bands_(static_cast<int>(divide_up(operands.rows, band_rows))),
+        fetches_strips_(int16_ == nullptr && operands.b.is_f32()),
+        scratch_(scratch),
         consumer_(consumer) {}
 
   void run() {
@@ -37,33 +50,111 @@ class BlockedProduct {
     std::int64_t column = 0, depth = 0, row = 0;
   };
 
-  Place after(Place place) const {
-    if (place.row + band_rows < whole_.rows)
-      return {place.column, place.depth, place.row + band_rows};
+  Place next_pass(Place place) const {
     if (place.depth + depth_ < whole_.depth) return {place.column, place.depth + depth_};
     return {place.column + width_};
   }
 
+  Place after(Place place) const {
+    if (place.row + band_rows >= whole_.rows) return next_pass(place);
+    return {place.column, place.depth, place.row + band_rows};
+  }
+
   ProductOperands part_at(Place place) const {
-    return {whole_.a.from_row(place.row).from_column(place.depth),
-            whole_.b.from_row(place.depth).from_column(place.column),
-            whole_.result.from_row(place.row).from_column(place.column),
-            std::min(band_rows, whole_.rows - place.row),
-            std::min(width_, whole_.columns - place.column),
-            std::min(depth_, whole_.depth - place.depth)};
+    const auto [a, result] = whole_.picked;
+    return {
+        whole_.a.from_row(a != nullptr ? 0 : place.row).from_column(place.depth),
+        whole_.b.from(place.depth, place.column),
+        whole_.result.from_row(result != nullptr ? 0 : place.row).from_column(place.column),
+        std::min(band_rows, whole_.rows - place.row),
+        std::min(width_, whole_.columns - place.column),
+        std::min(depth_, whole_.depth - place.depth),
+        {a != nullptr ? a + place.row : nullptr, result != nullptr ? result + place.row : nullptr},
+        whole_.accumulate || place.depth > 0};
   }
 
   void request_strip(const ProductOperands& part, std::int64_t column) {
-    request(lookahead_, part.b.from_column(column), part.depth,
+    if (!fetches_strips_ || column >= part.columns) return;
+    request(lookahead_, part.b.floats().from_column(column), part.depth,
             std::min(strip_columns, part.columns - column));
   }
 
-  void request_band(Place place) {
+  void request_after(Place place) {
+    // Encoded strips are too narrow to be fetched apart, and their whole block is small.
+    if (const Place next = next_pass(place); !fetches_strips_ && next.column < whole_.columns) {
+      const ProductOperands part = part_at(next);
+      part.b.request(lookahead_, part.depth, part.columns,
+                     {static_cast<int>(place.row / band_rows), bands_});
+    }
+    place = after(place);
     if (place.column >= whole_.columns) return;
     const ProductOperands part = part_at(place);
-    request(lookahead_, part.result, part.rows, part.columns);
-    request(lookahead_, part.a, part.rows, part.depth);
+    if (part.picked.result == nullptr) request(lookahead_, part.result, part.rows, part.columns);
+    if (part.picked.a == nullptr) request(lookahead_, part.a, part.rows, part.depth);
     if (place.row == 0) request_strip(part, 0);
+  }
+
+  void pack_floats(const EncodedMatrix& b, std::int64_t depth, std::int64_t columns, Matrix strip) {
+    if (b.is_f32()) return pack(b.floats(), depth, columns, strip);
+    if (!b.lies_along_depth) return decode_padded(b, depth, columns, strip);
+    for (std::int64_t left = 0; left < columns; left += staged_lines) {
+      const std::int64_t count = std::min(staged_lines, columns - left);
+      pack(lines_of(b.from(0, left), count, depth).transposed(), depth, count,
+           strip.from_column(left));
+    }
+  }
+
+  void pack_integers(const EncodedMatrix& b, std::int64_t depth, std::int64_t columns,
+                     Matrix strip) {
+    if (!b.lies_along_depth) {
+      const Matrix staged{scratch_ + blocking_.staged_, int16_unit};
+      decode_padded(b, depth, columns, staged);
+      std::fill(staged.row(depth), staged.row(round_up(depth, int16_unit)), 0.0F);
+      return int16_->round_columns(staged.data, depth, strip.data);
+    }
+    const Matrix rounded{scratch_ + blocking_.rounded_lines_, panel_stride(words_of_line(depth))};
+    for (std::int64_t left = 0; left < columns; left += staged_lines) {
+      const std::int64_t count = std::min(staged_lines, columns - left);
+      int16_->round_rows(lines_of(b.from(0, left), count, depth), nullptr, count, depth, rounded,
+                         /*paired=*/false);
+      pack(rounded.transposed(), words_of_line(depth), count, strip.from_column(left));
+    }
+  }
+
+  ConstMatrix lines_of(const EncodedMatrix& b, std::int64_t count, std::int64_t depth) const {
+    if (b.is_f32()) return b.floats().transposed();
+    const Matrix staged{scratch_ + blocking_.staged_, panel_stride(depth)};
+    b.decode(count, depth, staged);
+    return staged;
+  }
+
+  /// Zeros fill the rest of each row of `to`.
+  static void decode_padded(const EncodedMatrix& b, std::int64_t depth, std::int64_t columns,
+                            Matrix to) {
+    if (columns < to.row_stride) std::fill(to.data, to.row(depth), 0.0F);
+    b.decode(depth, columns, to);
+  }
+
+  void pack_band(ProductOperands& part) const {
+    // Along the depth of a transposed `a`, each value would lie in another cache line.
+    if (part.a.column_stride != 1 && (part.columns > strip_columns || int16_ != nullptr)) {
+      const Matrix band{scratch_, panel_stride(depth_)};
+      pack(part.a, part.rows, part.depth, band);
+      part.a = band;
+    }
+    if (int16_ == nullptr) return;
+    const Matrix rounded{scratch_ + blocking_.rounded_band_, panel_stride(blocking_.column_words_)};
+    int16_->round_rows(part.a, part.picked.a, part.rows, part.depth, rounded, /*paired=*/true);
+    part.a = rounded;
+  }
+
+  /// For the strip that starts `column` columns into the block.
+  void multiply_thin(Place place, std::int64_t column, const Product& size) const {
+    const Matrix strip{scratch_ + blocking_.thin_ + column * whole_.rank, blocking_.strip_columns_};
+    column += place.column;
+    if (place.row == 0) pack(whole_.thin_b.from_column(column), size.depth, size.columns, strip);
+    multiply(whole_.thin_a.from_row(place.row), strip,
+             whole_.result.from_row(place.row).from_column(column), size);
   }
 
   void multiply_band(Place place) {
@@ -72,46 +163,77 @@ class BlockedProduct {
                                 place.depth + depth_ >= whole_.depth;
     lookahead_.clear();
     if (completes_rows) consumer_->expect(place.row, place.row + part.rows, lookahead_);
-    request_band(after(place));
-    // The first band of a pass has the strips to fetch too, and must hurry.
+    request_after(place);
+    // The first band of a pass may have the strips to fetch too, and must then hurry.
+    const std::int64_t turn = int16_ != nullptr ? 2 * int16_products_of_a_turn : products_of_a_turn;
     lookahead_.spread_over(
-        place.row == 0 ? 0 : part.rows * part.columns * part.depth / products_of_a_turn);
-    // Along the depth of a transposed `a`, each value would lie in another cache line.
-    if (part.a.column_stride != 1 && part.columns > strip_columns) {
-      pack(part.a, part.rows, part.depth, band_);
-      part.a = band_;
-    }
-    for (std::int64_t column = 0; column < part.columns; column += strip_columns) {
-      const std::int64_t columns = std::min(strip_columns, part.columns - column);
-      const Matrix strip{strips_ + column * depth_, round_up(columns, widest_vector)};
-      if (place.row == 0) {
-        pack(part.b.from_column(column), part.depth, columns, strip);
-        if (column + strip_columns < part.columns) request_strip(part, column + strip_columns);
+        place.row == 0 && fetches_strips_ ? 0 : part.rows * part.columns * part.depth / turn);
+    pack_band(part);
+
+    const std::int64_t step = blocking_.strip_columns_;
+    for (std::int64_t column = 0; column < part.columns; column += step) {
+      const std::int64_t columns = std::min(step, part.columns - column);
+      // A strip that only one band needs makes room for the next.
+      const Matrix strip{
+          scratch_ + blocking_.strips_ + (bands_ > 1 ? column * blocking_.column_words_ : 0),
+          int16_ != nullptr ? int16_unit : round_up(columns, widest_vector)};
+      const bool adds_thin = place.depth == 0 && whole_.rank > 0;
+      if (adds_thin)
+        multiply_thin(place, column, {part.rows, columns, whole_.rank, part.accumulate});
+      const Product product{part.rows,   columns,    part.depth, part.accumulate || adds_thin,
+                            &lookahead_, part.picked};
+      if (int16_ != nullptr) {
+        if (place.row == 0) pack_integers(part.b.from(0, column), part.depth, columns, strip);
+        int16_->multiply(part.a, strip.data, part.result.from_column(column), product);
+        continue;
       }
-      multiply(part.a, strip, part.result.from_column(column),
-               {part.rows, columns, part.depth, place.depth > 0, &lookahead_});
+      if (place.row == 0) {
+        pack_floats(part.b.from(0, column), part.depth, columns, strip);
+        request_strip(part, column + step);
+      }
+      multiply(part.a, strip, part.result.from_column(column), product);
     }
     if (completes_rows) consumer_->consume(place.row + part.rows);
   }
 
+  const BlockedProduct& blocking_;
+  const Int16Kernels* int16_;
   const ProductOperands& whole_;
   std::int64_t depth_, width_;  // of a block
-  Matrix band_;
-  float* strips_;
+  int bands_;
+  bool fetches_strips_;
+  float* scratch_;
   RowConsumer* consumer_;
   Lookahead lookahead_;
 };
 
-}  // namespace
+BlockedProduct::BlockedProduct(const EncodedMatrix& b, std::int64_t rows, std::int64_t columns,
+                               std::int64_t depth, bool may_round, std::int64_t rank)
+    : int16_(may_round && repays_rounding(rows, columns, depth) ? int16_kernels() : nullptr) {
+  static_assert(int16_unit == group_values);
+  const bool rounds = int16_ != nullptr;
+  const auto unit_if = [&](bool has_lines) -> std::int64_t {
+    return rounds || (has_lines && b.format->block_values > 1) ? group_values : widest_vector;
+  };
+  unit_ = unit_if(!b.lies_along_depth);
+  strip_columns_ = rounds ? int16_unit : strip_columns;
+  depth_ = even_piece(depth, rounds ? most_int16_block_depth : most_block_depth,
+                      unit_if(b.lies_along_depth));
+  column_words_ = rounds ? words_of_line(depth_) : depth_;
+  most_width_ = (rounds ? most_int16_block_words : most_block_words) / column_words_;
+  block_words_ = std::min(most_width_, round_up(columns, strip_columns_)) * column_words_;
 
-std::int64_t blocked_scratch(std::int64_t columns, std::int64_t depth) {
-  depth = std::min(round_up(depth, widest_vector), most_block_depth);
-  return panel_stride(depth) * band_rows +
-         std::min(depth * round_up(columns, strip_columns), most_block_values);
+  const std::int64_t rounded_stride = rounds ? panel_stride(column_words_) : 0;
+  rounded_band_ = band_rows * panel_stride(depth_);
+  rounded_lines_ = rounded_band_ + band_rows * rounded_stride;
+  staged_ = rounded_lines_ + staged_lines * rounded_stride;
+  thin_ = staged_ + (rounds ? int16_unit : staged_lines) * panel_stride(depth_);
+  strips_ = thin_ + rank * round_up(most_width_, strip_columns_);
 }
 
-void multiply_in_blocks(const ProductOperands& operands, float* scratch, RowConsumer* consumer) {
-  BlockedProduct(operands, scratch, consumer).run();
+void BlockedProduct::run(const ProductOperands& operands, float* scratch,
+                         RowConsumer* consumer) const {
+  if (operands.rows > 0 && operands.columns > 0) Passes(*this, operands, scratch, consumer).run();
 }
 
 }  // namespace einloom::cpu

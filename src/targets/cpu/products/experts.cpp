@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "targets/cpu/operands.h"
-#include "targets/cpu/products/encoded_product.h"
+#include "targets/cpu/products/blocked_product.h"
 
 namespace einloom::cpu {
 namespace {
@@ -107,14 +107,13 @@ class ExpertMatmul final : public ExpertKernel {
         result_(call.results[0], environment),
         out_(call.results[0].shape[2]),
         sums_(call.results[0].shape[1] < used),
-        product_(call, environment),
-        unit_(product_.unit()),
-        work_(reserve(product_.scratch() * sizeof(float))) {
+        weights_(call, environment),
+        product_(weights_[0], divide_up(tokens * used, experts), out_, in, environment.may_round),
+        unit_(product_.work(1, tokens, out_).unit),
+        work_(reserve(product_.scratch_bytes())) {
     const std::int64_t units = divide_up(out_, unit_);
     const std::int64_t routes = tokens * used;
-    const auto lines = [&](std::int64_t rows) {
-      return rows + std::min(rows, experts) * EncodedProduct::decoding;
-    };
+    const auto lines = [&](std::int64_t rows) { return rows + std::min(rows, experts) * decoding; };
     divide(tokens * units, static_cast<double>(out_ * in) * static_cast<double>(lines(routes)) / 2,
            environment.threads);
     grid_ = Grid::cheapest(shares(), [&](Grid grid) {
@@ -140,6 +139,8 @@ class ExpertMatmul final : public ExpertKernel {
   static constexpr std::int64_t most_rows = 288;
   /// Fetching a row costs as much as multiplying it with this many columns.
   static constexpr std::int64_t fetching = 16;
+  /// Decoding an expert costs as much as multiplying this many rows with it.
+  static constexpr std::int64_t decoding = 16;
 
   /// Zeros where the products are added up, or where there is none.
   void clear(Range some, Range columns) const {
@@ -158,15 +159,22 @@ class ExpertMatmul final : public ExpertKernel {
       from[i] = x.offset_of(batch[i]);
       to[i] = result_.offset_of(batch[i]);
     }
-    product_.run(
-        {x.from({}, 0), result_.from({}, 0), std::ssize(batch), {from.data(), to.data()}, sums_},
-        expert, columns, scratch_at<float>(share, work_));
+    product_.run({.a = x.from({}, 0),
+                  .b = weights_[expert].from(0, columns.begin),
+                  .result = result_.from({}, columns.begin),
+                  .rows = std::ssize(batch),
+                  .columns = columns.size(),
+                  .depth = in,
+                  .picked = {from.data(), to.data()},
+                  .accumulate = sums_},
+                 scratch_at<float>(share, work_), nullptr);
   }
 
   RoutedRows result_;
   std::int64_t out_;
   bool sums_;
-  EncodedProduct product_;
+  EncodedStack weights_;
+  BlockedProduct product_;
   std::int64_t unit_;
   std::size_t work_;
   Grid grid_;

@@ -1,4 +1,6 @@
 // Matrix products, divided among the threads.
+#include <atomic>
+
 #include "targets/cpu/kernel.h"
 #include "targets/cpu/products/blocked_product.h"
 
@@ -17,13 +19,10 @@ class Stack {
 
   /// An axis of size 1 gets the stride that makes the matrix row-major or column-major.
   Matrix operator[](std::int64_t index) const {
-    Matrix matrix{data_, view_.strides[view_.shape.size() - 2], view_.strides.back()};
+    Matrix matrix{data_ + start_of_matrix(view_, index), view_.strides[view_.shape.size() - 2],
+                  view_.strides.back()};
     if (columns() == 1) matrix.column_stride = 1;
     if (rows() == 1) matrix.row_stride = matrix.column_stride == 1 ? columns() : 1;
-    for (auto axis = std::ssize(view_.shape) - 3; axis >= 0; --axis) {
-      matrix.data += index % view_.shape[axis] * view_.strides[axis];
-      index /= view_.shape[axis];
-    }
     return matrix;
   }
 
@@ -32,101 +31,105 @@ class Stack {
   float* data_;
 };
 
-class MatmulKernel : public Kernel {
- protected:
-  MatmulKernel(const plan::Call& call, const Environment& environment)
-      : a(call.inputs[0], environment),
-        b(call.inputs[1], environment),
-        result(call.results[0], environment),
-        product{a.rows(), b.rows(), a.columns()},
-        batch(a.count()) {}
+double cost_of(const plan::Call& call, std::int64_t further_rows) {
+  const Shape& b = call.inputs[1].shape;
+  return static_cast<double>(element_count(b)) *
+         static_cast<double>(call.inputs[0].shape.end()[-2] + further_rows) / 2;
+}
 
-  double cost() const {
-    return static_cast<double>(batch * product.rows * product.columns) *
-           static_cast<double>(product.depth) / 2;
-  }
-
-  Stack a, b, result;
-  Product product;
-  std::int64_t batch;
-};
-
-class SmallMatmul final : public MatmulKernel {
+class SmallMatmul final : public Kernel {
  public:
   SmallMatmul(const plan::Call& call, const Environment& environment)
-      : MatmulKernel(call, environment) {
-    is_panel_already_ = b[0].row_stride == 1 && product.columns % widest_vector == 0;
-    reserve(product.depth * panel_stride(product.columns) * sizeof(float));
-    divide(batch, cost(), environment.threads);
+      : a_(call.inputs[0], environment),
+        b_(call.inputs[1], environment),
+        result_(call.results[0], environment),
+        product_{a_.rows(), b_.rows(), a_.columns()},
+        batch_(a_.count()),
+        is_panel_already_(b_[0].row_stride == 1 && product_.columns % widest_vector == 0) {
+    reserve(product_.depth * panel_stride(product_.columns) * sizeof(float));
+    divide(batch_, cost_of(call, 0), environment.threads);
   }
 
   void run(Share share) override {
-    const Matrix packed{scratch_at<float>(share, 0), panel_stride(product.columns)};
-    const Range mine = share.of(batch);
+    const Matrix packed{scratch_at<float>(share, 0), panel_stride(product_.columns)};
+    const Range mine = share.of(batch_);
     for (std::int64_t i = mine.begin; i < mine.end; ++i) {
-      const Matrix right = b[i].transposed();
-      if (!is_panel_already_) pack(right, product.depth, product.columns, packed);
-      multiply(a[i], is_panel_already_ ? right : packed, result[i], product);
+      const Matrix right = b_[i].transposed();
+      if (!is_panel_already_) pack(right, product_.depth, product_.columns, packed);
+      multiply(a_[i], is_panel_already_ ? right : packed, result_[i], product_);
     }
   }
 
  private:
-  bool is_panel_already_ = false;
+  Stack a_, b_, result_;
+  Product product_;
+  std::int64_t batch_;
+  bool is_panel_already_;
 };
 
-/// Each product is cut into a grid, and the cells of all are dealt out to the shares.
-class LargeMatmul final : public MatmulKernel {
+/// Each share computes the piece of its number, and then whichever is next.
+class LargeMatmul final : public Kernel {
  public:
   LargeMatmul(const plan::Call& call, const Environment& environment)
-      : MatmulKernel(call, environment) {
-    reserve(blocked_scratch(product.columns, product.depth) * sizeof(float));
-    divide(batch * product.rows * column_units(), cost(), environment.threads);
+      : a_(call.inputs[0], environment),
+        result_(call.results[0], environment),
+        b_(call, environment),
+        rank_(call.inputs.size() > 2 ? call.inputs[2].shape.back() : 0),
+        product_(b_[0], a_.rows(), result_.columns(), a_.columns(), environment.may_round, rank_) {
+    if (rank_ > 0) thin_ = {{call.inputs[2], environment}, {call.inputs[3], environment}};
+    const ProductWork work = product_.work(a_.count(), a_.rows(), result_.columns());
+    reserve(product_.scratch_bytes());
+    divide(work.batch * work.rows * divide_up(work.columns, work.unit),
+           cost_of(call, call.encoding.empty() ? 0 : work.cost_of_b), environment.threads);
     // With whole rows, every share packs all of the second operand, which takes some to repay.
-    if (environment.wants_rows && batch == 1 && product.rows >= 4 * fetching * shares()) {
-      grid_.row_parts = shares();
-    } else if (batch < 4 * shares() && batch % shares() != 0) {
-      choose_grid();
+    by_rows_ =
+        environment.wants_rows && work.batch == 1 && !(tune & 1 && !call.encoding.empty()) &&
+        (work.rows >= 4 * work.cost_of_b * shares() || grid_for(work, shares()).column_parts == 1);
+    if (by_rows_) {
+      for (int index = 0; index < shares(); ++index)
+        pieces_.push_back({0, Share{index, shares()}.of(work.rows), {0, work.columns}});
+    } else {
+      pieces_ = pieces_for(work, shares());
+    }
+    next_ = shares();
+  }
+
+  std::int64_t rows() const override { return by_rows_ ? a_.rows() : 0; }
+
+  void run(Share share) override {
+    for (std::size_t index = share.index; index < pieces_.size(); index = next_++) {
+      product_.run(operands_of(pieces_[index]), scratch_at<float>(share, 0), share.consumer);
+      if (by_rows_) return;
     }
   }
 
-  std::int64_t rows() const override {
-    return batch == 1 && grid_.column_parts == 1 ? product.rows : 0;
-  }
-
-  void run(Share share) override {
-    const int cells = grid_.cells();
-    const Range mine = share.of(batch * cells);
-    for (std::int64_t task = mine.begin; task < mine.end; ++task)
-      multiply_cell(task / cells, static_cast<int>(task % cells), share);
-  }
+  void finish(std::byte* /*scratch*/) override { next_ = shares(); }
 
  private:
-  /// Fetching and packing an operand costs as much as multiplying it with this many lines.
-  static constexpr std::int64_t fetching = 24;
-
-  std::int64_t column_units() const { return divide_up(product.columns, widest_vector); }
-
-  void choose_grid() {
-    grid_ = Grid::cheapest(shares(), [&](Grid grid) {
-      return (divide_up(product.rows, grid.row_parts) + fetching) *
-             (divide_up(column_units(), grid.column_parts) * widest_vector + fetching);
-    });
+  ProductOperands operands_of(const Piece& piece) const {
+    const auto& [matrix, rows, columns] = piece;
+    ProductOperands operands{
+        .a = a_[matrix].from_row(rows.begin),
+        .b = b_[matrix].from(0, columns.begin),
+        .result = result_[matrix].from_row(rows.begin).from_column(columns.begin),
+        .rows = rows.size(),
+        .columns = columns.size(),
+        .depth = a_.columns(),
+        .rank = rank_};
+    if (rank_ == 0) return operands;
+    operands.thin_a = thin_[0][matrix].from_row(rows.begin);
+    operands.thin_b = thin_[1][matrix].transposed().from_column(columns.begin);
+    return operands;
   }
 
-  void multiply_cell(std::int64_t matrix, int cell, Share share) const {
-    const Range own = grid_.rows_of(cell, product.rows);
-    const Range columns = grid_.columns_of(cell, product.columns, widest_vector);
-    if (own.size() == 0 || columns.size() == 0) return;
-    multiply_in_blocks({.a = a[matrix].from_row(own.begin),
-                        .b = b[matrix].transposed().from_column(columns.begin),
-                        .result = result[matrix].from_row(own.begin).from_column(columns.begin),
-                        .rows = own.size(),
-                        .columns = columns.size(),
-                        .depth = product.depth},
-                       scratch_at<float>(share, 0), share.consumer);
-  }
-
-  Grid grid_;
+  Stack a_, result_;
+  EncodedStack b_;
+  std::vector<Stack> thin_;  // the operands of a product of low rank, if one is added
+  std::int64_t rank_;
+  BlockedProduct product_;
+  bool by_rows_ = false;
+  std::vector<Piece> pieces_;
+  std::atomic<std::size_t> next_;
 };
 
 bool is_small(const plan::Call& call) {
@@ -140,7 +143,8 @@ bool is_small(const plan::Call& call) {
 }  // namespace
 
 KernelPtr make_matmul(const plan::Call& call, const Environment& environment) {
-  if (is_small(call)) return std::make_unique<SmallMatmul>(call, environment);
+  if (call.encoding.empty() && is_small(call))
+    return std::make_unique<SmallMatmul>(call, environment);
   return std::make_unique<LargeMatmul>(call, environment);
 }
 

@@ -1,0 +1,287 @@
+// The kernel uses Winograd's inner product (1968), which is exact in integers:
+//
+//   a0 b0 + a1 b1 = (a0 + b1) (a1 + b0) - a0 a1 - b0 b1
+//
+// The last two terms are the lines' corrections. Half of the multiplications become additions,
+// which more of a processor's units can do. Of each 32 values of a line, the first 16 are the a0
+// and the rest the a1, and a word holds values that are 8 apart.
+#include "targets/cpu/products/int16_panel.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "targets/cpu/products/int16_panel.cpp"
+#include <hwy/foreach_target.h>
+
+#include "targets/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace einloom::cpu::HWY_NAMESPACE {
+namespace {
+
+#if HWY_TARGET == HWY_AVX2
+
+constexpr hn::ScalableTag<std::int16_t> shorts;
+using Shorts = hn::Vec<decltype(shorts)>;
+
+constexpr int unit_vectors = int16_unit / lanes;
+/// Two levels add up within 16 bits, with room for the rounding of the length.
+constexpr float line_length = 16380;
+
+HWY_INLINE Shorts load_words(const float* from) {
+  return hn::BitCast(shorts, hn::LoadU(floats, from));
+}
+HWY_INLINE Shorts splat_word(const float* word) { return hn::BitCast(shorts, splat(*word)); }
+template <class V>
+HWY_INLINE void store_words(V words, float* to) {
+  hn::StoreU(hn::BitCast(floats, words), floats, to);
+}
+
+/// For a vector of lines: a level is `value * boost * inverse`, and stands for that many `step`s.
+struct Scales {
+  Floats boost, inverse, step;
+};
+
+/// `sum_squares(boost)` gives the squared lengths of the lines, each times its boost.
+template <class SumSquares>
+HWY_INLINE Scales scales_of(SumSquares sum_squares) {
+  Floats squares = sum_squares(splat(1));
+  const auto is_tiny = squares < splat(0x1p-100F);
+  const auto is_huge = hn::Not(squares < splat(0x1p100F));
+  if (hn::AllFalse(floats, hn::Or(is_tiny, is_huge))) {
+    const Floats step = hn::Sqrt(squares) * splat(1 / line_length);
+    return {splat(1), splat(1) / step, step};
+  }
+  const Floats boost =
+      hn::IfThenElse(is_tiny, splat(0x1p100F), hn::IfThenElse(is_huge, splat(0x1p-100F), splat(1)));
+  squares = sum_squares(boost);
+  const auto is_zero = squares == splat(0);
+  Floats step = hn::Sqrt(squares) * splat(1 / line_length) / boost;
+  // A subnormal step must not round down, least of all to 0.
+  step += hn::IfThenZeroElse(is_zero, splat(std::numeric_limits<float>::denorm_min()));
+  return {boost, hn::IfThenZeroElse(is_zero, splat(1) / (step * boost)),
+          hn::IfThenElse(hn::IsFinite(squares), step, splat(NAN))};
+}
+
+HWY_INLINE Shorts levels_of(Floats low, Floats high, Floats boost, Floats inverse) {
+  // Beside this number the unit in the last place is 1, so the sum's low bits are the level.
+  const auto level = [&](Floats x) HWY_ATTR {
+    return hn::BitCast(ints, hn::MulAdd(x * boost, inverse, splat(0x1.8p23F)));
+  };
+  return hn::OddEven(hn::BitCast(shorts, hn::ShiftLeft<16>(level(high))),
+                     hn::BitCast(shorts, level(low)));
+}
+
+/// Calls `visit` with each `int16_unit` values of a row, the last of them padded with zeros.
+template <class Visit>
+HWY_INLINE void for_each_unit(const float* row, std::int64_t depth, Visit visit) {
+  const float* end = row + depth / int16_unit * int16_unit;
+  for (; row < end; row += int16_unit) visit(row);
+  if (depth % int16_unit == 0) return;
+  float padded[int16_unit] = {};
+  std::memcpy(padded, row, depth % int16_unit * sizeof(float));
+  visit(padded);
+}
+
+HWY_INLINE float squared_length(const float* row, std::int64_t depth, Floats boost) {
+  Floats sums[unit_vectors] = {splat(0), splat(0), splat(0), splat(0)};
+  for_each_unit(row, depth, [&](const float* values) HWY_ATTR __attribute__((always_inline)) {
+    HWY_UNROLL(4)
+    for (int v = 0; v < unit_vectors; ++v) {
+      const Floats x = hn::LoadU(floats, values + v * lanes) * boost;
+      sums[v] = hn::MulAdd(x, x, sums[v]);
+    }
+  });
+  return hn::ReduceSum(floats, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+/// Gives the correction.
+template <bool is_second>
+HWY_INLINE std::int32_t round_row(const float* row, std::int64_t depth, Floats boost,
+                                  Floats inverse, float* words, const float* first_words) {
+  Ints correction = hn::Zero(ints);
+  for_each_unit(row, depth, [&](const float* values) HWY_ATTR __attribute__((always_inline)) {
+    const auto at = [&](int v) HWY_ATTR { return hn::LoadU(floats, values + v * lanes); };
+    const Shorts a0 = levels_of(at(0), at(1), boost, inverse);
+    const Shorts a1 = levels_of(at(2), at(3), boost, inverse);
+    correction -= hn::WidenMulPairwiseAdd(ints, a0, a1);
+    store_words(is_second ? a0 - load_words(first_words) : a0, words);
+    store_words(is_second ? a1 - load_words(first_words + lanes) : a1, words + lanes);
+    words += 2 * lanes;
+    first_words += 2 * lanes;
+  });
+  return hn::ReduceSum(ints, correction);
+}
+
+void round_rows(ConstMatrix from, const std::int64_t* picked, std::int64_t count,
+                std::int64_t depth, Matrix to, bool paired) {
+  const auto row = [&](std::int64_t r) {
+    return picked != nullptr ? from.data + picked[r] : from.row(r);
+  };
+  for (std::int64_t top = 0; top < count; top += lanes) {
+    const std::int64_t some = std::min(lanes, count - top);
+    float boosts[lanes], inverses[lanes], steps[lanes];
+    const Scales scales = scales_of([&](Floats boost) HWY_ATTR {
+      float squares[lanes];
+      hn::StoreU(boost, floats, boosts);
+      for (int r = 0; r < lanes; ++r)
+        squares[r] = r < some ? squared_length(row(top + r), depth, splat(boosts[r])) : 1;
+      return hn::LoadU(floats, squares);
+    });
+    hn::StoreU(scales.inverse, floats, inverses);
+    hn::StoreU(scales.step, floats, steps);
+    for (int r = 0; r < some; ++r) {
+      float* words = to.row(top + r);
+      const Floats boost = splat(boosts[r]), inverse = splat(inverses[r]);
+      const std::int32_t correction =
+          paired && r % 2 == 1
+              ? round_row<true>(row(top + r), depth, boost, inverse, words, words - to.row_stride)
+              : round_row<false>(row(top + r), depth, boost, inverse, words, words);
+      words[words_of_levels(depth)] = steps[r];
+      std::memcpy(words + words_of_levels(depth) + 1, &correction, sizeof(correction));
+    }
+  }
+}
+
+void round_columns(const float* from, std::int64_t depth, float* strip) {
+  depth = round_up(depth, int16_unit);
+  for (int v = 0; v < unit_vectors; ++v, from += lanes, strip += lanes) {
+    const auto at = [&](std::int64_t k)
+                        HWY_ATTR { return hn::LoadU(floats, from + k * int16_unit); };
+    const Scales scales = scales_of([&](Floats boost) HWY_ATTR {
+      Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+      for (std::int64_t k = 0; k < depth; k += 4) {
+        HWY_UNROLL(4)
+        for (int i = 0; i < 4; ++i) {
+          const Floats x = at(k + i) * boost;
+          sums[i] = hn::MulAdd(x, x, sums[i]);
+        }
+      }
+      return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    });
+    Ints correction = hn::Zero(ints);
+    for (std::int64_t top = 0; top < depth; top += int16_unit) {
+      for (std::int64_t k = top; k < top + lanes; ++k) {
+        const Shorts b0 = levels_of(at(k), at(k + lanes), scales.boost, scales.inverse);
+        const Shorts b1 =
+            levels_of(at(k + 2 * lanes), at(k + 3 * lanes), scales.boost, scales.inverse);
+        correction -= hn::WidenMulPairwiseAdd(ints, b0, b1);
+        store_words(b0, strip + (k - top / 2) * int16_unit);
+        store_words(b1, strip + (k - top / 2 + lanes) * int16_unit);
+      }
+    }
+    store_words(scales.step, strip + depth / 2 * int16_unit);
+    store_words(correction, strip + (depth / 2 + 1) * int16_unit);
+  }
+}
+
+/// In assembly, or g++ reorders the sums and spills them.
+HWY_INLINE Ints with_products(Ints sums, Shorts x, Shorts y) {
+  auto raw = sums.raw;
+  asm volatile("vpaddd %1, %0, %0" : "+x"(raw) : "x"(hn::WidenMulPairwiseAdd(ints, x, y).raw));
+  return {raw};
+}
+
+/// Two rows of the result stay in registers. The second adds its difference to the operands of the
+/// first, which saves loading the strip again.
+template <bool is_whole>
+void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Product& product) {
+  const std::int64_t words = words_of_levels(product.depth);
+  const float* steps = strip + words * int16_unit;
+  const std::int64_t columns = is_whole ? int16_unit : product.columns;
+  const bool accumulate = product.accumulate;
+  for (std::int64_t top = 0; top < product.rows; top += 2) {
+    const float* lines[2] = {a.row(top), a.row(top + 1)};
+    float* rows[2];
+    Ints sums[2][unit_vectors];
+    HWY_UNROLL(2)
+    for (int r = 0; r < 2; ++r) {
+      const std::int64_t row = std::min(top + r, product.rows - 1);
+      const std::int64_t* picked = product.picked.result;
+      rows[r] = picked != nullptr ? result.data + picked[row] : result.row(row);
+      __builtin_prefetch(rows[r]);
+      __builtin_prefetch(rows[r] + int16_unit / 2);
+      HWY_UNROLL(4)
+      for (int v = 0; v < unit_vectors; ++v) {
+        sums[r][v] = hn::BitCast(ints, load_words(steps + int16_unit + v * lanes)) +
+                     hn::BitCast(ints, splat_word(lines[r] + words + 1));
+      }
+    }
+
+    // Every turn fetches, if only the same line again, so that the loop's length can be predicted.
+    Lookahead::Addresses ahead{reinterpret_cast<const std::byte*>(strip), 0, 1};
+    if (product.lookahead != nullptr && !product.lookahead->empty())
+      ahead = product.lookahead->take(words / 4);
+    const std::byte* last_ahead = ahead.first + (ahead.count - 1) * ahead.step;
+    const float* b = strip;
+    for (std::int64_t k = 0; k < words; k += 2 * lanes, b += 2 * lanes * int16_unit) {
+      HWY_UNROLL(8)
+      for (int i = 0; i < lanes; ++i) {
+        if (i % 2 == 0) {
+          __builtin_prefetch(ahead.first, 0, 2);
+          ahead.first = std::min(ahead.first + ahead.step, last_ahead);
+        }
+        const Shorts a0 = splat_word(lines[0] + k + i), a1 = splat_word(lines[0] + k + lanes + i);
+        const Shorts more0 = splat_word(lines[1] + k + i);
+        const Shorts more1 = splat_word(lines[1] + k + lanes + i);
+        HWY_UNROLL(4)
+        for (int v = 0; v < unit_vectors; ++v) {
+          const Shorts x = a0 + load_words(b + (lanes + i) * int16_unit + v * lanes);
+          const Shorts y = a1 + load_words(b + i * int16_unit + v * lanes);
+          sums[0][v] = with_products(sums[0][v], x, y);
+          sums[1][v] = with_products(sums[1][v], x + more0, y + more1);
+        }
+      }
+    }
+
+    HWY_UNROLL(2)
+    for (int r = 0; r < 2; ++r) {
+      if (top + r >= product.rows) continue;
+      const Floats row_step = splat(lines[r][words]);
+      HWY_UNROLL(4)
+      for (int v = 0; v < unit_vectors; ++v) {
+        const std::int64_t left = columns - v * lanes;
+        if (left <= 0) continue;
+        // In this order nothing overflows or vanishes unless the result does. Of a NaN and a
+        // number, x86 takes the second, so one of the two keeps it.
+        const Floats step = hn::LoadU(floats, steps + v * lanes);
+        const Floats partial = hn::ConvertTo(floats, sums[r][v]) * hn::Min(row_step, step);
+        float* to = rows[r] + v * lanes;
+        const Floats old = accumulate ? load_some(to, left) : splat(0);
+        store_some(hn::MulAdd(partial, hn::Max(step, row_step), old), to, left);
+      }
+    }
+  }
+}
+
+void multiply_strip(ConstMatrix a, const float* strip, Matrix result, const Product& product) {
+  (product.columns == int16_unit ? multiply_rows<true> : multiply_rows<false>)(a, strip, result,
+                                                                               product);
+}
+
+const Int16Kernels* choose_int16_kernels() {
+  static constexpr Int16Kernels kernels{round_rows, round_columns, multiply_strip};
+  return &kernels;
+}
+
+#else
+
+const Int16Kernels* choose_int16_kernels() { return nullptr; }
+
+#endif
+
+}  // namespace
+}  // namespace einloom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace einloom::cpu {
+
+HWY_EXPORT(choose_int16_kernels);
+
+const Int16Kernels* int16_kernels() { return HWY_DYNAMIC_DISPATCH(choose_int16_kernels)(); }
+
+}  // namespace einloom::cpu
+#endif

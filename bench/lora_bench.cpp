@@ -12,6 +12,7 @@
 #include "models/drivers.h"
 #include "models/finetune/precision.h"
 #include "models/finetune/targets.h"
+#include "models/finetune/tokenizer.h"
 #include "ops/adapters.h"
 #include "peak_memory.h"
 
@@ -20,7 +21,7 @@ namespace {
 using namespace einloom;
 
 struct Options {
-  std::string model, gradients;
+  std::string model, gradients, text;
   std::string device = "cpu";
   std::optional<std::string> precision;
   int threads = 2;
@@ -29,10 +30,21 @@ struct Options {
   bool recompute = false, explain = false, profile = false, by_hand = false;
 };
 
-/// Tokens and their successors, which peft_bench.py computes the same way.
+/// Tokens and their successors. Without a text, peft_bench.py computes them the same way.
 std::vector<Array> make_batch(const Options& options, std::int64_t vocabulary) {
+  models::Tokens text;
+  if (!options.text.empty()) {
+    const Array file = load_text(options.text);
+    text = models::Tokenizer(options.model)
+               .encode_start(std::string(reinterpret_cast<const char*>(file.bytes().data()),
+                                         file.bytes().size()));
+    if (std::ssize(text) <= options.batch * options.length)
+      fail("{}: it has only {} tokens", options.text, text.size());
+  }
   std::vector<double> tokens, labels;
-  const auto token = [&](std::int64_t i) { return static_cast<double>(i * i * 7919 % vocabulary); };
+  const auto token = [&](std::int64_t i) {
+    return static_cast<double>(text.empty() ? i * i * 7919 % vocabulary : text[i]);
+  };
   for (std::int64_t i = 0; i < options.batch * options.length; ++i) {
     tokens.push_back(token(i));
     labels.push_back(token(i + 1));
@@ -146,6 +158,8 @@ int main(int argc, char** argv) {
   app.add_option("--steps", options.steps, "The first one includes compiling");
   app.add_option("--batch", options.batch)->check(CLI::Range(1, 1024));
   app.add_option("--length", options.length)->check(CLI::Range(1, 16384));
+  app.add_option("--text", options.text,
+                 "A file to take the tokens from, in place of made-up ones");
   app.add_option("--rank", options.rank);
   app.add_flag("--recompute", options.recompute, "Compute each block again in the backward pass");
   app.add_flag("--by-hand", options.by_hand, "Train examples/llama.h, not llama.cpp's graph");

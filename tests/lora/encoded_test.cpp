@@ -113,7 +113,7 @@ TEST_F(Encoded, AProductOfLowRankAndALoopJoinTheProduct) {
     return Outputs{tanh((linear(x, w) + linear(linear(x, a), b)) / 100),
                    tanh((back + dot("m [d], [d] c -> m c", y, w)) / 100)};
   };
-  for (const auto& [rows, threads] : {std::pair(1, 1), {37, 3}, {205, 2}}) {
+  for (const auto& [rows, threads] : {std::pair(1, 1), {37, 3}, {775, 2}}) {
     const std::string plan = compare(
         uses, loaded("q4_K", {810, 512}, threads),
         {noise({rows, 512}, 2), noise({rows, 810}, 3), noise({5, 512}, 4), noise({810, 5}, 5)});

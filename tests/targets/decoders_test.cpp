@@ -1,5 +1,7 @@
 // The cpu device's decoders against ggml's, on random bytes and at each width of vector.
 #ifdef EINLOOM_HAS_CPU
+#include "targets/cpu/vector_targets.h"
+
 #include <ggml.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>

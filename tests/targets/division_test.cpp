@@ -67,8 +67,6 @@ TEST(Division, KeepsManyCoresBusy) {
   EXPECT_GT(efficiency_of(2, 1), 0.9);
   EXPECT_GT(efficiency_of(16, 1), 0.8);
   EXPECT_GT(efficiency_of(64, 1), 0.7);
-  for (int c : {2, 16, 64})
-    printf("EFF %d %.3f %.3f\n", c, efficiency_of(c, 1), efficiency_of(c, 0.6));
 }
 
 // With equal parts, the slow cores would leave three quarters of the efficiency.

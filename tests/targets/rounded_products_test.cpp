@@ -1,5 +1,7 @@
 // Products in 16-bit integers, which cpu computes in its native precision on AVX2.
 #ifdef EINLOOM_HAS_CPU
+#include "targets/cpu/vector_targets.h"
+
 #include <einloom/einloom.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
@@ -16,7 +18,7 @@ namespace einloom::testing {
 namespace {
 
 /// Of the product of a row's length and a column's, as docs/precision.md has them.
-constexpr double worst_error = 1.1e-3, usual_error = 2.5e-5;
+constexpr double worst_error = 1.1e-3, usual_error = 1e-5;
 
 class RoundedProducts : public ::testing::Test {
  protected:
@@ -32,6 +34,13 @@ class RoundedProducts : public ::testing::Test {
 
   static Array times(const Array& a, const Array& b, const Device& device) {
     return Program([](Trace&, Tensor x, Tensor y) { return linear(x, y); }, device)(a, b)[0];
+  }
+
+  /// With `b` as it is, and stored transposed.
+  static std::vector<Array> in_both_layouts(const Array& a, const Array& b) {
+    const auto turn = [](Trace&, Tensor y) { return id("n k -> k n", y); };
+    const auto turned = [](Trace&, Tensor x, Tensor y) { return dot("m [k], [k] n -> m n", x, y); };
+    return {times(a, b, native()), Program(turned, native())(a, Program(turn, native())(b)[0])[0]};
   }
 
   static std::vector<double> lengths_of(const Array& matrix) {
@@ -71,7 +80,7 @@ TEST_F(RoundedProducts, HaveTheUsualErrorAndOnlyWhenAsked) {
   const Array a = reals({64, 288}).draw(1), b = reals({96, 288}).draw(2);
   double squares = 0;
   for (const double error : errors_of(a, b)) squares += error * error / (64 * 96);
-  EXPECT_NEAR(std::sqrt(squares), usual_error, usual_error / 10);
+  EXPECT_NEAR(std::sqrt(squares), usual_error, usual_error / 5);
   EXPECT_TRUE(
       agrees(times(a, b, Device::open("cpu")), times(a, b, Device::open("reference")), "cpu"));
 }
@@ -116,16 +125,14 @@ TEST_F(RoundedProducts, OfExpertsMatchF32) {
   }
 }
 
-TEST_F(RoundedProducts, DoNotOverflowOnParallelRowsOrLoneValues) {
+TEST_F(RoundedProducts, DoNotOverflowOnParallelRowsOrTheHighestLevels) {
   for (Array* matrix : {&a_, &b_}) {
     for (const int sign : {-1, 1}) {
       std::ranges::fill(row_of(*matrix, 1 + sign), 3.0F * static_cast<float>(sign));
       // The kernel adds the levels of values that are 16 apart.
-      for (const int place : {0, 16}) {
-        const std::span row = row_of(*matrix, 4 + sign + place);
-        std::ranges::fill(row, 0);
-        row[place] = static_cast<float>(sign);
-      }
+      const std::span row = row_of(*matrix, 4 + sign);
+      std::ranges::fill(row, 0);
+      row[0] = row[16] = static_cast<float>(sign);
     }
   }
   EXPECT_TRUE(are_below(errors_of(a_, b_), worst_error));
@@ -137,7 +144,7 @@ TEST_F(RoundedProducts, KeepTheOtherValuesBesideAnOutlier) {
   for (std::int64_t row = 0; row < 97; ++row) row_of(b_, row)[7] = 0;
   const std::vector<double> exact = times(a_, b_, Device::open("reference")).values();
   EXPECT_TRUE(are_within(times(a_, b_, native()).values(), exact, 0.05 * scale_of(exact)));
-  EXPECT_TRUE(are_below(errors_of(a_, b_), 6 * usual_error));
+  EXPECT_TRUE(are_below(errors_of(a_, b_), 15 * usual_error));
 }
 
 TEST_F(RoundedProducts, KeepRowsOfEverySize) {
@@ -146,7 +153,8 @@ TEST_F(RoundedProducts, KeepRowsOfEverySize) {
     const std::int64_t rows = matrix.shape()[0];
     for (std::int64_t row = 0; row < rows; ++row) {
       const auto exponent = static_cast<int>(-147 + 273 * row / (rows - 1));
-      for (float& value : row_of(matrix, row)) value = row == 9 ? 0 : std::ldexp(value, exponent);
+      for (float& value : row_of(matrix, row))
+        value = row >= 9 && row < 13 ? 0 : std::ldexp(value, exponent);
     }
   };
   const auto scaled = [](Array matrix, int exponent) {
@@ -165,15 +173,12 @@ TEST_F(RoundedProducts, KeepRowsOfEverySize) {
 }
 
 TEST_F(RoundedProducts, TurnJustTheRowsAndColumnsOfNanOrInfinityToNan) {
+  for (const int row : {10, 11}) std::ranges::fill(row_of(a_, row), 0);
   const std::vector<double> before = times(a_, b_, native()).values();
   row_of(a_, 2)[332] = row_of(b_, 96)[0] = NAN;
   row_of(a_, 5)[0] = INFINITY;
   row_of(b_, 40)[200] = -INFINITY;
-  const auto turned = [](Trace&, Tensor a, Tensor b) { return dot("m [k], [k] n -> m n", a, b); };
-  Array turned_b(DType::f32, {333, 97});
-  for (int i = 0; i < 333 * 97; ++i) turned_b.data<float>()[i] = row_of(b_, i % 97)[i / 97];
-  for (const Array& result :
-       {times(a_, b_, native()), Program(turned, native())(a_, turned_b)[0]}) {
+  for (const Array& result : in_both_layouts(a_, b_)) {
     std::vector<double> expected = before;
     for (int i = 0; i < 65 * 97; ++i) {
       if (i / 97 == 2 || i / 97 == 5 || i % 97 == 40 || i % 97 == 96) expected[i] = NAN;

@@ -81,8 +81,8 @@ KernelPtr make_kernel(const plan::Step& step, const Environment& environment) {
 }
 
 plan::Plan plan_for(const ir::Graph& graph) {
-  return plan::make_plan(
-      graph, {.encoded_operands = true, .epilogues = true, .joins_low_rank = !getenv("NOJOIN")});
+  return plan::make_plan(graph,
+                         {.encoded_operands = true, .epilogues = true, .joins_low_rank = true});
 }
 
 /// What the executables of one device share.

@@ -4,6 +4,7 @@
 #include "targets/cpu/products/blocked_product.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace einloom::cpu {
 namespace {
@@ -148,7 +149,25 @@ class BlockedProduct::Passes {
     part.a = rounded;
   }
 
-  /// For the strip that starts `column` columns into the block.
+  /// The strip that starts `column` columns into the block.
+  void multiply_strip(const ProductOperands& part, bool is_first_band, std::int64_t column,
+                      const Product& size) {
+    const Matrix result = part.result.from_column(column);
+    // A strip that only one band needs makes room for the next.
+    const Matrix strip{
+        scratch_ + blocking_.strips_ + (bands_ > 1 ? column * blocking_.column_words_ : 0),
+        int16_ != nullptr ? int16_unit : round_up(size.columns, widest_vector)};
+    if (int16_ != nullptr) {
+      if (is_first_band) pack_integers(part.b.from(0, column), size.depth, size.columns, strip);
+      return int16_->multiply(part.a, strip.data, result, size);
+    }
+    if (is_first_band) {
+      pack_floats(part.b.from(0, column), size.depth, size.columns, strip);
+      request_strip(part, column + strip_columns);
+    }
+    multiply(part.a, strip, result, size);
+  }
+
   void multiply_thin(Place place, std::int64_t column, const Product& size) const {
     const Matrix strip{scratch_ + blocking_.thin_ + column * whole_.rank, blocking_.strip_columns_};
     column += place.column;
@@ -173,25 +192,12 @@ class BlockedProduct::Passes {
     const std::int64_t step = blocking_.strip_columns_;
     for (std::int64_t column = 0; column < part.columns; column += step) {
       const std::int64_t columns = std::min(step, part.columns - column);
-      // A strip that only one band needs makes room for the next.
-      const Matrix strip{
-          scratch_ + blocking_.strips_ + (bands_ > 1 ? column * blocking_.column_words_ : 0),
-          int16_ != nullptr ? int16_unit : round_up(columns, widest_vector)};
       const bool adds_thin = place.depth == 0 && whole_.rank > 0;
       if (adds_thin)
         multiply_thin(place, column, {part.rows, columns, whole_.rank, part.accumulate});
-      const Product product{part.rows,   columns,    part.depth, part.accumulate || adds_thin,
-                            &lookahead_, part.picked};
-      if (int16_ != nullptr) {
-        if (place.row == 0) pack_integers(part.b.from(0, column), part.depth, columns, strip);
-        int16_->multiply(part.a, strip.data, part.result.from_column(column), product);
-        continue;
-      }
-      if (place.row == 0) {
-        pack_floats(part.b.from(0, column), part.depth, columns, strip);
-        request_strip(part, column + step);
-      }
-      multiply(part.a, strip, part.result.from_column(column), product);
+      multiply_strip(
+          part, place.row == 0, column,
+          {part.rows, columns, part.depth, part.accumulate || adds_thin, &lookahead_, part.picked});
     }
     if (completes_rows) consumer_->consume(place.row + part.rows);
   }
@@ -221,14 +227,19 @@ BlockedProduct::BlockedProduct(const EncodedMatrix& b, std::int64_t rows, std::i
                       unit_if(b.lies_along_depth));
   column_words_ = rounds ? words_of_line(depth_) : depth_;
   most_width_ = (rounds ? most_int16_block_words : most_block_words) / column_words_;
-  block_words_ = std::min(most_width_, round_up(columns, strip_columns_)) * column_words_;
 
+  // The scratch area starts with a band in f32.
+  const std::int64_t width = std::min(most_width_, round_up(columns, strip_columns_));
+  const auto reserve = [&](std::int64_t words) {
+    return std::exchange(scratch_words_, scratch_words_ + round_up(words, widest_vector));
+  };
   const std::int64_t rounded_stride = rounds ? panel_stride(column_words_) : 0;
-  rounded_band_ = band_rows * panel_stride(depth_);
-  rounded_lines_ = rounded_band_ + band_rows * rounded_stride;
-  staged_ = rounded_lines_ + staged_lines * rounded_stride;
-  thin_ = staged_ + (rounds ? int16_unit : staged_lines) * panel_stride(depth_);
-  strips_ = thin_ + rank * round_up(most_width_, strip_columns_);
+  reserve(band_rows * panel_stride(depth_));
+  rounded_band_ = reserve(band_rows * rounded_stride);
+  rounded_lines_ = reserve(staged_lines * rounded_stride);
+  staged_ = reserve((rounds ? int16_unit : staged_lines) * panel_stride(depth_));
+  thin_ = reserve(width * rank);
+  strips_ = reserve(width * column_words_);
 }
 
 void BlockedProduct::run(const ProductOperands& operands, float* scratch,

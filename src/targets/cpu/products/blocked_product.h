@@ -35,7 +35,7 @@ class BlockedProduct {
     return {batch, rows, columns, unit_, int16_ != nullptr ? 14 : 24, 24};
   }
 
-  std::size_t scratch_bytes() const { return (strips_ + block_words_) * sizeof(float); }
+  std::size_t scratch_bytes() const { return scratch_words_ * sizeof(float); }
   /// `scratch` starts on a cache line. `consumer` may be null.
   void run(const ProductOperands& operands, float* scratch, RowConsumer* consumer) const;
 
@@ -45,9 +45,10 @@ class BlockedProduct {
   const Int16Kernels* int16_;
   std::int64_t unit_, strip_columns_;
   std::int64_t depth_, most_width_;  // of a block
-  std::int64_t column_words_, block_words_;
-  std::int64_t rounded_band_, staged_, rounded_lines_, thin_,
-      strips_;  // where they are in the scratch
+  std::int64_t column_words_;        // of a strip
+  std::int64_t scratch_words_ = 0;
+  // Where these start in the scratch area.
+  std::int64_t rounded_band_, rounded_lines_, staged_, thin_, strips_;
 };
 
 }  // namespace einloom::cpu

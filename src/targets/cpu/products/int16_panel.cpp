@@ -27,8 +27,10 @@ constexpr hn::ScalableTag<std::int16_t> shorts;
 using Shorts = hn::Vec<decltype(shorts)>;
 
 constexpr int unit_vectors = int16_unit / lanes;
-/// Two levels add up within 16 bits, with room for the rounding of the length.
-constexpr float line_length = 16380;
+/// Two levels add up within 16 bits.
+constexpr float highest_level = 16380;
+/// The squared length of a line, over that of this level. It stays under 2^31 after rounding.
+constexpr float most_squares = 7.98F;
 
 HWY_INLINE Shorts load_words(const float* from) {
   return hn::BitCast(shorts, hn::LoadU(floats, from));
@@ -44,21 +46,54 @@ struct Scales {
   Floats boost, inverse, step;
 };
 
-/// `sum_squares(boost)` gives the squared lengths of the lines, each times its boost.
-template <class SumSquares>
-HWY_INLINE Scales scales_of(SumSquares sum_squares) {
-  Floats squares = sum_squares(splat(1));
+/// Of a line in each lane.
+struct Extent {
+  Floats squares, largest;
+
+  /// The square of the value that gets the highest level.
+  HWY_INLINE Floats top_square() const {
+    return larger(squares * splat(1 / most_squares), largest * largest);
+  }
+};
+
+/// Collects values four vectors at a time.
+class ExtentSums {
+ public:
+  HWY_INLINE ExtentSums()
+      : sums_{splat(0), splat(0), splat(0), splat(0)}, largest_{splat(0), splat(0)} {}
+
+  HWY_INLINE void add(const float* first, std::int64_t stride, Floats boost) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) {
+      const Floats x = hn::LoadU(floats, first + i * stride) * boost;
+      sums_[i] = hn::MulAdd(x, x, sums_[i]);
+      largest_[i % 2] = hn::Max(largest_[i % 2], hn::Abs(x));
+    }
+  }
+
+  HWY_INLINE Extent total() const {
+    return {(sums_[0] + sums_[1]) + (sums_[2] + sums_[3]), hn::Max(largest_[0], largest_[1])};
+  }
+
+ private:
+  Floats sums_[4], largest_[2];
+};
+
+/// `measure(boost)` gives the `Extent` of each line, times its boost.
+template <class Measure>
+HWY_INLINE Scales scales_of(Measure measure) {
+  Floats squares = measure(splat(1)).top_square();
   const auto is_tiny = squares < splat(0x1p-100F);
   const auto is_huge = hn::Not(squares < splat(0x1p100F));
   if (hn::AllFalse(floats, hn::Or(is_tiny, is_huge))) {
-    const Floats step = hn::Sqrt(squares) * splat(1 / line_length);
+    const Floats step = hn::Sqrt(squares) * splat(1 / highest_level);
     return {splat(1), splat(1) / step, step};
   }
   const Floats boost =
       hn::IfThenElse(is_tiny, splat(0x1p100F), hn::IfThenElse(is_huge, splat(0x1p-100F), splat(1)));
-  squares = sum_squares(boost);
+  squares = measure(boost).top_square();
   const auto is_zero = squares == splat(0);
-  Floats step = hn::Sqrt(squares) * splat(1 / line_length) / boost;
+  Floats step = hn::Sqrt(squares) * splat(1 / highest_level) / boost;
   // A subnormal step must not round down, least of all to 0.
   step += hn::IfThenZeroElse(is_zero, splat(std::numeric_limits<float>::denorm_min()));
   return {boost, hn::IfThenZeroElse(is_zero, splat(1) / (step * boost)),
@@ -85,16 +120,13 @@ HWY_INLINE void for_each_unit(const float* row, std::int64_t depth, Visit visit)
   visit(padded);
 }
 
-HWY_INLINE float squared_length(const float* row, std::int64_t depth, Floats boost) {
-  Floats sums[unit_vectors] = {splat(0), splat(0), splat(0), splat(0)};
+/// Each lane has a part of the row.
+HWY_INLINE Extent extent_of(const float* row, std::int64_t depth, Floats boost) {
+  ExtentSums sums;
   for_each_unit(row, depth, [&](const float* values) HWY_ATTR __attribute__((always_inline)) {
-    HWY_UNROLL(4)
-    for (int v = 0; v < unit_vectors; ++v) {
-      const Floats x = hn::LoadU(floats, values + v * lanes) * boost;
-      sums[v] = hn::MulAdd(x, x, sums[v]);
-    }
+    sums.add(values, lanes, boost);
   });
-  return hn::ReduceSum(floats, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+  return sums.total();
 }
 
 /// Gives the correction.
@@ -124,11 +156,15 @@ void round_rows(ConstMatrix from, const std::int64_t* picked, std::int64_t count
     const std::int64_t some = std::min(lanes, count - top);
     float boosts[lanes], inverses[lanes], steps[lanes];
     const Scales scales = scales_of([&](Floats boost) HWY_ATTR {
-      float squares[lanes];
+      float squares[lanes], largest[lanes];
       hn::StoreU(boost, floats, boosts);
-      for (int r = 0; r < lanes; ++r)
-        squares[r] = r < some ? squared_length(row(top + r), depth, splat(boosts[r])) : 1;
-      return hn::LoadU(floats, squares);
+      for (int r = 0; r < lanes; ++r) {
+        const Extent extent = r < some ? extent_of(row(top + r), depth, splat(boosts[r]))
+                                       : Extent{splat(1), splat(0)};
+        squares[r] = hn::ReduceSum(floats, extent.squares);
+        largest[r] = hn::ReduceMax(floats, extent.largest);
+      }
+      return Extent{hn::LoadU(floats, squares), hn::LoadU(floats, largest)};
     });
     hn::StoreU(scales.inverse, floats, inverses);
     hn::StoreU(scales.step, floats, steps);
@@ -151,15 +187,10 @@ void round_columns(const float* from, std::int64_t depth, float* strip) {
     const auto at = [&](std::int64_t k)
                         HWY_ATTR { return hn::LoadU(floats, from + k * int16_unit); };
     const Scales scales = scales_of([&](Floats boost) HWY_ATTR {
-      Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
-      for (std::int64_t k = 0; k < depth; k += 4) {
-        HWY_UNROLL(4)
-        for (int i = 0; i < 4; ++i) {
-          const Floats x = at(k + i) * boost;
-          sums[i] = hn::MulAdd(x, x, sums[i]);
-        }
-      }
-      return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+      ExtentSums sums;
+      for (std::int64_t k = 0; k < depth; k += 4)
+        sums.add(from + k * int16_unit, int16_unit, boost);
+      return sums.total();
     });
     Ints correction = hn::Zero(ints);
     for (std::int64_t top = 0; top < depth; top += int16_unit) {
@@ -215,8 +246,10 @@ void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Produ
     if (product.lookahead != nullptr && !product.lookahead->empty())
       ahead = product.lookahead->take(words / 4);
     const std::byte* last_ahead = ahead.first + (ahead.count - 1) * ahead.step;
+    // The gradients of padding, and of tokens without a loss, are rows of zeros.
+    const std::int64_t end = lines[0][words] == 0 && lines[1][words] == 0 ? 0 : words;
     const float* b = strip;
-    for (std::int64_t k = 0; k < words; k += 2 * lanes, b += 2 * lanes * int16_unit) {
+    for (std::int64_t k = 0; k < end; k += 2 * lanes, b += 2 * lanes * int16_unit) {
       HWY_UNROLL(8)
       for (int i = 0; i < lanes; ++i) {
         if (i % 2 == 0) {

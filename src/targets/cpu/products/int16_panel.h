@@ -1,7 +1,7 @@
 // Products in 16-bit integers, of matrices that fit the cache.
 //
-// Each row of `a` and each column of `b` is scaled to a Euclidean length just under 2^14, and
-// rounded. By Cauchy and Schwarz no sum of products can then overflow, whatever the outliers.
+// Each row of `a` and each column of `b` is scaled and rounded, to levels below 2^14 and a squared
+// length below 2^31. By Cauchy and Schwarz no sum of products can then overflow.
 //
 // Such a line is held in 32-bit words, which travel as floats: pairs of levels, then the step
 // between levels, and a correction for the kernel.

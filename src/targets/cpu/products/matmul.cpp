@@ -82,9 +82,9 @@ class LargeMatmul final : public Kernel {
     divide(work.batch * work.rows * divide_up(work.columns, work.unit),
            cost_of(call, call.encoding.empty() ? 0 : work.cost_of_b), environment.threads);
     // With whole rows, every share packs all of the second operand, which takes some to repay.
-    by_rows_ =
-        environment.wants_rows && work.batch == 1 && !(tune & 1 && !call.encoding.empty()) &&
-        (work.rows >= 4 * work.cost_of_b * shares() || grid_for(work, shares()).column_parts == 1);
+    const std::int64_t repaying_rows = (call.encoding.empty() ? 4 : 16) * work.cost_of_b * shares();
+    by_rows_ = environment.wants_rows && work.batch == 1 &&
+               (work.rows >= repaying_rows || grid_for(work, shares()).column_parts == 1);
     if (by_rows_) {
       for (int index = 0; index < shares(); ++index)
         pieces_.push_back({0, Share{index, shares()}.of(work.rows), {0, work.columns}});

@@ -52,10 +52,10 @@ TEST_F(Defaults, NoExampleIsCutUnlessAsked) {
 TEST_F(Defaults, AnExampleThatTheMemoryCannotHoldIsNamed) {
   if (free_host_memory() > std::size_t{32} << 30) GTEST_SKIP() << "this machine could train it";
   TinyModel{.width = 256, .keys = {{".context_length", 1U << 20}}}.write(model_);
-  write_file(data_, agreeing(1) + Json{{"input_ids", std::vector<int>(500'000, 20)}}.dump());
+  write_file(data_, agreeing(1) + Json{{"input_ids", std::vector<int>(1'000'000, 20)}}.dump());
   const Words options = {"--rank", "1024", "--steps", "1"};
   EXPECT_TRUE(
-      is_refused(run(options), "line 2: too long, with up to 499999 tokens, where the memory"));
+      is_refused(run(options), "line 2: too long, with up to 999999 tokens, where the memory"));
   EXPECT_EQ(report(options + Words{"--too-long", "skip"})["dropped_lines"], Json({2}));
 }
 

@@ -67,7 +67,8 @@ void decode_with_ggml(const QuantizedFormat& format, EncodedLines from, std::int
   std::array<float, largest_block> block;
   for (std::int64_t line = 0; line < lines; ++line) {
     for (std::int64_t done = 0; done < count;) {
-      const auto [index, skipped] = std::div(from.first + done, format.block_values);
+      const std::int64_t index = (from.first + done) / format.block_values;
+      const std::int64_t skipped = (from.first + done) % format.block_values;
       format.decode(from.data + line * from.stride + index * format.block_bytes, block.data(),
                     format.block_values);
       const std::int64_t taken = std::min(format.block_values - skipped, count - done);

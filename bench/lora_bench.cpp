@@ -10,7 +10,9 @@
 #include "../examples/llama.h"
 #include "base/error.h"
 #include "models/drivers.h"
+#include "models/finetune/precision.h"
 #include "models/finetune/targets.h"
+#include "models/finetune/tokenizer.h"
 #include "ops/adapters.h"
 #include "peak_memory.h"
 
@@ -19,18 +21,30 @@ namespace {
 using namespace einloom;
 
 struct Options {
-  std::string model, gradients;
+  std::string model, gradients, text;
   std::string device = "cpu";
+  std::optional<std::string> precision;
   int threads = 2;
   int steps = 4;
   std::int64_t batch = 1, length = 512, rank = 8;
-  bool recompute = false, explain = false, by_hand = false;
+  bool recompute = false, explain = false, profile = false, by_hand = false;
 };
 
-/// Tokens and their successors, which peft_bench.py computes the same way.
+/// Tokens and their successors. Without a text, peft_bench.py computes them the same way.
 std::vector<Array> make_batch(const Options& options, std::int64_t vocabulary) {
+  models::Tokens text;
+  if (!options.text.empty()) {
+    const Array file = load_text(options.text);
+    text = models::Tokenizer(options.model)
+               .encode_start(std::string(reinterpret_cast<const char*>(file.bytes().data()),
+                                         file.bytes().size()));
+    if (std::ssize(text) <= options.batch * options.length)
+      fail("{}: it has only {} tokens", options.text, text.size());
+  }
   std::vector<double> tokens, labels;
-  const auto token = [&](std::int64_t i) { return static_cast<double>(i * i * 7919 % vocabulary); };
+  const auto token = [&](std::int64_t i) {
+    return static_cast<double>(text.empty() ? i * i * 7919 % vocabulary : text[i]);
+  };
   for (std::int64_t i = 0; i < options.batch * options.length; ++i) {
     tokens.push_back(token(i));
     labels.push_back(token(i + 1));
@@ -105,7 +119,10 @@ void run(const Options& options) {
   models::LanguageModel model(file);
   model.prepare_for(options.length);
   const models::ModelFacts& facts = model.facts();
-  Weights weights(Device::open(options.device, {.threads = options.threads}));
+  const ComputePrecision precision = models::precisions_by_name.at(
+      options.precision.value_or(models::default_precision(options.device, file)));
+  Weights weights(
+      Device::open(options.device, {.threads = options.threads, .precision = precision}));
   file.load_into(weights);
   const auto loss = [&](Trace& t, Tensor tokens, Tensor labels) {
     if (options.by_hand) return sized_like(file, facts).loss(t, tokens, labels);
@@ -123,6 +140,7 @@ void run(const Options& options) {
     write_gradients(trainer, weights, batch, options.gradients);
   } else {
     time_steps(trainer, batch, options.steps);
+    if (options.profile) fmt::println("{}", trainer.explain(batch));
   }
 }
 
@@ -134,14 +152,19 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("model", options.model, "A GGUF file")->required();
   app.add_option("--device", options.device, "One of those that `einloom devices` lists");
+  app.add_option("--precision", options.precision, "Of products; by default that of finetune")
+      ->check(CLI::IsMember(models::precisions_by_name));
   app.add_option("--threads", options.threads, "With 0, one for each core");
   app.add_option("--steps", options.steps, "The first one includes compiling");
   app.add_option("--batch", options.batch)->check(CLI::Range(1, 1024));
   app.add_option("--length", options.length)->check(CLI::Range(1, 16384));
+  app.add_option("--text", options.text,
+                 "A file to take the tokens from, in place of made-up ones");
   app.add_option("--rank", options.rank);
   app.add_flag("--recompute", options.recompute, "Compute each block again in the backward pass");
   app.add_flag("--by-hand", options.by_hand, "Train examples/llama.h, not llama.cpp's graph");
   app.add_flag("--explain", options.explain, "Print the step's plan and memory instead");
+  app.add_flag("--profile", options.profile, "Print the time of each kernel too");
   app.add_option("--gradients", options.gradients,
                  "A file of adapters, to be replaced by their gradients instead");
   try {

@@ -23,22 +23,25 @@ void check_indices(const Call& call, const Tensor& indices) {
 /// indices vary, the indexed one, and those along which whole rows move.
 class RowForm {
  public:
+  /// With `in_place`, the indices repeat along the leading axes, so that a cache need not move.
   RowForm(const Call& call, const Tensor& x, const Tensor& indices, WholeNumber given_axis,
-          IndexOptions options) {
+          IndexOptions options, bool in_place = false) {
     check_indices(call, indices);
     const int axis = call.axis(x, given_axis);
     picked_shape_ = x.shape();
     bool fits = indices.rank() == x.rank();
     std::vector<int> row_axes;
+    Shape index_shape = indices.shape();
     for (int i = 0; fits && i < x.rank(); ++i) {
       const std::int64_t size = x.shape()[i];
       if (i == axis) {
         picked_shape_[i] = indices.shape()[i];
-      } else if (indices.shape()[i] == 1) {
+      } else if (indices.shape()[i] == 1 && !(in_place && i < axis)) {
         row_axes.push_back(i);
         width_ *= size;
       } else {
-        fits = indices.shape()[i] == size;
+        fits = indices.shape()[i] == size || indices.shape()[i] == 1;
+        index_shape[i] = size;
         order_.push_back(i);
         batch_ *= size;
       }
@@ -50,7 +53,8 @@ class RowForm {
     order_.push_back(axis);
     order_.insert(order_.end(), row_axes.begin(), row_axes.end());
     axis_ = axis;
-    indices_ = reshape(permute(checked_indices(indices, x.shape()[axis], options), order_),
+    const Tensor checked = checked_indices(indices, x.shape()[axis], options);
+    indices_ = reshape(permute(in_place ? expand(checked, index_shape) : checked, order_),
                        {batch_, indices.shape()[axis]});
   }
 
@@ -124,7 +128,7 @@ Tensor embedding(Tensor tokens, Tensor table, IndexOptions options, Here here) {
 Tensor scatter(Tensor x, Tensor indices, Operand updates, WholeNumber axis, IndexOptions options,
                Here here) {
   const Call call(x, "scatter", here, indices, updates, axis);
-  const RowForm form(call, x, indices, axis, options);
+  const RowForm form(call, x, indices, axis, options, /*in_place=*/true);
   Tensor rows = update_rows(call, form, updates, x.dtype());
   return form.from_rows(scatter_rows(form.to_rows(x), form.indices(), rows, Combine::replace));
 }

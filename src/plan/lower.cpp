@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "plan/loop.h"
 #include "plan/stages.h"
 
@@ -33,7 +34,8 @@ bool is_plain_matrix(const View& view) {
 
 class Lowering {
  public:
-  explicit Lowering(const ir::Graph& graph) : graph_(graph), views_(graph.nodes.size()) {
+  Lowering(const ir::Graph& graph, const PlanOptions& options)
+      : graph_(graph), options_(options), views_(graph.nodes.size()) {
     for (int index = 0; index < graph.inputs.size(); ++index) {
       add_buffer(graph.inputs[index].type, {.kind = Buffer::Kind::input, .index = index});
     }
@@ -55,6 +57,7 @@ class Lowering {
     }
     for (const ir::Update& update : graph_.updates)
       hand_over(update.value, Buffer::Kind::update, update.input);
+    drop_bypassed_casts();
     return std::move(plan_);
   }
 
@@ -348,8 +351,31 @@ class Lowering {
     return input != 1 || node.op == Op::max_pool_gradient;
   }
 
-  View call_input(const ir::Node& node, int index) {
+  /// An input, or for keys and values what it was widened from. A cast would go through all of a
+  /// cache, of which attention reads only the part in use.
+  ir::Value as_stored(const ir::Node& node, int index) {
     const ir::Value value = node.inputs[index];
+    const ir::Node& source = graph_.producer(value);
+    const bool is_widened = options_.encoded_operands && node.op == Op::attention &&
+                            (index == 1 || index == 2) && source.op == Op::cast &&
+                            is_float(graph_.type(source.inputs[0]).dtype);
+    if (!is_widened) return value;
+    bypassed_.insert(view_of(value).buffer);
+    return source.inputs[0];
+  }
+
+  void drop_bypassed_casts() {
+    if (bypassed_.empty()) return;
+    const Usage usage(plan_);
+    std::erase_if(plan_.steps, [&](const Step& step) {
+      const BufferId result = step.writes()[0];
+      return bypassed_.contains(result) && usage.readers(result).empty() &&
+             plan_.buffers[result].kind == Buffer::Kind::temporary;
+    });
+  }
+
+  View call_input(const ir::Node& node, int index) {
+    const ir::Value value = as_stored(node, index);
     const int rank = graph_.type(value).rank();
     switch (node.op) {
       case Op::matmul: return where_it_holds(value, is_plain_matrix);
@@ -404,15 +430,19 @@ class Lowering {
   }
 
   const ir::Graph& graph_;
+  const PlanOptions& options_;
   Plan plan_;
   std::vector<std::vector<View>> views_;
   std::vector<bool> written_by_loop_;
   std::vector<bool> behind_barrier_;  // for each node, whether it is a view of a `barrier`
+  std::set<BufferId> bypassed_;       // results of casts that attention does not read
   OriginPtr origin_;
 };
 
 }  // namespace
 
-Plan lower(const ir::Graph& graph) { return Lowering(graph).run(); }
+Plan lower(const ir::Graph& graph, const PlanOptions& options) {
+  return Lowering(graph, options).run();
+}
 
 }  // namespace einloom::plan

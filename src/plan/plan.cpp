@@ -55,7 +55,7 @@ void Usage::remove(const Step& step, int position) {
 }
 
 Plan make_plan(const ir::Graph& graph, const PlanOptions& options) {
-  Plan plan = lower(graph);
+  Plan plan = lower(graph, options);
   decode_where_needed(plan, options);
   fuse(plan);
   schedule(plan, options);

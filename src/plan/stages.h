@@ -8,7 +8,7 @@
 namespace einloom::plan {
 
 /// A step for each node that computes. Each result gets a buffer, laid out like its operands.
-Plan lower(const ir::Graph& graph);
+Plan lower(const ir::Graph& graph, const PlanOptions& options = {});
 
 /// Has each product and gather of a quantized or half-precision input read it as it is, or else a
 /// decoded copy of its own. One copy for all would last from the forward to the backward pass.

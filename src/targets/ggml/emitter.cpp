@@ -51,6 +51,7 @@ bool fits_work_groups(const ggml_tensor* op) {
     case GGML_OP_MUL_MAT: return std::max(op->ne[0], op->ne[1]) <= most * 32;
     case GGML_OP_GET_ROWS:
     case GGML_OP_ROPE: return op->ne[0] <= most * 512;
+    case GGML_OP_POOL_2D: return ggml_nelements(op) <= most * 512;
     case GGML_OP_FLASH_ATTN_EXT: return std::max({op->ne[1], op->ne[2], op->ne[3]}) <= most;
     default: return true;
   }
@@ -67,11 +68,19 @@ bool has_exact_product(ggml_backend_dev_t device, const ggml_tensor* op) {
 
 }  // namespace
 
+Dialect Dialect::for_export() {
+  Dialect dialect(nullptr, ComputePrecision::native);
+  dialect.is_export_ = true;
+  return dialect;
+}
+
 bool Dialect::is_cpu() const {
   return device_ != nullptr && ggml_backend_dev_type(device_) == GGML_BACKEND_DEVICE_TYPE_CPU;
 }
 
 bool Dialect::supports(const ggml_tensor* op) const {
+  if (is_export_ && (op->op == GGML_OP_REPEAT || op->op == GGML_OP_CONCAT))
+    return ggml_element_size(op) == sizeof(float);  // as on Vulkan in ggml 0.12
   if (device_ == nullptr) return true;
   if (op->op == GGML_OP_MUL_MAT && !may_round() && !has_exact_product(device_, op)) return false;
   return ggml_backend_dev_supports_op(device_, op) && (is_cpu() || fits_work_groups(op));

@@ -23,7 +23,13 @@ class Dialect {
   explicit Dialect(ggml_backend_dev_t device) : device_(device) {}
   Dialect(ggml_backend_dev_t device, ComputePrecision precision)
       : device_(device), precision_(precision) {}
+  /// For an unknown device, in the native precision.
+  static Dialect for_export();
 
+  /// Whether to emit what a person would write for inference. That drops NaN where ggml's kernels
+  /// do, and computes integers in f32. It also makes the same choices at every size, so that sizes
+  /// can be left to run time.
+  bool is_export() const { return is_export_; }
   bool is_cpu() const;
   /// Whether it is known, and not the CPU.
   bool is_gpu() const { return device_ != nullptr && !is_cpu(); }
@@ -37,6 +43,7 @@ class Dialect {
  private:
   ggml_backend_dev_t device_ = nullptr;
   ComputePrecision precision_ = ComputePrecision::f32;
+  bool is_export_ = false;
 };
 
 /// A tensor that an `Emitter` made.

@@ -24,6 +24,17 @@ bool waits_for_its_reader(const ggml_tensor* tensor) {
   return tensor->op == GGML_OP_RMS_NORM || tensor->op == GGML_OP_MUL_MAT || is_view(tensor);
 }
 
+/// How many terms each element of the result takes.
+std::int64_t depth_of(const ggml_tensor* tensor) {
+  switch (tensor->op) {
+    case GGML_OP_MUL_MAT: return tensor->src[1]->ne[0];
+    case GGML_OP_FLASH_ATTN_EXT: return tensor->src[1]->ne[1];
+    case GGML_OP_CONV_2D:
+    case GGML_OP_CONV_2D_DW: return ggml_nelements(tensor->src[0]) / tensor->src[0]->ne[3];
+    default: return 1;
+  }
+}
+
 /// Threads meet after every node, which costs more than small nodes do.
 bool is_worth_threads(std::span<const EmittedNode> steps) {
   constexpr double least_work_per_node = 4096;
@@ -31,9 +42,7 @@ bool is_worth_threads(std::span<const EmittedNode> steps) {
   for (const EmittedNode& step : steps) {
     const ggml_tensor* tensor = step.tensor;
     if (is_view(tensor)) continue;
-    const bool contracts = tensor->op == GGML_OP_MUL_MAT || tensor->op == GGML_OP_FLASH_ATTN_EXT;
-    const std::int64_t depth = contracts ? tensor->src[1]->ne[tensor->op != GGML_OP_MUL_MAT] : 1;
-    work += static_cast<double>(ggml_nelements(tensor) * depth) - least_work_per_node;
+    work += static_cast<double>(ggml_nelements(tensor) * depth_of(tensor)) - least_work_per_node;
   }
   return work > 0;
 }

@@ -14,11 +14,18 @@ bool lies_on_blocks(const Value& x, const Runs& axes) {
                                               [&](Run run) { return run.stride % block == 0; });
 }
 
+bool is_aligned(const Value& x) {
+  const Dialect& dialect = x.emitter->dialect();
+  const std::size_t offset = x.base->view_offs + ggml_row_size(x.storage(), x.offset);
+  // In an export, the number of rows that an offset passes may change with the sizes.
+  if (dialect.is_export() && offset != 0 && x.base->nb[1] % dialect.alignment() != 0) return false;
+  return offset % dialect.alignment() == 0;
+}
+
 bool meets(const Value& x, const Runs& axes, Need need) {
   if (repeats(axes) || !lies_on_blocks(x, axes)) return false;
   if (need >= Need::dense_rows && !axes.empty() && !is_dense({axes.back()})) return false;
-  const std::size_t offset = x.base->view_offs + ggml_row_size(x.storage(), x.offset);
-  if (need >= Need::aligned_rows && offset % x.emitter->dialect().alignment() != 0) return false;
+  if (need >= Need::aligned_rows && !is_aligned(x)) return false;
   return need < Need::dense || is_dense(axes);
 }
 

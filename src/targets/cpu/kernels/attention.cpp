@@ -1,13 +1,15 @@
 // Attention, a block of queries at a time, so that only that block's scores ever exist. The
 // gradient computes them again. Keys that causality or the first keys hide from a whole block are
-// skipped.
+// skipped, and so are those at the end that the bias hides from a whole head.
 #include <cmath>
 #include <optional>
 #include <utility>
 
+#include "base/dtype.h"
 #include "targets/cpu/kernel.h"
 #include "targets/cpu/kernels/attention_rows.h"
 #include "targets/cpu/operands.h"
+#include "targets/cpu/products/decoder.h"
 
 namespace einloom::cpu {
 namespace {
@@ -20,6 +22,54 @@ struct Block {
   std::int64_t first_key, keys;  // a run that holds all that any of them sees, from a whole vector
 
   Matrix of(const Heads& tensor) const { return tensor(example, head).from_row(first); }
+};
+
+/// Keys or values, in f32 or half precision.
+class StoredHeads {
+ public:
+  static constexpr std::int64_t rows_at_once = 64;
+
+  StoredHeads(const plan::View& view, const Environment& environment)
+      : data_(environment.address(view)),
+        strides_(view.strides),
+        width_(view.shape[3]),
+        dtype_(environment.dtype(view)),
+        format_(fast_format(std::string(name_of(dtype_)))) {}
+
+  /// Calls `visit(matrix, first, count)` for the `rows` of a head, in parts. A part is widened in
+  /// `scratch` if it must be.
+  template <class Visit>
+  void visit_rows(std::int64_t example, std::int64_t head, Range rows, Matrix scratch,
+                  Visit visit) const {
+    if (dtype_ == DType::f32) {
+      const auto* first = reinterpret_cast<const float*>(row(example, head, rows.begin));
+      return visit(ConstMatrix{first, strides_[1]}, rows.begin, rows.end - rows.begin);
+    }
+    for (std::int64_t first = rows.begin; first < rows.end; first += rows_at_once) {
+      const std::int64_t count = std::min(rows_at_once, rows.end - first);
+      for (std::int64_t i = 0; i < count; ++i)
+        format_.decode(row(example, head, first + i), scratch.row(i), width_);
+      visit(scratch, first, count);
+    }
+  }
+
+  void request(std::int64_t example, std::int64_t head, Range rows, Lookahead& lookahead) const {
+    lookahead.request(row(example, head, rows.begin), width_ * element_bytes(),
+                      rows.end - rows.begin, strides_[1] * element_bytes());
+  }
+
+ private:
+  std::int64_t element_bytes() const { return static_cast<std::int64_t>(format_.block_bytes); }
+  const std::byte* row(std::int64_t example, std::int64_t head, std::int64_t index) const {
+    return data_ +
+           (example * strides_[0] + index * strides_[1] + head * strides_[2]) * element_bytes();
+  }
+
+  const std::byte* data_;
+  Shape strides_;
+  std::int64_t width_;
+  DType dtype_;
+  QuantizedFormat format_;
 };
 
 /// What both directions share. `inputs` are those of the `attention` node.
@@ -40,6 +90,7 @@ class AttentionKernel : public PanelKernel {
         blocks_per_key_head(group_size * divide_up(queries, block_queries)),
         keys_transposed(reserve_panel(key_width, keys)),
         scores(reserve_panel(block_queries, keys)),
+        widened_(reserve_panel(StoredHeads::rows_at_once, std::max(key_width, value_width))),
         attention_(std::get<ir::Attention>(call.attributes)),
         offset_(environment.address<std::int32_t>(inputs[3])) {
     const ir::Attention::Slots slots = attention_.slots(inputs.size());
@@ -70,10 +121,23 @@ class AttentionKernel : public PanelKernel {
     return first_keys_ ? std::max(first_keys_->at(example, query), 0) : 0;
   }
 
-  Block block_at(std::int64_t example, std::int64_t key_head, std::int64_t index) const {
+  /// A run that holds the keys that any query of a key head sees, from a whole vector. So a cache
+  /// costs by the part that is in use.
+  Range keys_in_use(std::int64_t example, std::int64_t key_head) const {
+    std::int64_t end = visible_to(queries - 1);
+    if (bias_) end = last_unmasked(example, key_head, end);
+    std::int64_t begin = end;
+    for (std::int64_t query = 0; query < queries && begin > 0; ++query)
+      begin = std::min(begin, first_key_of(example, query));
+    return {begin - begin % widest_vector, end};
+  }
+
+  /// `used` is what `keys_in_use` gives.
+  Block block_at(std::int64_t example, std::int64_t key_head, std::int64_t index,
+                 Range used) const {
     const std::int64_t first = index / group_size * block_queries;
     const std::int64_t count = std::min(block_queries, queries - first);
-    const std::int64_t end = visible_to(first + count - 1);
+    const std::int64_t end = std::clamp(visible_to(first + count - 1), used.begin, used.end);
     std::int64_t begin = end;
     for (std::int64_t query = first; query < first + count && begin > 0; ++query)
       begin = std::min(begin, first_key_of(example, query));
@@ -86,13 +150,30 @@ class AttentionKernel : public PanelKernel {
              {block.queries, block.keys, key_width, false, &lookahead});
   }
 
+  /// Copies some rows of a head to the same rows of a panel.
+  void pack_rows(const StoredHeads& source, std::int64_t example, std::int64_t head, Range rows,
+                 std::int64_t width, Matrix panel, Share share) const {
+    source.visit_rows(example, head, rows, widened_.in(share),
+                      [&](ConstMatrix part, std::int64_t first, std::int64_t count) {
+                        pack(part, count, width, panel.from_row(first));
+                      });
+  }
+
+  /// The same, to columns.
+  void pack_columns(const StoredHeads& source, std::int64_t example, std::int64_t head, Range rows,
+                    std::int64_t width, Matrix panel, Share share) const {
+    source.visit_rows(example, head, rows, widened_.in(share),
+                      [&](ConstMatrix part, std::int64_t first, std::int64_t count) {
+                        pack(part.transposed(), width, count, panel.from_column(first));
+                      });
+  }
+
   /// Forgets the other requests. `head` counts the key heads of all examples.
-  void request_keys(std::int64_t head, Lookahead& lookahead) const {
+  void request_keys(std::int64_t head, Range rows, Lookahead& lookahead) const {
     lookahead.clear();
     if (head == examples * key_heads) return;
-    const std::int64_t seen = visible_to(queries - 1);
-    request(lookahead, v(head / key_heads, head % key_heads), seen, value_width);
-    request(lookahead, k(head / key_heads, head % key_heads), seen, key_width);
+    v.request(head / key_heads, head % key_heads, rows, lookahead);
+    k.request(head / key_heads, head % key_heads, rows, lookahead);
   }
 
   ScoreRow score_row(const Block& block, std::int64_t row, Share share) const {
@@ -105,11 +186,12 @@ class AttentionKernel : public PanelKernel {
             .slope = slopes_ ? &slopes_->at(block.example, block.head) : nullptr,
             .position = query + keys - queries - block.first_key,
             .first = first_key_of(block.example, query) - block.first_key,
-            .visible = std::max<std::int64_t>(visible_to(query) - block.first_key, 0),
+            .visible = std::clamp<std::int64_t>(visible_to(query) - block.first_key, 0, block.keys),
             .width = block.keys};
   }
 
-  Heads q, k, v;
+  Heads q;
+  StoredHeads k, v;
   std::int64_t examples, queries, keys, key_heads, group_size, key_width, value_width,
       blocks_per_key_head;
   ScratchPanel keys_transposed, scores;
@@ -117,6 +199,23 @@ class AttentionKernel : public PanelKernel {
   std::int64_t parts = 1;
 
  private:
+  /// One past the last key before `end` that the bias shows to any query of a key head.
+  std::int64_t last_unmasked(std::int64_t example, std::int64_t key_head, std::int64_t end) const {
+    std::int64_t found = 0;
+    const float* previous = nullptr;
+    for (std::int64_t query = queries - 1; query >= 0 && found < end; --query) {
+      for (std::int64_t i = 0; i < group_size; ++i) {
+        const float* row = (*bias_)(example, key_head * group_size + i).row(query);
+        if (row == std::exchange(previous, row)) continue;
+        std::int64_t last = end;
+        while (last > found && row[last - 1] == -INFINITY) --last;
+        found = last;
+      }
+    }
+    return found;
+  }
+
+  ScratchPanel widened_;
   ir::Attention attention_;
   const std::int32_t* offset_;
   std::optional<Heads> bias_;
@@ -136,18 +235,19 @@ class Forward final : public AttentionKernel {
 
   void run(Share share) override {
     const Range mine = share.of(tasks());
-    const std::int64_t seen = visible_to(queries - 1);
+    Range used;
     Lookahead lookahead;
     for (std::int64_t task = mine.begin; task < mine.end; ++task) {
       const std::int64_t example = task / parts / key_heads;
       const std::int64_t key_head = task / parts % key_heads;
       if (task == mine.begin || task % parts == 0) {
-        pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
-        pack(v(example, key_head), seen, value_width, values_.in(share));
-        request_keys(task / parts + 1, lookahead);
+        used = keys_in_use(example, key_head);
+        pack_columns(k, example, key_head, used, key_width, keys_transposed.in(share), share);
+        pack_rows(v, example, key_head, used, value_width, values_.in(share), share);
+        request_keys(task / parts + 1, used, lookahead);
       }
       for (std::int64_t index = task % parts; index < blocks_per_key_head; index += parts) {
-        attend(block_at(example, key_head, index), share, lookahead);
+        attend(block_at(example, key_head, index, used), share, lookahead);
       }
     }
   }
@@ -211,21 +311,21 @@ class Backward final : public AttentionKernel {
   /// `own` are the parts of this head that the share has, and may reach beyond them.
   void differentiate_head(std::int64_t example, std::int64_t key_head, Range own,
                           Share share) const {
-    const std::int64_t seen = visible_to(queries - 1);
-    pack(k(example, key_head).transposed(), key_width, seen, keys_transposed.in(share));
-    pack(k(example, key_head), seen, key_width, keys_.in(share));
-    pack(v(example, key_head).transposed(), value_width, seen, values_transposed_.in(share));
+    const Range used = keys_in_use(example, key_head);
+    pack_columns(k, example, key_head, used, key_width, keys_transposed.in(share), share);
+    pack_rows(k, example, key_head, used, key_width, keys_.in(share), share);
+    pack_columns(v, example, key_head, used, value_width, values_transposed_.in(share), share);
     const Matrix d_k = own.begin > 0 ? own_d_k_.in(share) : d_k_(example, key_head);
     const Matrix d_v = own.begin > 0 ? own_d_v_.in(share) : d_v_(example, key_head);
     Lookahead lookahead;
-    request_keys(example * key_heads + key_head + 1, lookahead);
-    request(lookahead, d_k, seen, key_width);
-    request(lookahead, d_v, seen, value_width);
+    request_keys(example * key_heads + key_head + 1, used, lookahead);
+    request(lookahead, d_k, used.end, key_width);
+    request(lookahead, d_v, used.end, value_width);
     // The last block tends to see the most keys, so it goes first and the others add to it.
     bool accumulate = false;
     for (std::int64_t index = blocks_per_key_head - 1; index >= 0; --index) {
       if (index % parts < own.begin || index % parts >= own.end) continue;
-      const Block block = block_at(example, key_head, index);
+      const Block block = block_at(example, key_head, index, used);
       for (std::int64_t key = 0; key < keys && !accumulate; ++key) {
         if (key >= block.first_key && key < block.first_key + block.keys) continue;
         std::fill_n(d_k.row(key), key_width, 0.0F);

@@ -65,9 +65,24 @@ Value combined(Binary function, Value a, Value b) {
   return {a.emitter, result, 0, merged(order.restored()), shape};
 }
 
+/// Whether `a` varies only along axes that `b` varies along, and not along all of those.
+bool repeats_more(Value a, Value b) {
+  const Shape shape = broadcast_shape(a.shape, b.shape);
+  a = expand(a, shape);
+  b = expand(b, shape);
+  const auto axes = common_refinement(sizes_of(a.runs), sizes_of(b.runs));
+  if (!axes) return repeats(a.runs) && !repeats(b.runs);
+  const auto is_covered = [](Run first, Run second) {
+    return first.stride == 0 || second.stride != 0;
+  };
+  return distinct_elements(a) < distinct_elements(b) &&
+         std::ranges::equal(joined(*split(a.runs, *axes)), joined(*split(b.runs, *axes)),
+                            is_covered);
+}
+
+/// Only the second operand of a ggml call may repeat.
 Value commuting(Binary function, const Value& a, const Value& b) {
-  return distinct_elements(a) >= distinct_elements(b) ? combined(function, a, b)
-                                                      : combined(function, b, a);
+  return repeats_more(a, b) ? combined(function, b, a) : combined(function, a, b);
 }
 
 /// `x * factor + term` in the shape that `x` has beside `other`.
@@ -135,7 +150,14 @@ Value operator*(const Value& a, const Value& b) {
   return commuting(ggml_mul, a, b).bounded(a.bounds * b.bounds);
 }
 
-Value operator/(const Value& a, const Value& b) { return combined(ggml_div, a, b); }
+Value operator/(const Value& a, const Value& b) {
+  int exponent = 0;
+  const bool has_exact_inverse = b.bounds.is_constant() &&
+                                 std::abs(std::frexp(b.bounds.low, &exponent)) == 0.5 &&
+                                 std::abs(exponent) < 100;
+  if (has_exact_inverse) return affine_beside(b, as_f32(a), 1 / b.bounds.low, 0);
+  return combined(ggml_div, a, b);
+}
 
 Value is_positive(const Value& x) {
   if (x.bounds.low > 0) return constant_like(x, 1);

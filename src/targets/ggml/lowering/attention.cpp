@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -35,6 +36,11 @@ Value above_the_sink(const Value& mask) {
   return mask + !has_higher * step;
 }
 
+/// Whether every back end has flash attention for it. For others, a scheduler would use the CPU.
+bool is_common_head_size(std::int64_t size) {
+  return std::ranges::count(std::array{64, 80, 96, 112, 128, 256}, size) > 0;
+}
+
 /// The inputs of an `attention` node, with the heads before the time.
 class Heads {
  public:
@@ -61,10 +67,13 @@ class Heads {
     const Value scores = unstacked(matmul(stacked(queries), keys));
     ggml_tensor* rows = tensor_of(scores, scores.shape, Need::dense);
     ggml_tensor* added = mask(GGML_TYPE_F32);
-    const Value sinks = constant(emitter_, -FLT_MAX, {scores.shape[1]});
+    ggml_tensor* sinks = nullptr;
+    if (added != nullptr || !emitter_.dialect().is_export()) {
+      const Shape heads = {scores.shape[1]};
+      sinks = tensor_of(constant(emitter_, -FLT_MAX, heads), heads, Need::dense);
+    }
     ggml_tensor* result =
-        emitter_.call(masked_softmax, rows, added, tensor_of(sinks, sinks.shape, Need::dense),
-                      static_cast<float>(attention_.scale));
+        emitter_.call(masked_softmax, rows, added, sinks, static_cast<float>(attention_.scale));
     return value_of(emitter_, result, scores.shape);
   }
 
@@ -74,11 +83,15 @@ class Heads {
     const bool is_half =
         dialect.may_round() && keys.storage() == GGML_TYPE_F16 && values.storage() == GGML_TYPE_F16;
     const bool on_cpu = dialect.is_cpu();
-    if (has_bias() || !(is_half || on_cpu)) return std::nullopt;
+    const bool is_common = keys.shape[3] == values.shape[3] && is_common_head_size(keys.shape[3]);
+    const bool suits =
+        dialect.is_export() ? is_half || is_common : !has_bias() && (is_half || on_cpu);
+    if (!suits) return std::nullopt;
     const auto rows = [](const Value& x) { return tensor_of(x, x.shape, Need::aligned_rows); };
     // A list, whose order of evaluation is fixed. The CPU would sum f16 values in f16.
     const std::array operands = {rows(as_f32(queries)), rows(is_half ? keys : as_f32(keys)),
-                                 rows(on_cpu ? as_f32(values) : values), mask(GGML_TYPE_F16)};
+                                 rows(is_half && !on_cpu ? values : as_f32(values)),
+                                 mask(GGML_TYPE_F16)};
     ggml_tensor* result = emitter_.call(flash_attention, operands[0], operands[1], operands[2],
                                         operands[3], static_cast<float>(attention_.scale));
     if (!dialect.supports(result)) return std::nullopt;
@@ -107,12 +120,16 @@ class Heads {
       added = inputs_[4];
     } else if (!has_bias()) {
       added = -hidden() / !hidden();
+    } else if (emitter_.dialect().is_export()) {
+      added = -hidden() / !hidden() + inputs_[4];
     } else {
       added = select(expand(hidden(), shape), constant(emitter_, -INFINITY, shape),
                      expand(inputs_[4], shape));
     }
-    if (has_bias()) added = above_the_sink(added);
-    return tensor_of(expand(stored_as(added, type), shape), shape, Need::dense);
+    if (has_bias() && !emitter_.dialect().is_export()) added = above_the_sink(added);
+    // Not every device repeats f16.
+    ggml_tensor* dense = tensor_of(expand(as_f32(added), shape), shape, Need::dense);
+    return tensor_of(stored_as(value_of(emitter_, dense, shape), type), shape, Need::dense);
   }
 
   Emitter& emitter_;

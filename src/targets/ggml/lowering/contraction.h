@@ -20,5 +20,7 @@ Value sum_of_rows(const Value& x);
 Value largest_of_rows(const Value& x);
 
 Value reduce(const Value& x, const ir::Reduction& reduction, DType dtype);
+/// The axes keep size 1.
+Value mean(const Value& x, const std::vector<int>& axes);
 
 }  // namespace einloom::ggml_target

@@ -1,6 +1,8 @@
 #include "targets/ggml/lowering/indexing.h"
 
 #include <algorithm>
+#include <climits>
+#include <cmath>
 
 #include "targets/ggml/host.h"
 #include "targets/ggml/lowering/arithmetic.h"
@@ -56,6 +58,25 @@ Value surrounded(const Value& x, std::int64_t before, std::int64_t after, const 
   return concat(pieces, 1);
 }
 
+/// One `ggml_pad_ext`, if that can do it.
+std::optional<Value> padded_with_zeros(const Value& x, const ir::Padding& padding) {
+  const ir::Lattice& lattice = padding.lattice;
+  if (x.storage() != GGML_TYPE_F32 || x.shape.size() > GGML_MAX_DIMS) return std::nullopt;
+  std::array<int, GGML_MAX_DIMS> before{};
+  std::array<int, GGML_MAX_DIMS> after{};
+  for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
+    if (lattice.step[axis] != 1 && x.shape[axis] != 1) return std::nullopt;
+    const std::size_t i = x.shape.size() - 1 - axis;
+    before[i] = static_cast<int>(lattice.start[axis]);
+    after[i] = static_cast<int>(padding.shape[axis] - x.shape[axis]) - before[i];
+  }
+  ggml_tensor* result =
+      x.emitter->call(ggml_pad_ext, tensor_of(x, x.shape, Need::aligned_rows), before[0], after[0],
+                      before[1], after[1], before[2], after[2], before[3], after[3]);
+  if (!x.emitter->dialect().supports(result)) return std::nullopt;
+  return value_of(*x.emitter, result, padding.shape, either(x.bounds, {0, 0}));
+}
+
 /// How many neighbouring elements share a condition, in whole axes.
 std::int64_t shared_width(const Value& condition) {
   constexpr std::int64_t widest = 1 << 20;  // Vulkan limits the length of a row
@@ -88,6 +109,10 @@ Value flip(const Value& x, int axis) {
 }
 
 Value pad(Value x, const ir::Padding& padding, const Value& fill) {
+  if (padding.shape == x.shape) return x;
+  if (padding.fill == ir::Exact{0} && element_count(padding.shape) <= INT_MAX) {
+    if (auto padded = padded_with_zeros(x, padding)) return *padded;
+  }
   Shape shape = x.shape;
   for (int axis = 0; axis < shape.size(); ++axis) {
     const Shape rows = around(shape, axis);
@@ -107,6 +132,12 @@ Value select(const Value& condition, const Value& if_true, const Value& if_false
   const Bounds bounds = either(if_true.bounds, if_false.bounds);
   if (bounds.is_finite() && !needs_i32(if_true) && !needs_i32(if_false)) {
     return (condition * if_true + !condition * if_false).bounded(bounds);
+  }
+  const bool is_mask = if_true.bounds.is_constant() && if_false.bounds.is_constant() &&
+                       bounds == Bounds{-INFINITY, 0};
+  if (is_mask) {
+    const Value is_zero = if_true.bounds.low == 0 ? condition : !condition;
+    return (is_zero + -1) / is_zero;
   }
   // A product with the condition would turn infinities into NaN, so it serves as an index.
   const std::int64_t width = shared_width(condition);

@@ -23,6 +23,8 @@ struct ScatterOptions {
   ggml_type type = GGML_TYPE_F32;
   /// Whether the table's memory may be overwritten.
   bool in_place = false;
+  /// Whether the indices are in range, and distinct within each example.
+  bool has_safe_indices = false;
 };
 
 Value scatter(const Value& table, const Value& indices, const Value& updates,

@@ -1,5 +1,6 @@
 #include "targets/ggml/lowering/integers.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -98,7 +99,18 @@ Value signed_distance(const Value& a, const Value& b) {
   return (high * half_range + (first.low - second.low)).bounded(any_i32 - any_i32);
 }
 
+Value assumed_small(const Value& x) {
+  constexpr double largest = exact_integers - 1;
+  // Bounds that meet would make it a constant.
+  const bool overlaps = x.bounds.low < largest && x.bounds.high > -largest;
+  if (!overlaps) return x.bounded({-largest, largest});
+  return x.bounded({std::max(x.bounds.low, -largest), std::min(x.bounds.high, largest)});
+}
+
 Value truncated(const Value& x) {
+  if (x.emitter->dialect().is_export()) {
+    return assumed_small(stored_as(x, GGML_TYPE_I32).bounded(any_i32));
+  }
   const double largest_below = std::nextafter(static_cast<float>(any_i32.high), 0.F);
   const Value inside =
       stored_as(clamped(without_nan(x), any_i32.low, largest_below), GGML_TYPE_I32);

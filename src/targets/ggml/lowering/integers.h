@@ -12,6 +12,8 @@ Value integer_sum(const Value& a, const Value& b);
 Value integer_difference(const Value& a, const Value& b);
 /// An f32 that is rounded, but has the sign of the true `a - b` and is 0 only if that is.
 Value signed_distance(const Value& a, const Value& b);
+/// `x`, with the promise that f32 holds it exactly. Only an export makes that promise.
+Value assumed_small(const Value& x);
 /// Floats as i32: truncated and saturated, with 0 for NaN.
 Value truncated(const Value& x);
 

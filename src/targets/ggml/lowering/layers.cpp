@@ -4,6 +4,7 @@
 
 #include "targets/ggml/lowering/arithmetic.h"
 #include "targets/ggml/lowering/contraction.h"
+#include "targets/ggml/lowering/windows.h"
 
 namespace einloom::ggml_target {
 namespace {
@@ -44,7 +45,7 @@ bool has_kernel(const ir::Graph& graph, const ir::Node& node) {
       return node.get<ir::Attention>().is_plain() &&
              only_its_gradient_reads_the_logsumexp(graph, node);
     case Op::attention_gradient: return node.get<ir::Attention>().is_plain();
-    default: return false;
+    default: return has_window_kernel(node);
   }
 }
 
@@ -57,7 +58,8 @@ Value rms_norm(const Value& x, double epsilon) {
   constexpr std::int64_t most_work_groups = 65535;  // Vulkan starts one for each row
   const DistinctRows rows(as_f32(x), Need::aligned_rows);
   const std::span outer = std::span(rows.tensor()->ne).subspan(1);
-  if (!x.emitter->dialect().is_cpu() && std::ranges::max(outer) > most_work_groups) {
+  const Dialect& dialect = x.emitter->dialect();
+  if (!dialect.is_cpu() && !dialect.is_export() && std::ranges::max(outer) > most_work_groups) {
     return x / apply(ggml_sqrt, mean_of_rows(x * x) + epsilon);
   }
   return rows.restore(x.emitter->call(ggml_rms_norm, rows.tensor(), static_cast<float>(epsilon)));

@@ -4,6 +4,7 @@
 #include "targets/ggml/lowering/arithmetic.h"
 #include "targets/ggml/lowering/contraction.h"
 #include "targets/ggml/lowering/indexing.h"
+#include "targets/ggml/lowering/integers.h"
 
 namespace einloom::ggml_target {
 namespace {
@@ -24,6 +25,11 @@ Value as_rows(Value x, const std::vector<int>& axes) {
                  {element_count(sizes_of(kept)), element_count(sizes_of(reduced))});
 }
 
+Shape reduced_shape(Shape shape, const std::vector<int>& axes) {
+  for (int axis : axes) shape[axis] = 1;
+  return shape;
+}
+
 Bounds bounds_of_sums(const Value& rows) {
   const auto length = static_cast<double>(rows.shape.back());
   return rows.bounds * Bounds{length, length};
@@ -31,6 +37,8 @@ Bounds bounds_of_sums(const Value& rows) {
 
 Value reduced_rows(const Value& rows, Combine combine, bool integers) {
   const Bounds bounds = combine == Combine::sum ? bounds_of_sums(rows) : rows.bounds;
+  const bool is_small = rows.emitter->dialect().is_export() && rows.bounds.fits_f32();
+  if (integers && is_small && combine == Combine::sum) return assumed_small(sum_of_rows(rows));
   if (combine == Combine::product || (integers && !bounds.fits_f32())) {
     return on_host("reduce " + std::string(name_of(combine)),
                    integers ? "ggml reduces no integers" : "ggml has no product of a row",
@@ -56,7 +64,7 @@ Value largest_of_rows(const Value& x) {
   const Value dense = value_of(emitter, matrix, {count, length}, x.bounds);
   const Value places = value_of(emitter, emitter.call(ggml_argmax, matrix), {count, 1});
   Value largest = reshape(rows_at(reshape(dense, {count, length, 1}), places), {count, 1});
-  if (x.bounds.may_be_nan()) {
+  if (x.bounds.may_be_nan() && !emitter.dialect().is_export()) {
     largest = largest + nan_unless(!is_positive(sum_of_rows(!is_number(dense))));
   }
   Shape shape = x.shape;
@@ -65,10 +73,14 @@ Value largest_of_rows(const Value& x) {
 }
 
 Value reduce(const Value& x, const ir::Reduction& reduction, DType dtype) {
-  Shape shape = x.shape;
-  for (int axis : reduction.axes) shape[axis] = 1;
   return reshape(reduced_rows(as_rows(x, reduction.axes), reduction.combine, dtype == DType::i32),
-                 shape);
+                 reduced_shape(x.shape, reduction.axes));
+}
+
+Value mean(const Value& x, const std::vector<int>& axes) {
+  const DistinctRows rows(as_f32(as_rows(x, axes)), Need::dense);
+  return reshape(rows.restore(x.emitter->call(ggml_mean, rows.tensor())),
+                 reduced_shape(x.shape, axes));
 }
 
 }  // namespace einloom::ggml_target

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -173,9 +174,38 @@ Value on_integers(Scalar scalar, Operands x) {
   }
 }
 
+/// ggml's own node, where `on_floats` adds others to mend NaN, infinities or the last digits.
+std::optional<Value> by_one_kernel(Scalar scalar, const Value& x) {
+  switch (scalar) {
+    case Scalar::relu: return apply(ggml_relu, x);
+    case Scalar::silu: return apply(ggml_silu, x);
+    case Scalar::gelu_erf: return apply(ggml_gelu_erf, x);
+    case Scalar::gelu_tanh: return apply(ggml_gelu, x);
+    default: return std::nullopt;
+  }
+}
+
+/// Arithmetic on positions and counts, whose results are taken to fit f32 as they do. A product of
+/// two large factors is more likely a hash, and is left to be exact.
+std::optional<Value> on_small_integers(Scalar scalar, Operands x) {
+  const Value& a = x[0];
+  const Value& b = x.back();
+  const auto is_stride = [](const Value& factor) { return factor.bounds.within(-65536, 65536); };
+  if (!a.bounds.fits_f32() || !b.bounds.fits_f32()) return std::nullopt;
+  if (scalar == Scalar::add) return assumed_small(a + b);
+  if (scalar == Scalar::subtract) return assumed_small(a - b);
+  if (scalar == Scalar::multiply && (is_stride(a) || is_stride(b))) return assumed_small(a * b);
+  return std::nullopt;
+}
+
 }  // namespace
 
 Value scalar_function(Scalar scalar, DType dtype, Operands operands) {
+  if (operands[0].emitter->dialect().is_export()) {
+    const std::optional<Value> plain = dtype == DType::i32 ? on_small_integers(scalar, operands)
+                                                           : by_one_kernel(scalar, operands[0]);
+    if (plain) return *plain;
+  }
   return dtype == DType::i32 ? on_integers(scalar, operands) : on_floats(scalar, operands);
 }
 

@@ -43,8 +43,30 @@ Value summed_rows(const Value& old, const Value& updates, const Value& hits) {
          infinite_where_any(!is_less(-infinity, updates));
 }
 
+/// Changes `table[b n c]` in place. The indices are in range, and those that repeat have equal
+/// rows.
+Value with_rows_set(Value table, const Value& indices, const Value& rows) {
+  ggml_tensor* source = tensor_of(as_f32(rows), rows.shape, Need::aligned_rows);
+  ggml_tensor* places = tensor_of(stored_as(indices, GGML_TYPE_I32), indices.shape, Need::dense);
+  table.base = table.emitter->call(ggml_set_rows, view_of(table, table.shape, Need::aligned_rows),
+                                   source, places);
+  table.offset = 0;
+  return table.bounded({});
+}
+
+/// What `x` was before a cast that only rounded it, or else `x`.
+Value before_rounding(Value x) {
+  ggml_tensor* source = x.base->src[0];
+  if (x.base->op == GGML_OP_CPY && x.base->src[1] == x.base && source->type == GGML_TYPE_F32 &&
+      x.storage() != GGML_TYPE_I32 && ggml_is_contiguous(source)) {
+    x.base = source;
+  }
+  return x;
+}
+
 /// Changes `table[b n c]` in place.
-Value with_chunk_written(Value table, const Value& indices, const Value& updates, Combine combine) {
+Value with_chunk_written(const Value& table, const Value& indices, const Value& updates,
+                         Combine combine) {
   const std::int64_t batch = indices.shape[0];
   const std::int64_t count = indices.shape[1];
   const Value safe = clamped(indices, 0, static_cast<double>(table.shape[1] - 1));
@@ -54,12 +76,7 @@ Value with_chunk_written(Value table, const Value& indices, const Value& updates
   const Value old = rows_at(table, targets);
   const Value rows =
       combine == Combine::sum ? summed_rows(old, updates, hits) : replaced_rows(old, updates, hits);
-  ggml_tensor* source = tensor_of(rows, rows.shape, Need::aligned_rows);
-  ggml_tensor* places = tensor_of(stored_as(targets, GGML_TYPE_I32), targets.shape, Need::dense);
-  table.base = table.emitter->call(ggml_set_rows, view_of(table, table.shape, Need::aligned_rows),
-                                   source, places);
-  table.offset = 0;
-  return table.bounded({});
+  return with_rows_set(table, targets, rows);
 }
 
 Value written_in_chunks(Value table, const Value& indices, const Value& updates,
@@ -67,6 +84,14 @@ Value written_in_chunks(Value table, const Value& indices, const Value& updates,
   const bool usable = options.in_place && table.storage() == options.type &&
                       view_of(table, table.shape, Need::aligned_rows) != nullptr;
   if (!usable) table = private_copy(stored_as(table, options.type));
+  if (options.has_safe_indices) {
+    if (options.combine == Combine::sum) {
+      const Value old = rows_at(table, expand(indices, {table.shape[0], indices.shape[1]}));
+      return with_rows_set(table, indices, old + updates);
+    }
+    const bool rounds_alike = updates.storage() == options.type;
+    return with_rows_set(table, indices, rounds_alike ? before_rounding(updates) : updates);
+  }
   const std::int64_t count = indices.shape[1];
   for (std::int64_t start = 0; start < count; start += chunk_size) {
     const std::int64_t size = std::min(chunk_size, count - start);
@@ -89,7 +114,9 @@ Value written_by_parts(Value table, const Value& indices, const Value& updates,
   };
   const std::int64_t count = indices.shape[1];
   Value shared = indices;
-  if (batch > 1) {
+  if (without_repeats(runs_by_axis(shared)[0]).empty()) {
+    shared = slice(shared, 0, 0, 1);
+  } else {
     shared = reshape(expand(reshape(indices, {batch, 1, count}), {batch, parts, count}),
                      {batch * parts, count});
   }

@@ -5,12 +5,17 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/ggml_types.h"
+#include "passes/channel_scales.h"
+#include "passes/decompose.h"
+#include "passes/simplify.h"
 #include "targets/ggml/host.h"
 #include "targets/ggml/lowering/contraction.h"
+#include "targets/ggml/lowering/idioms.h"
 #include "targets/ggml/lowering/indexing.h"
 #include "targets/ggml/lowering/integers.h"
 #include "targets/ggml/lowering/layers.h"
 #include "targets/ggml/lowering/scalars.h"
+#include "targets/ggml/lowering/windows.h"
 
 namespace einloom::ggml_target {
 namespace {
@@ -50,6 +55,10 @@ class Translation {
 
   std::vector<Value> results_of(const Node& node, const std::vector<Value>& x) {
     if (node.type().elements() == 0) return std::vector<Value>(node.results.size());
+    if (emitter_.dialect().is_export()) {
+      const auto lookup = [&](ir::Value value) { return results_[value.node][value.result]; };
+      if (auto idiom = as_idiom(graph_, node, lookup)) return {*idiom};
+    }
     if (node.op == Op::attention_gradient) return attention_gradient(x, node.get<ir::Attention>());
     if (node.op != Op::attention) return {result_of(node, x)};
     const bool has_gradient = std::ranges::any_of(readers(node), [](const Node* reader) {
@@ -79,14 +88,23 @@ class Translation {
       case Op::slice: return sliced(x[0], node.get<ir::Lattice>());
       case Op::pad: return padded(x[0], node.get<ir::Padding>(), type.dtype);
       case Op::concat: return concat(x, node.get<ir::AxisList>().axes[0]);
-      case Op::gather: return gather(x[0], x[1]);
+      case Op::gather: return has_safe_indices(node) ? rows_at(x[0], x[1]) : gather(x[0], x[1]);
       case Op::scatter:
         return scatter(x[0], x[1], x[2],
                        {.combine = node.get<ir::Combine>(),
                         .type = storage_for(type.dtype),
-                        .in_place = may_be_overwritten(graph_.producer(node.inputs[0]))});
+                        .in_place = may_be_overwritten(graph_.producer(node.inputs[0])),
+                        .has_safe_indices = has_safe_indices(node)});
       case Op::reduce: return reduce(x[0], node.get<ir::Reduction>(), type.dtype);
-      case Op::matmul: return matmul(x[0], x[1]);
+      case Op::matmul: return matmul(x[0], x[1], product_options(node));
+      case Op::convolution:
+        return convolution(x[0], x[1], node.get<ir::Window>(), product_options(node));
+      case Op::transposed_convolution:
+        return transposed_convolution(x[0], x[1], node.get<ir::Window>(), product_options(node));
+      case Op::convolution_weight_gradient:
+        return convolution_weight_gradient(x[0], x[1], node.get<ir::Window>());
+      case Op::max_pool: return max_pool(x[0], node.get<ir::Window>());
+      case Op::average_pool: return average_pool(x[0], node.get<ir::Window>());
       case Op::argsort: return argsort(x[0], node.get<ir::SortOrder>());
       case Op::softmax: return softmax(x[0]);
       case Op::layer_norm: return layer_norm(x[0], node.get<ir::Epsilon>().value);
@@ -97,6 +115,20 @@ class Translation {
   }
 
   DType last_operand_type(const Node& node) const { return graph_.type(node.inputs.back()).dtype; }
+
+  bool has_safe_indices(const Node& node) const {
+    return sources_.has_safe_indices && sources_.has_safe_indices(node);
+  }
+
+  /// The tables of a spectrogram are constants, and its values span more than f16 does.
+  MatmulOptions product_options(const Node& product) const {
+    const auto is_table = [&](ir::Value value) {
+      while (only_rearranges(graph_.producer(value).op)) value = graph_.producer(value).inputs[0];
+      return graph_.producer(value).op == Op::constant;
+    };
+    return {.exact =
+                emitter_.dialect().is_export() && std::ranges::any_of(product.inputs, is_table)};
+  }
 
   Value literal(double number, const Type& type) {
     return type.dtype == DType::i32 ? integer_constant(emitter_, number, type.shape)
@@ -148,11 +180,18 @@ class Translation {
         .bounded(zero_or_one);
   }
 
-  static Value argsort(const Value& x, ir::SortOrder order) {
+  Value argsort(const Value& x, ir::SortOrder order) {
+    const Bounds places = {0, static_cast<double>(x.shape.back() - 1)};
+    if (emitter_.dialect().is_export()) {
+      const DistinctRows rows(as_f32(x), Need::dense);
+      const ggml_sort_order direction =
+          order == ir::SortOrder::ascending ? GGML_SORT_ORDER_ASC : GGML_SORT_ORDER_DESC;
+      return rows.restore(emitter_.call(ggml_argsort, rows.tensor(), direction)).bounded(places);
+    }
     return on_host(order == ir::SortOrder::ascending ? "argsort ascending" : "argsort descending",
                    "ggml's sort is not stable, and has no place for NaN", {x}, x.shape,
                    GGML_TYPE_I32)
-        .bounded({0, static_cast<double>(x.shape.back() - 1)});
+        .bounded(places);
   }
 
   static Value flipped(Value x, const std::vector<int>& axes) {
@@ -190,6 +229,12 @@ class Translation {
 };
 
 }  // namespace
+
+ir::Graph lowered(const ir::Graph& traced, const Dialect& dialect) {
+  ir::Graph graph = simplify(traced);
+  if (dialect.is_export()) graph = simplify(fold_channel_scales(graph));
+  return simplify(decompose(std::move(graph), has_kernel));
+}
 
 std::vector<Value> translate(const ir::Graph& graph, Emitter& emitter, const Sources& sources) {
   return Translation(graph, emitter, sources).run();

@@ -100,6 +100,30 @@ TEST_P(GgmlDevice, NormAndScaleAreNeighboursAndNothingRepeats) {
   EXPECT_EQ(count(text, "ggml_repeat") + count(text, "ggml_cont("), 0) << text;
 }
 
+TEST_P(GgmlDevice, ConvolutionAndPoolingGatherNothing) {
+  const auto layers = [](Trace& t, Tensor x) {
+    x = convolution(x, t.weight("dense", {6, 3, 3, 3}, init::he), {}, {.padding = 1});
+    x = convolution(x, t.weight("depthwise", {6, 1, 3, 3}, init::he), {}, {.groups = 6});
+    x = transposed_convolution(x, t.weight("up", {6, 2, 2, 2}, init::he), {}, {.stride = 2});
+    return average_pool(max_pool(x, 2), 3);
+  };
+  const std::vector inputs = {reals({2, 3, 9, 8}).draw(0)};
+  expect_as_reference(layers, {inputs});
+  const std::string text = Program(layers, strict()).explain(inputs);
+  EXPECT_EQ(count(text, "ggml_get_rows") + count(text, "ggml_repeat"), 0) << text;
+}
+
+TEST_P(GgmlDevice, MaxPoolKeepsNanAndTheEndsOfTheRange) {
+  constexpr double lowest = std::numeric_limits<float>::lowest();
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Array x = Array::of(DType::f32, {1, 1, 12},
+                            std::vector<double>{NAN, 1, 1, NAN, -infinity, -infinity, lowest,
+                                                -infinity, infinity, -infinity, 2, -lowest});
+  const std::vector<double> expected = {NAN, NAN, -infinity, lowest, infinity, -lowest};
+  Program program([](Trace&, Tensor signal) { return max_pool(signal, 2); }, strict());
+  EXPECT_TRUE(are_within(program(x)[0].values(), expected, 0));
+}
+
 TEST_P(GgmlDevice, ACacheIsWrittenInPlaceAndNeverOutOfRange) {
   for (DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     const auto remember = [dtype](Trace& t, Tensor fresh, Tensor places) {

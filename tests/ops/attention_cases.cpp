@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/cases.h"
+#include "ops/primitives.h"
 
 namespace einloom::testing {
 
@@ -118,6 +119,18 @@ Cases attention_cases() {
       {"attention with blocks that see no key",
        {reals({1, 70, 2, 8}), reals({1, 70, 2, 8}), reals({1, 70, 2, 8}), integers({70}, 40, 45)},
        [](In x) { return attention(x[0], x[1], x[2], {.causal = true, .first_keys = x[3]}); }},
+      {"attention over half-precision caches",
+       {reals({2, 3, 4, 20}), reals({2, 150, 2, 20}).as(DType::f16).fixed(),
+        reals({2, 150, 2, 9}).as(DType::bf16).fixed(), integers({}, 130, 140)},
+       [](In x) {
+         return attention(x[0], x[1], x[2], {.causal = true, .offset = x[3], .window = 90});
+       }},
+      {"attention with a mask that hides the last keys",
+       {reals({3, 35, 4, 8}), reals({3, 70, 2, 8}), reals({3, 70, 2, 8}),
+        integers({3, 4, 35, 1}, 0, 40)},
+       [](In x) {
+         return attention(x[0], x[1], x[2], {.mask = positions_along(x[3], {70}, 0) < x[3]});
+       }},
       {"attention with capped scores",
        {reals({2, 35, 2, 8}), reals({2, 35, 1, 8}), reals({2, 35, 1, 8})},
        [](In x) { return attention(x[0], x[1], x[2], {.causal = true, .cap = 1.5}); }},

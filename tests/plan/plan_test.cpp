@@ -71,6 +71,23 @@ TEST(Fusion, ProductsOfTwoVectorsAreLoops) {
   EXPECT_EQ(count(plan, "matmul"), 0) << to_text(plan);
 }
 
+TEST(Caches, NoStepGoesThroughAllOfOne) {
+  constexpr std::int64_t slots = 4096;
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    const auto step = [dtype](Trace& t, Tensor x, Tensor position) {
+      Tensor cache = t.state("cache", {3, slots, 2, 8}, dtype);
+      Tensor start = position.as(DType::i32);
+      Tensor updated = scatter(cache, reshape(start, {1, 1, 1, 1}), x, 1);
+      t.update(cache, updated);
+      return attention(x, updated, updated, {.causal = true, .offset = start});
+    };
+    const Plan plan = plan_of(step, {{3, 1, 2, 8}, {}}, {.encoded_operands = true});
+    EXPECT_LT(plan.arena_bytes, slots) << to_text(plan);
+    for (const plan::Step& each : plan.steps)
+      EXPECT_TRUE(!each.loop() || element_count(each.loop()->domain) < slots) << to_text(plan);
+  }
+}
+
 TEST(Sorting, TopKAsksForNoMoreThanItReads) {
   const auto sorted = [](const Traced<Outputs>& function) {
     return std::get<plan::Call>(plan_of(function, {{3, 100}}).steps.at(0).work).results[0].shape;

@@ -29,6 +29,9 @@ if(EINLOOM_HAS_FINETUNE)
   einloom_program(lora-bench einloom-finetune)
 endif()
 
+add_executable(cache-bench cache_bench.cpp)
+einloom_program(cache-bench einloom)
+
 add_executable(growth-bench growth_bench.cpp)
 einloom_program(growth-bench einloom)
 

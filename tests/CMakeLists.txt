@@ -92,3 +92,7 @@ target_compile_definitions(page-tests PRIVATE EINLOOM_DOT="${EINLOOM_DOT}")
 set_property(TEST page APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Browser.*)
 add_test(NAME page-browser COMMAND page-tests --gtest_filter=Browser.*)
 set_tests_properties(page-browser PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+
+# These build the folders that they export.
+target_compile_definitions(export-tests PRIVATE
+  EINLOOM_CMAKE="${CMAKE_COMMAND}" EINLOOM_GGML_HEADERS="${EINLOOM_GGML_HEADERS}")

@@ -9,6 +9,7 @@
 #include <einloom/dataset.h>
 #include <einloom/device.h>
 #include <einloom/error.h>
+#include <einloom/export.h>
 #include <einloom/files.h>
 #include <einloom/layers.h>
 #include <einloom/lora.h>

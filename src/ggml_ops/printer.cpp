@@ -2,7 +2,10 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <bit>
+#include <cctype>
+#include <utility>
 
 #include "base/text.h"
 #include "ggml_ops/table.h"
@@ -21,22 +24,35 @@ constexpr std::string_view regular_ops[] = {
     "SUM_ROWS", "UNARY",    "CLAMP",   "SILU_BACK",     "MUL_MAT",  "MUL_MAT_ID",
     "NORM",     "RMS_NORM", "L2_NORM", "RMS_NORM_BACK", "OUT_PROD"};
 
+/// The same under these names, but `is_ordinary` does not know what their constructors refuse.
+constexpr std::pair<std::string_view, std::string_view> layer_constructors[] = {
+    {"CONV_2D", "conv_2d_direct"},
+    {"CONV_2D_DW", "conv_2d_dw_direct"},
+    {"CONV_TRANSPOSE_1D", "conv_transpose_1d"},
+    {"CONV_TRANSPOSE_2D", "conv_transpose_2d_p0"},
+    {"PAD_REFLECT_1D", "pad_reflect_1d"},
+    {"MEAN", "mean"},
+    {"CUMSUM", "cumsum"}};
+
 class Definition {
  public:
-  Definition(const capture::GraphRecord& graph, int tensor, std::span<const std::string> names)
+  Definition(const capture::GraphRecord& graph, int tensor, std::span<const std::string> names,
+             const Spelling& spelling)
       : graph_(graph),
         node_(graph.tensors[tensor]),
         op_(*find_op(op_description(node_))),
         names_(names),
-        name_(names[tensor]) {}
+        name_(names[tensor]),
+        spelling_(spelling) {}
 
   std::string text(bool is_constructed) && {
-    const std::string made = is_constructed || is_ordinary() ? call() : "";
+    std::string made = is_constructed || is_ordinary() ? call() : "";
+    if (made.empty() && is_constructed) made = layer_call();
     if (made.empty()) {
-      text_ = c_declaration(node_, name_, new_tensor());
+      declare(new_tensor());
       assign_structure();
     } else {
-      text_ = c_declaration(node_, name_, made);
+      declare(made);
       complete();
     }
     for (std::size_t word = 0; word < left_.size(); ++word) assign_parameter(word);
@@ -48,7 +64,12 @@ class Definition {
   const TensorRecord& first() const { return graph_.tensors[source(0)]; }
   std::string variable(int tensor) const { return tensor == none ? "NULL" : names_[tensor]; }
   std::string operand(std::size_t i) const { return variable(source(i)); }
-  std::string extents() const { return fmt::to_string(fmt::join(node_.ne, ", ")); }
+  std::string number(int place, std::int64_t value) const {
+    return spelling_ ? spelling_(place) : fmt::to_string(value);
+  }
+  std::string ne(int i) const { return number(slot::ne + i, node_.ne[i]); }
+  std::string nb(int i) const { return number(slot::nb + i, node_.nb[i]); }
+  std::string extents() const { return fmt::format("{}, {}, {}, {}", ne(0), ne(1), ne(2), ne(3)); }
   std::string type() const { return "GGML_TYPE_" + upper_case(node_.type); }
   std::string new_tensor() const { return function("new_tensor_4d", {type(), extents()}); }
   bool is_cast() const { return node_.op == "CPY" && operand(1) == name_; }
@@ -85,16 +106,38 @@ class Definition {
     return fmt::format("ggml_{}(ctx, {})", name, fmt::join(arguments, ", "));
   }
 
-  /// With the first `count` sources and these parameters, which are then no longer left to set.
+  /// The parameter as an argument. It is then no longer left to set.
+  std::string take(std::string_view parameter) {
+    const int word = op_.word_of(parameter).value();
+    left_[word] = 0;
+    return literal(word);
+  }
+
+  /// With the first `count` sources and these parameters.
   std::string function(std::string_view name, std::size_t count,
                        const std::vector<std::string_view>& parameters) {
     std::vector<std::string> arguments(count);
     for (std::size_t i = 0; i < count; ++i) arguments[i] = operand(i);
-    for (const std::string_view parameter : parameters) {
-      const int word = op_.word_of(parameter).value();
-      arguments.push_back(literal(word));
-      left_[word] = 0;
+    for (const std::string_view parameter : parameters) arguments.push_back(take(parameter));
+    return function(name, arguments);
+  }
+
+  /// All integers and floats among the parameters, as arguments.
+  std::string take_numbers() {
+    std::string text;
+    for (const Parameter& parameter : op_.parameters) {
+      if (parameter.form == Parameter::Form::integer || parameter.form == Parameter::Form::real)
+        text += (text.empty() ? "" : ", ") + take(parameter.name);
     }
+    return text;
+  }
+
+  /// With all the sources, and then all the numbers.
+  std::string regular_call(std::string_view name) {
+    std::vector<std::string> arguments(op_.sources.size());
+    for (std::size_t i = 0; i < arguments.size(); ++i) arguments[i] = operand(i);
+    if (std::string numbers = take_numbers(); !numbers.empty())
+      arguments.push_back(std::move(numbers));
     return function(name, arguments);
   }
 
@@ -102,6 +145,7 @@ class Definition {
     return word < op_.parameters.size() && op_.parameters[word].form == Parameter::Form::real;
   }
   std::string literal(std::size_t word) const {
+    if (spelling_) return spelling_(slot::op_params + static_cast<int>(word));
     const std::int32_t value = node_.op_params[word];
     return is_real(word) ? c_literal(std::bit_cast<float>(value)) : c_literal(value);
   }
@@ -112,10 +156,9 @@ class Definition {
     const std::string name = lower_case(op_description(node_));
     if (op == "VIEW") {
       left_ = {};  // they repeat the offset
-      const std::string offset = fmt::to_string(node_.view_offset - first().view_offset);
+      const std::string offset = number(slot::offset, node_.view_offset - first().view_offset);
       if (!is_plain_view()) return function("view_1d", {operand(0), "0", offset});
-      const std::string strides = fmt::to_string(fmt::join(std::span(node_.nb).subspan(1), ", "));
-      return function("view_4d", {operand(0), extents(), strides, offset});
+      return function("view_4d", {operand(0), extents(), nb(1), nb(2), nb(3), offset});
     }
     if (op == "RESHAPE" || op == "REPEAT" || (op == "CONT" && node_.ne != first().ne))
       return function(name + "_4d", {operand(0), extents()});
@@ -126,8 +169,9 @@ class Definition {
       return left_[1] == 0 ? function(name, 1, {"s"}) : function("scale_bias", 1, {"s", "b"});
     if (op == "SOFT_MAX") {
       const std::string general = function("soft_max_ext", 2, {"scale", "max_bias"});
-      const bool is_plain =
-          node_.sources.size() == 1 && literal(0) == "1.0f" && node_.op_params[1] == 0;
+      const bool is_plain = node_.sources.size() == 1 &&
+                            std::bit_cast<float>(node_.op_params[0]) == 1 &&
+                            node_.op_params[1] == 0;
       return is_plain ? function(name, 1, {}) : general;
     }
     if (op == "FLASH_ATTN_EXT" && source(5) == none)
@@ -139,12 +183,37 @@ class Definition {
     }
     // ggml_xielu stores other numbers than it takes.
     if (!is_among(regular_ops, op) || node_.function == "XIELU") return "";
-    std::vector<std::string_view> numbers;
-    for (const Parameter& parameter : op_.parameters) {
-      if (parameter.form == Parameter::Form::integer || parameter.form == Parameter::Form::real)
-        numbers.push_back(parameter.name);
+    return regular_call(name);
+  }
+
+  /// The same for the ops that are only called as a constructor made them.
+  std::string layer_call() {
+    const std::string& op = node_.op;
+    for (const auto& [known, constructor] : layer_constructors) {
+      if (op == known) return regular_call(constructor);
     }
-    return function(name, op_.sources.size(), numbers);
+    if (op == "IM2COL")
+      return function("im2col", {operand(0), operand(1), take_numbers(), take("is_2D"), type()});
+    if (op == "POOL_1D" || op == "POOL_2D") {
+      const char* pooling = std::exchange(left_[0], 0) == 0 ? "MAX" : "AVG";
+      return function(lower_case(op),
+                      {operand(0), fmt::format("GGML_OP_POOL_{}", pooling), take_numbers()});
+    }
+    if (op == "ARGSORT") {
+      const char* order = std::exchange(left_[0], 0) == 0 ? "ASC" : "DESC";
+      return function("argsort", {operand(0), fmt::format("GGML_SORT_ORDER_{}", order)});
+    }
+    if (op == "PAD") return regular_call("pad_ext");
+    if (op == "UPSCALE") return function("interpolate", {operand(0), extents(), take("mode")});
+    if (op == "LEAKY_RELU") return function("leaky_relu", {operand(0), take_numbers(), "0"});
+    if (op == "GLU" && source(1) != none)
+      return function("glu_split", {operand(0), operand(1), "GGML_GLU_OP_" + node_.function});
+    return "";
+  }
+
+  void declare(const std::string& made) {
+    text_ = spelling_ ? fmt::format("  struct ggml_tensor * {} = {};\n", name_, made)
+                      : c_declaration(node_, name_, made);
   }
 
   template <class Value>
@@ -164,13 +233,13 @@ class Definition {
           fmt::format(" ggml_{}_add_sinks({}, {});", lower_case(node_.op), name_, names_[sinks]));
     if (node_.op != "VIEW") return;
     if (is_plain_view()) {
-      if (node_.nb[0] != node_.block_bytes) add_line(assignment("nb[0]", node_.nb[0]));
+      if (node_.nb[0] != node_.block_bytes) add_line(assignment("nb[0]", nb(0)));
       return;
     }
     if (node_.type != first().type) add_line(assignment("type", type()));
     for (int i = 0; i < 4; ++i) {
-      add_line(assignment(fmt::format("ne[{}]", i), node_.ne[i]) +
-               assignment(fmt::format("nb[{}]", i), node_.nb[i]));
+      add_line(assignment(fmt::format("ne[{}]", i), ne(i)) +
+               assignment(fmt::format("nb[{}]", i), nb(i)));
     }
   }
 
@@ -178,10 +247,10 @@ class Definition {
   void assign_structure() {
     if (node_.view_source != none) {
       add_line(assignment("view_src", variable(node_.view_source)) +
-               assignment("view_offs", node_.view_offset));
+               assignment("view_offs", number(slot::offset, node_.view_offset)));
     }
     std::string strides;
-    for (int i = 0; i < 4; ++i) strides += assignment(fmt::format("nb[{}]", i), node_.nb[i]);
+    for (int i = 0; i < 4; ++i) strides += assignment(fmt::format("nb[{}]", i), nb(i));
     if (node_.nb != dense_strides(node_)) add_line(strides);
     if (node_.op == "NONE") return;
     std::string line = assignment("op", "GGML_OP_" + node_.op);
@@ -199,7 +268,12 @@ class Definition {
     const std::string_view meaning = word < op_.parameters.size() ? op_.parameters[word].name : "";
     if (meaning == "precision" && left_[word] == static_cast<int>(Accuracy::f32))
       return add_line(assignment(field, "GGML_PREC_F32") + "  // in any version of ggml");
-    std::string line = assignment(field, left_[word]);
+    if (spelling_ && is_real(word)) {
+      return add_line(
+          fmt::format(" memcpy(&{}->{}, &(float){{{}}}, 4);", name_, field, literal(word)));
+    }
+    std::string line =
+        assignment(field, number(slot::op_params + static_cast<int>(word), left_[word]));
     if (!meaning.empty()) line += fmt::format("  // {}", meaning);
     add_line(is_real(word) ? fmt::format("{} = {}", line, literal(word)) : line);
   }
@@ -209,6 +283,7 @@ class Definition {
   const Op& op_;
   std::span<const std::string> names_;
   const std::string& name_;
+  const Spelling& spelling_;
   /// The parameters that no statement has set yet.
   std::array<std::int32_t, 16> left_ = node_.op_params;
   std::string text_;
@@ -217,8 +292,16 @@ class Definition {
 }  // namespace
 
 std::string c_definition(const capture::GraphRecord& graph, int tensor,
-                         std::span<const std::string> names, bool is_constructed) {
-  return Definition(graph, tensor, names).text(is_constructed);
+                         std::span<const std::string> names, bool is_constructed,
+                         const Spelling& spelling) {
+  return Definition(graph, tensor, names, spelling).text(is_constructed);
+}
+
+// A backslash, or the trigraph for one, would continue the comment on the next line.
+std::string c_comment(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char c) { return std::iscntrl(c) != 0 || c == '\\' || c == '?'; }, '_');
+  return "// " + text;
 }
 
 std::string c_declaration(const TensorRecord& tensor, std::string_view name,

@@ -26,6 +26,7 @@ const std::map<std::string, Names> layers = {
     {"targets/cpu", {"runtime", "plan"}},
     {"targets/cuda", {"runtime", "plan"}},
     {"targets/devices.cpp", {"targets/reference", "targets/ggml", "targets/cpu", "targets/cuda"}},
+    {"export", {"targets/ggml"}},
     {"train", {"runtime"}},
     {"models", {"train", "lift"}},
     {"ggml_ops", {"capture"}},

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <unordered_map>
 
 #include "base/ggml_types.h"
@@ -14,12 +13,7 @@
 namespace einloom::ggml_target {
 namespace {
 
-/// A backslash, or the trigraph for one, would continue a comment on the next line.
-std::string as_comment(std::string text) {
-  std::ranges::replace_if(
-      text, [](unsigned char c) { return std::iscntrl(c) != 0 || c == '\\' || c == '?'; }, '_');
-  return "// " + text;
-}
+using ggml_ops::c_comment;
 
 /// A record lacks the pointers of a custom op.
 std::string host_op_text(const ggml_tensor* tensor, const capture::TensorRecord& record,
@@ -56,8 +50,8 @@ std::string to_c_text(std::string_view name, std::span<const Parameter> paramete
     const auto& [tensor, meaning] = parameters[i];
     variables[tensor] = fmt::format("x{}", i);
     text +=
-        as_comment(fmt::format("x{}: {} ne=[{}], contiguous, for {}", i,
-                               ggml_type_name(tensor->type), fmt::join(tensor->ne, ", "), meaning));
+        c_comment(fmt::format("x{}: {} ne=[{}], contiguous, for {}", i,
+                              ggml_type_name(tensor->type), fmt::join(tensor->ne, ", "), meaning));
     text += '\n';
     signature += fmt::format(", struct ggml_tensor * x{}", i);
   }
@@ -79,10 +73,10 @@ std::string to_c_text(std::string_view name, std::span<const Parameter> paramete
   std::string site;
   for (const EmittedNode& step : steps) {
     const std::string here = step.origin ? to_text(*step.origin) + ": " + step.origin->call : "";
-    if (here != site && !here.empty()) text += "  " + as_comment(here) + "\n";
+    if (here != site && !here.empty()) text += "  " + c_comment(here) + "\n";
     site = here;
-    if (!step.fallback.empty()) text += "  " + as_comment("on the host: " + step.fallback) + "\n";
-    if (!step.rounding.empty()) text += "  " + as_comment("rounds " + step.rounding) + "\n";
+    if (!step.fallback.empty()) text += "  " + c_comment("on the host: " + step.fallback) + "\n";
+    if (!step.rounding.empty()) text += "  " + c_comment("rounds " + step.rounding) + "\n";
     const int index = graph.nodes[&step - steps.data()].tensor;
     text += step.tensor->op == GGML_OP_CUSTOM
                 ? host_op_text(step.tensor, graph.tensors[index], names[index], names)

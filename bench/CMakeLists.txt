@@ -35,6 +35,9 @@ einloom_program(cache-bench einloom)
 add_executable(growth-bench growth_bench.cpp)
 einloom_program(growth-bench einloom)
 
+add_executable(rnn-bench rnn_bench.cpp step_timing.cpp)
+einloom_program(rnn-bench einloom)
+
 add_executable(layer-bench layer_bench.cpp step_timing.cpp)
 einloom_program(layer-bench einloom)
 target_include_directories(layer-bench PRIVATE ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)

@@ -5,10 +5,12 @@
 #pragma once
 
 #include <einloom/array.h>
+#include <einloom/audio.h>
 #include <einloom/cluster.h>
 #include <einloom/dataset.h>
 #include <einloom/device.h>
 #include <einloom/error.h>
+#include <einloom/export.h>
 #include <einloom/files.h>
 #include <einloom/layers.h>
 #include <einloom/lora.h>

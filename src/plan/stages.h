@@ -18,7 +18,8 @@ void decode_where_needed(Plan& plan, const PlanOptions& options);
 /// stores that nobody needs any more.
 void fuse(Plan& plan);
 
-/// Moves each update of a weight up to where its gradient is still in the cache and can be freed.
+/// Moves each update of a weight up to where its gradient is still in the cache and can be freed,
+/// and a small product up to where it frees a large operand.
 /// With `epilogues`, a loop that alone reads a call's result moves up to it too.
 void schedule(Plan& plan, const PlanOptions& options = {});
 
@@ -41,7 +42,8 @@ class Usage {
   const std::set<int>& writers(BufferId buffer) const { return writers_[buffer]; }
   /// The position of the last step that reads or writes `buffer`, or -1.
   int last_use(BufferId buffer) const;
-  /// The steps before `position` that write what `step` reads or writes.
+  /// For each buffer that `step` reads or writes, the last step before `position` that writes it.
+  /// That one follows the earlier ones in turn, of which a concatenation may have thousands.
   std::set<int> producers(const Step& step, int position) const;
 
   void add(const Step& step, int position);

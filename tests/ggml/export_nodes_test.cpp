@@ -24,7 +24,8 @@ class Translated {
   /// Weights of several axes are stored as `type`. Integer arguments must be valid indices.
   Translated(const std::string& device, const Traced<Outputs>& function,
              const std::vector<Array>& arguments, ggml_type type = GGML_TYPE_F32)
-      : host_(device), device_(ggml_backend_dev_by_name(device.substr(ggml_target::name_prefix.size()).c_str())) {
+      : host_(device),
+        device_(ggml_backend_dev_by_name(device.substr(ggml_target::name_prefix.size()).c_str())) {
     using namespace ggml_target;
     std::vector<Type> types;
     types.reserve(arguments.size());
@@ -137,6 +138,26 @@ TEST_P(ExportNodes, AConvolutionThatIsAlsoReadUnscaledIsComputedOnce) {
     return y * random_weight(t, "scale", {4, 1, 1}) + y;
   };
   expect_nodes(GetParam(), both, some_images, "CONV_2D MUL ADD", GGML_TYPE_F32);
+}
+
+TEST_P(ExportNodes, LayersWithManyChannelsAreProductsOfHalfPrecisionPatches) {
+  const auto wide = [](Trace& t, Tensor x) {
+    x = convolution(x, random_weight(t, "first", {72, 8, 1, 1}));
+    x = relu(convolution(x, random_weight(t, "second", {72, 72, 3, 3}), {}, {.padding = 1}));
+    return convolution(x, random_weight(t, "pointwise", {4, 72, 1, 1}));
+  };
+  expect_nodes(GetParam(), wide, some_images, "CONV_2D IM2COL MUL_MAT RELU MUL_MAT CONT");
+}
+
+TEST_P(ExportNodes, InterpolationIsOneNode) {
+  using enum Interpolation;
+  for (const InterpolateOptions options :
+       {InterpolateOptions{nearest}, InterpolateOptions{linear}, InterpolateOptions{cubic, true}}) {
+    const auto doubled = [&](Trace&, Tensor x) {
+      return interpolate(x, {2 * x.size(2), 2 * x.size(3)}, options);
+    };
+    expect_nodes(GetParam(), doubled, some_images, "UPSCALE");
+  }
 }
 
 TEST_P(ExportNodes, ASignalReachesATransformerWithoutACopy) {

@@ -46,6 +46,8 @@ bool has_kernel(const ir::Graph& graph, const ir::Node& node) {
       return node.get<ir::Attention>().is_plain() &&
              only_its_gradient_reads_the_logsumexp(graph, node);
     case Op::attention_gradient: return node.get<ir::Attention>().is_plain();
+    case Op::interpolate:
+      return has_resampling_kernel(node.get<ir::Resampling>(), graph.type(node.inputs[0]).shape);
     default: return has_window_kernel(node);
   }
 }

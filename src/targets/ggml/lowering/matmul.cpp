@@ -1,5 +1,5 @@
-// `ggml_mul_mat(weights, rows)`. Only the weights may be narrower than f32 or repeat, and both
-// operands have two dimensions for the batch.
+// `ggml_mul_mat(weights, rows)`. Only the weights may repeat, or be narrower than f32 unless both
+// are f16. Both operands have two dimensions for the batch.
 #include <ranges>
 
 #include "ggml_ops/linked.h"
@@ -142,7 +142,9 @@ Value matmul(const Value& a, const Value& b, MatmulOptions options) {
   const bool is_small =
       static_cast<double>(element_count(shape)) * static_cast<double>(depth) <= small_product;
   const bool tiled = dialect.is_cpu() || !(exact || (dialect.is_gpu() && is_small));
-  const Value result = product(as_f32(rows), weights, tiled);
+  const bool both_half = rows.storage() == GGML_TYPE_F16 && weights.storage() == GGML_TYPE_F16 &&
+                         !exact && is_dense(MemoryOrder(rows.runs).sorted());
+  const Value result = product(both_half ? rows : as_f32(rows), weights, tiled);
   return reshape(swapped ? permute(result, {0, 2, 1}) : result, shape);
 }
 

@@ -103,6 +103,7 @@ class Translation {
         return transposed_convolution(x[0], x[1], node.get<ir::Window>(), product_options(node));
       case Op::convolution_weight_gradient:
         return convolution_weight_gradient(x[0], x[1], node.get<ir::Window>());
+      case Op::interpolate: return interpolate(x[0], node.get<ir::Resampling>());
       case Op::max_pool: return max_pool(x[0], node.get<ir::Window>());
       case Op::average_pool: return average_pool(x[0], node.get<ir::Window>());
       case Op::argsort: return argsort(x[0], node.get<ir::SortOrder>());

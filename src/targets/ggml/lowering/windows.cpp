@@ -3,6 +3,7 @@
 #include "targets/ggml/lowering/windows.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "targets/ggml/lowering/arithmetic.h"
 #include "targets/ggml/lowering/indexing.h"
@@ -65,27 +66,30 @@ bool is_pointwise(const ir::Window& window) {
          std::ranges::max(window.padding) == 0;
 }
 
-/// `[groups (b outputs) (c/groups taps)]`. Only the shape of `weight` matters.
-Value patch_rows(const Value& x, const Value& weight, const ir::Window& window) {
+/// `[groups (b outputs) (c/groups taps)]`. `weight` gives the shape of a patch, and has its `type`
+/// if that is f16.
+Value patch_rows(const Value& x, const Value& weight, const ir::Window& window, ggml_type type) {
   if (is_pointwise(window)) return pixel_rows(x, window.groups);
   const std::int64_t batch = x.shape[0];
   const std::int64_t outputs = element_count(window.output());
   ggml_tensor* kernels = images_of(weight, weight.shape[0], window.kernel);
   ggml_tensor* images = images_of(as_f32(x), batch * window.groups, window.input);
-  ggml_tensor* patches =
-      slide(*x.emitter, ggml_im2col, kernels, images, window, true, GGML_TYPE_F32);
+  ggml_tensor* patches = slide(*x.emitter, ggml_im2col, kernels, images, window, true, type);
+  if (type == GGML_TYPE_F16) x.emitter->explain_rounding(patches, "its image to f16");
   const Value all = value_of(*x.emitter, patches, {batch, window.groups, outputs, patches->ne[0]});
   return reshape(permute(all, {1, 0, 2, 3}), {window.groups, batch * outputs, patches->ne[0]});
 }
 
-/// `ggml_conv_2d_direct` never holds all the patches. On a GPU it may round, or be slower than a
-/// product, and a product leaves signals and channels-last images as their next layer reads them.
+/// `ggml_conv_2d_direct` never holds all the patches, but is slower than a product, on some GPUs by
+/// far, and may round there. An unknown device gets it only for layers with few channels, since
+/// those have the large images.
 bool suits_direct_kernel(Value x, const Value& weight, const ir::Window& window, bool exact) {
+  constexpr std::int64_t few_channels = 64;
   constexpr std::int64_t most_floats = 1 << 22;  // on the CPU, for a patch and its results
   const Dialect& dialect = x.emitter->dialect();
-  const bool may_round = dialect.may_round() && !exact;
-  if (window.groups > 1 || window.kernel.size() != 2) return false;
-  if (dialect.is_gpu() || !(dialect.is_cpu() || may_round)) return false;
+  if (window.groups > 1 || window.kernel.size() != 2 || dialect.is_gpu()) return false;
+  if (!dialect.is_cpu() && (exact || !dialect.may_round() || x.shape[1] > few_channels))
+    return false;
   if (is_pointwise(window) && is_dense(runs_by_axis(x)[1])) return false;
   return weight.elements() / weight.shape[0] + weight.shape[0] <= most_floats;
 }
@@ -144,6 +148,16 @@ Value pooled(const Value& x, ggml_op_pool pooling, const ir::Window& window) {
 
 }  // namespace
 
+bool has_resampling_kernel(const ir::Resampling& resampling, const Shape& image) {
+  using enum ir::Resampling::Mode;
+  if (resampling.size.size() > 2) return false;
+  if (resampling.mode == linear || resampling.mode == cubic) return true;
+  // To find the nearest pixel ggml divides by the factor, which only a power of 2 does exactly.
+  return std::ranges::equal(resampling.size, std::span(image).subspan(2), [](auto to, auto from) {
+    return to % from == 0 && std::has_single_bit(static_cast<std::uint64_t>(to / from));
+  });
+}
+
 bool has_window_kernel(const ir::Node& node) {
   constexpr std::int64_t most_stretches = 32;       // each takes two nodes
   constexpr std::int64_t longest_pooled = 1 << 22;  // ggml finds the size of the result in f32
@@ -169,6 +183,8 @@ Value convolution(const Value& x, const Value& weight, const ir::Window& window,
   Emitter& emitter = *x.emitter;
   const std::int64_t batch = x.shape[0];
   const std::int64_t groups = window.groups;
+  const bool is_half =
+      weight.storage() == GGML_TYPE_F16 && emitter.dialect().may_round() && !options.exact;
   const auto by_kernel = [&](auto function, const Value& typed) {
     ggml_tensor* kernels = images_of(typed, weight.shape[0], window.kernel);
     ggml_tensor* images = images_of(as_f32(x), batch, window.input);
@@ -181,14 +197,12 @@ Value convolution(const Value& x, const Value& weight, const ir::Window& window,
     if (emitter.dialect().supports(y.base)) return y;
   }
   if (suits_direct_kernel(x, weight, window, options.exact)) {
-    const bool is_half =
-        weight.storage() == GGML_TYPE_F16 && emitter.dialect().may_round() && !options.exact;
     Value y = by_kernel(ggml_conv_2d_direct, is_half ? weight : as_f32(weight));
     if (is_half) emitter.explain_rounding(y.base, "its image to f16");
     return y;
   }
   const Value kernels = ggml_is_quantized(weight.storage()) ? as_f32(weight) : weight;
-  const Value patches = patch_rows(x, kernels, window);
+  const Value patches = patch_rows(x, kernels, window, is_half ? GGML_TYPE_F16 : GGML_TYPE_F32);
   const Value matrices = reshape(kernels, {groups, weight.shape[0] / groups, patches.shape[2]});
   return from_pixel_rows(matmul(patches, matrices, options), batch, window.output());
 }
@@ -224,7 +238,7 @@ Value transposed_convolution(const Value& y, const Value& weight, const ir::Wind
 Value convolution_weight_gradient(const Value& x, const Value& y, const ir::Window& window) {
   const std::int64_t channels = x.shape[1] / window.groups;
   const Value one_kernel = constant(*x.emitter, 0, image_shape(1, channels, window.kernel));
-  const Value patches = permute(patch_rows(x, one_kernel, window), {0, 2, 1});
+  const Value patches = permute(patch_rows(x, one_kernel, window, GGML_TYPE_F32), {0, 2, 1});
   return reshape(matmul(permute(pixel_rows(y, window.groups), {0, 2, 1}), patches),
                  image_shape(y.shape[1], channels, window.kernel));
 }
@@ -241,6 +255,19 @@ Value max_pool(const Value& x, const ir::Window& window) {
 
 Value average_pool(const Value& x, const ir::Window& window) {
   return pooled(x, GGML_OP_POOL_AVG, window);
+}
+
+Value interpolate(const Value& x, const ir::Resampling& resampling) {
+  using enum ir::Resampling::Mode;
+  std::uint32_t mode = resampling.mode == linear  ? GGML_SCALE_MODE_BILINEAR
+                       : resampling.mode == cubic ? GGML_SCALE_MODE_BICUBIC
+                                                  : GGML_SCALE_MODE_NEAREST;
+  if (resampling.align_corners) mode |= GGML_SCALE_FLAG_ALIGN_CORNERS;
+  const Pair size(resampling.size, 1);
+  ggml_tensor* images = images_of(as_f32(x), x.shape[0], {x.shape.begin() + 2, x.shape.end()});
+  ggml_tensor* result =
+      x.emitter->call(ggml_interpolate, images, size.w, size.h, x.shape[1], x.shape[0], mode);
+  return value_of(*x.emitter, result, image_shape(x.shape[0], x.shape[1], resampling.size));
 }
 
 }  // namespace einloom::ggml_target

@@ -146,7 +146,7 @@ TEST_P(ExportNodes, LayersWithManyChannelsAreProductsOfHalfPrecisionPatches) {
     x = relu(convolution(x, random_weight(t, "second", {72, 72, 3, 3}), {}, {.padding = 1}));
     return convolution(x, random_weight(t, "pointwise", {4, 72, 1, 1}));
   };
-  expect_nodes(GetParam(), wide, some_images, "CONV_2D IM2COL MUL_MAT RELU MUL_MAT CONT");
+  expect_nodes(GetParam(), wide, some_images, "CONT MUL_MAT CONT IM2COL MUL_MAT RELU MUL_MAT CONT");
 }
 
 TEST_P(ExportNodes, InterpolationIsOneNode) {

@@ -1,5 +1,5 @@
-// A signal is an image of height 1, since ggml's 1-D ops are not to be had: `ggml_conv_1d` mixes up
-// the examples of a batch in 0.12, and `ggml_pool_1d` is missing on GPUs.
+// A signal is an image of height 1: `ggml_conv_1d` mixes up the examples of a batch in 0.12, and
+// `ggml_pool_1d` is missing on most GPUs.
 #include "targets/ggml/lowering/windows.h"
 
 #include <algorithm>
@@ -81,14 +81,14 @@ Value patch_rows(const Value& x, const Value& weight, const ir::Window& window, 
 }
 
 /// `ggml_conv_2d_direct` never holds all the patches, but is slower than a product, on some GPUs by
-/// far, and may round there. An unknown device gets it only for layers with few channels, since
-/// those have the large images.
+/// far, and may round there. An unknown device gets it only for layers with few output channels,
+/// since those have the large images.
 bool suits_direct_kernel(Value x, const Value& weight, const ir::Window& window, bool exact) {
   constexpr std::int64_t few_channels = 64;
   constexpr std::int64_t most_floats = 1 << 22;  // on the CPU, for a patch and its results
   const Dialect& dialect = x.emitter->dialect();
   if (window.groups > 1 || window.kernel.size() != 2 || dialect.is_gpu()) return false;
-  if (!dialect.is_cpu() && (exact || !dialect.may_round() || x.shape[1] > few_channels))
+  if (!dialect.is_cpu() && (exact || !dialect.may_round() || weight.shape[0] > few_channels))
     return false;
   if (is_pointwise(window) && is_dense(runs_by_axis(x)[1])) return false;
   return weight.elements() / weight.shape[0] + weight.shape[0] <= most_floats;

@@ -129,7 +129,7 @@ TEST_P(ExportNodes, AResidualNetworkIsConvolutionsAdditionsAndRelus) {
     return linear(mean(x, {2, 3}), random_weight(t, "head", {5, 8}), random_weight(t, "bias", {5}));
   };
   expect_nodes(GetParam(), network, some_images,
-               "CONV_2D ADD RELU POOL_2D CONV_2D ADD ADD RELU MEAN MUL_MAT ADD");
+               "CONV_2D POOL_2D ADD RELU CONV_2D ADD ADD RELU MEAN MUL_MAT ADD");
 }
 
 TEST_P(ExportNodes, AConvolutionThatIsAlsoReadUnscaledIsComputedOnce) {

@@ -9,6 +9,7 @@
 #include "passes/decompose.h"
 #include "passes/simplify.h"
 #include "targets/ggml/host.h"
+#include "targets/ggml/lowering/arithmetic.h"
 #include "targets/ggml/lowering/contraction.h"
 #include "targets/ggml/lowering/idioms.h"
 #include "targets/ggml/lowering/indexing.h"
@@ -104,7 +105,7 @@ class Translation {
       case Op::convolution_weight_gradient:
         return convolution_weight_gradient(x[0], x[1], node.get<ir::Window>());
       case Op::interpolate: return interpolate(x[0], node.get<ir::Resampling>());
-      case Op::max_pool: return max_pool(x[0], node.get<ir::Window>());
+      case Op::max_pool: return max_pool_of(node.inputs[0], node.get<ir::Window>());
       case Op::average_pool: return average_pool(x[0], node.get<ir::Window>());
       case Op::argsort: return argsort(x[0], node.get<ir::SortOrder>());
       case Op::softmax: return softmax(x[0]);
@@ -120,6 +121,20 @@ class Translation {
 
   bool has_safe_indices(const Node& node) const {
     return sources_.has_safe_indices && sources_.has_safe_indices(node);
+  }
+
+  /// An export pools before a bias and a ReLU, which then have fewer pixels and the same results.
+  Value max_pool_of(ir::Value image, const ir::Window& window) const {
+    const Node& node = graph_.producer(image);
+    if (emitter_.dialect().is_export() && readers(node).size() == 1) {
+      if (node.is(ir::Scalar::relu)) return apply(ggml_relu, max_pool_of(node.inputs[0], window));
+      if (node.is(ir::Scalar::add) && graph_.producer(node.inputs[1]).op == Op::expand) {
+        const Value bias = values_of(graph_.producer(node.inputs[1]).inputs)[0];
+        if (element_count(std::span(bias.shape).subspan(2)) == 1)
+          return max_pool_of(node.inputs[0], window) + bias;
+      }
+    }
+    return max_pool(results_[image.node][image.result], window);
   }
 
   /// The tables of a spectrogram are constants, and its values span more than f16 does.

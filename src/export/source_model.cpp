@@ -69,6 +69,8 @@ SourceModel::SourceModel(std::span<const Signature> signatures, const Weights& w
     all_matrices.insert(all_matrices.end(), matrices.begin(), matrices.end());
     const ProgramOptions options = {narrowed_to(lora, matrices)};
     const ir::Graph traced = trace_example(store, signature, options.lora);
+    if (traced.roots().empty())
+      fail("export_model: {} returns no tensor and updates no state", signature.function->name);
     check_adapters_fit(store, traced, caller);
     // This checks the weights, and creates those that are new, without running anything.
     Program(signature.function->function, weights, options).explain(examples_of(signature));

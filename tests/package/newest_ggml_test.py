@@ -92,6 +92,12 @@ class Sources(unittest.TestCase):
                 compiled(folder / "code.c", folder / "code.so", "-shared", "-fPIC", str(host))
 
 
+class Export(unittest.TestCase):
+    def test_exported_folders_build_and_run_on_it(self) -> None:
+        finished = attempt(BUILD / "tests/export-tests", EINLOOM_TEST_GGML=str(NEWEST))
+        self.assertEqual(finished.returncode, 0, finished.stdout + finished.stderr)
+
+
 class Replay(unittest.TestCase):
     """The faulty build is a copy of the libraries, with faulty_ggml.cpp before the CPU's."""
 

@@ -15,6 +15,7 @@ class Sharing {
  public:
   Sharing(std::span<const Body* const> bodies, Names taken)
       : bodies_(bodies), names_(std::move(taken)) {
+    shared_.axes = bodies[0]->passed_axes;
     shared_.arguments.resize(bodies.size());
   }
 

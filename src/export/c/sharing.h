@@ -45,6 +45,8 @@ struct Body {
 
   std::string text;
   std::vector<Gap> gaps;
+  /// The run-time axes that `text` passes on to other functions.
+  std::set<int> passed_axes;
 };
 
 struct SharedBody {

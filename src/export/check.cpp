@@ -150,11 +150,7 @@ void Check::add_call(SourceModel& source, std::size_t function, const AxisSizes&
       call.results = source.run(function, call.inputs);
       break;
     } catch (const Error& error) {
-      if (attempt != with_zeros) continue;
-      fail(
-          "{}\nexport_model: that was in {}. If it is not meant for such sizes, change the axes' "
-          "min, max or multiple",
-          error.what(), describe(call));
+      if (attempt == with_zeros) fail_at_sizes(error, signature, sizes);
     }
   }
   calls_.push_back(std::move(call));

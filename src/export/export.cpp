@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "base/names.h"
 #include "export/c/project.h"
 #include "export/check.h"
 #include "export/folder.h"
@@ -129,6 +130,8 @@ ExportReport run_export(const std::string& path, std::span<const ExportFunction>
                             table_of(report.differences, options.device, type));
   if (const std::vector<std::string> others = check.other_calls(); !others.empty())
     report.text += fmt::format("Also within the tolerance: {}\n", fmt::join(others, "; "));
+  if (!source.untrained().empty())
+    report.text += fmt::format("Never loaded or trained: {}\n", listed_names(source.untrained()));
   return report;
 }
 

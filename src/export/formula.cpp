@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/text.h"
 
@@ -16,10 +17,11 @@ std::string term_text(std::int64_t coefficient, std::span<const int> factors,
   parts.reserve(factors.size() + 1);
   for (const int axis : factors) {
     const std::int64_t multiple = axes[axis].multiple;
-    const bool divides = coefficient % multiple == 0;
-    if (divides) coefficient /= multiple;
-    parts.push_back(divides ? variables[axis]
-                            : fmt::format("({} / {})", variables[axis], multiple));
+    const std::int64_t common = std::gcd(coefficient, multiple);
+    coefficient /= common;
+    parts.push_back(common == multiple
+                        ? variables[axis]
+                        : fmt::format("({} / {})", variables[axis], multiple / common));
   }
   if (coefficient != 1 || parts.empty()) parts.insert(parts.begin(), fmt::to_string(coefficient));
   return fmt::to_string(fmt::join(parts, " * "));

@@ -209,32 +209,27 @@ class Emission {
 
 }  // namespace
 
-template <class Action>
-auto FunctionLowering::naming(const AxisSizes& sizes, Action action) const {
-  try {
-    return action();
-  } catch (const Error& error) {
-    const bool is_example = sizes == signature_.example_sizes;
-    fail("{}\nexport_model: that was in {}{}", error.what(), signature_.describe(sizes),
-         is_example ? ""
-                    : ". If it is not meant for such sizes, change the axes' min, max or multiple");
-  }
+void fail_at_sizes(const Error& error, const Signature& signature, const AxisSizes& sizes) {
+  if (sizes == signature.example_sizes) throw Error(error.what());
+  fail(
+      "{}\nexport_model: that was in {}. If it is not meant for such sizes, change the axes' min, "
+      "max or multiple",
+      error.what(), signature.describe(sizes));
 }
 
 FunctionLowering::FunctionLowering(const Signature& signature, const SourceModel& source,
                                    StoredTensors& tensors, std::span<const AxisSizes> samples)
-    : signature_(signature), source_(source), tensors_(tensors) {
+    : signature_(signature), source_(source), tensors_(tensors), ordinary_(samples.front()) {
   std::vector<ir::Graph> graphs;
   graphs.reserve(samples.size());
   for (const AxisSizes& sizes : samples) graphs.push_back(lowered_at(sizes).graph);
   storable_ = common_static_nodes(graphs);
-  naming(signature.example_sizes,
-         [&] { return tensors.fold(graphs.front(), storable_, /*may_add=*/true); });
+  tensors.fold(graphs.front(), storable_, /*may_add=*/true);
 }
 
 const FunctionLowering::Lowered& FunctionLowering::lowered_at(const AxisSizes& sizes) {
   if (const auto known = lowered_.find(sizes); known != lowered_.end()) return known->second;
-  const auto lower = [&] {
+  try {
     const auto builder = std::make_shared<Builder>(source_.trace_options());
     Trace trace = builder->trace();
     std::vector<Tensor> outputs =
@@ -246,20 +241,24 @@ const FunctionLowering::Lowered& FunctionLowering::lowered_at(const AxisSizes& s
       if (input.role == ir::Role::weight || input.role == ir::Role::state)
         input.role = source_.is_state(input.name) ? ir::Role::state : ir::Role::weight;
     }
-    return Lowered{lowered(traced, ggml_target::Dialect::for_export()), std::move(checks),
-                   calls_of(traced)};
-  };
-  return lowered_[sizes] = naming(sizes, lower);
+    return lowered_[sizes] = {lowered(traced, ggml_target::Dialect::for_export()),
+                              std::move(checks), calls_of(traced)};
+  } catch (const Error& error) {
+    fail_at_sizes(error, signature_, sizes);
+  }
 }
 
 std::optional<NodeList> FunctionLowering::nodes_at(const AxisSizes& sizes,
                                                    std::span<const ggml_type> types) {
   const Lowered& own = lowered_at(sizes);
-  return naming(sizes, [&]() -> std::optional<NodeList> {
+  try {
     std::optional<ir::Graph> folded = tensors_.fold(own.graph, storable_, /*may_add=*/false);
     if (!folded) return {};
     return Emission(std::move(*folded), own.checks, tensors_, types).run();
-  });
+  } catch (const Error& error) {
+    if (sizes == ordinary_) throw;
+    fail_at_sizes(error, signature_, sizes);
+  }
 }
 
 }  // namespace einloom::exporting

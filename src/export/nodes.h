@@ -34,6 +34,10 @@ struct NodeList {
   IndexChecks checks;
 };
 
+/// Throws `error`, and adds that the function may not be meant for these sizes.
+[[noreturn]] void fail_at_sizes(const Error& error, const Signature& signature,
+                                const AxisSizes& sizes);
+
 /// One function, which it traces and lowers at any sizes.
 class FunctionLowering {
  public:
@@ -56,13 +60,11 @@ class FunctionLowering {
   };
 
   const Lowered& lowered_at(const AxisSizes& sizes);
-  /// What `action` returns. Its `Error` gets the sizes.
-  template <class Action>
-  auto naming(const AxisSizes& sizes, Action action) const;
 
   const Signature& signature_;
   const SourceModel& source_;
   StoredTensors& tensors_;
+  AxisSizes ordinary_;  // at which a custom op is not the fault of a size
   NodeKeys storable_;
   std::map<AxisSizes, Lowered> lowered_;
 };

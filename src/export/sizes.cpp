@@ -99,6 +99,17 @@ std::vector<double> numbers_of(const NodeList& list) {
   return numbers;
 }
 
+/// The printer leaves out a size of 1 and a parameter of 0, which one that varies may be by chance.
+void make_typical(TensorRecord& tensor, std::span<const Formula> numbers) {
+  for (std::size_t i = 0; i < tensor.ne.size(); ++i) {
+    if (!numbers[slot::ne + i].is_constant())
+      tensor.ne[i] = std::max<std::int64_t>(tensor.ne[i], 2);
+  }
+  for (std::size_t i = 0; i < tensor.op_params.size(); ++i) {
+    if (!numbers[slot::op_params + i].is_constant()) tensor.op_params[i] = INT32_MAX;
+  }
+}
+
 class Fitting {
  public:
   Fitting(FunctionLowering& lowering, std::span<const ggml_type> types)
@@ -120,6 +131,8 @@ class Fitting {
     auto next = formulas_.begin();
     for (std::size_t i = 0; i < result_.nodes.roles.size(); ++i, next += slot::count)
       std::copy_n(next, slot::count, result_.numbers.emplace_back().begin());
+    for (std::size_t i = 0; i < result_.numbers.size(); ++i)
+      make_typical(result_.nodes.graph.tensors[i], result_.numbers[i]);
     for (const Type& type : result_.nodes.result_types) {
       result_.result_shapes.emplace_back(next, next + type.rank());
       next += type.rank();

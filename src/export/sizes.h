@@ -11,7 +11,7 @@ namespace einloom::exporting {
 /// A function's nodes for all of its sizes.
 struct SizedFunction {
   const Signature* signature = nullptr;
-  /// At one of them.
+  /// Its numbers are only typical ones.
   NodeList nodes;
   /// For each tensor, by `ggml_ops::slot`.
   std::vector<std::array<Formula, ggml_ops::slot::count>> numbers;

@@ -62,6 +62,10 @@ SourceModel::SourceModel(std::span<const Signature> signatures, const Weights& w
   if (lora) {
     check_lora_options(*lora, caller);
     AlphaCheck().require(store, *lora, caller);
+    if (std::ranges::none_of(weights.names(), is_adapter_name))
+      fail(
+          "export_model: it has the option `lora`, but the weights have no adapters. Load them "
+          "first");
   }
   std::vector<std::string> all_matrices;
   for (const Signature& signature : signatures) {
@@ -95,6 +99,8 @@ void SourceModel::copy_tensors(const Weights& weights, const ir::Graph& traced) 
   for (const ir::Input& input : traced.inputs) {
     const bool is_named = input.role == ir::Role::weight || input.role == ir::Role::state;
     if (!is_named || copy_.contains(input.name)) continue;
+    if (input.role == ir::Role::weight && store.find(input.name)->source == Store::Source::init)
+      untrained_.push_back(input.name);
     Access::store(copy_).create(input.name, store.find(input.name)->stored,
                                 bytes_before_inference(store, input).bytes());
   }

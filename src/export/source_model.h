@@ -25,6 +25,9 @@ class SourceModel {
   /// Whether an exported function updates it.
   bool is_state(const std::string& name) const { return first_states_.contains(name); }
 
+  /// The weights that were never set, loaded or trained.
+  const std::vector<std::string>& untrained() const { return untrained_; }
+
   std::vector<Array> run(std::size_t function, const std::vector<Array>& inputs) {
     return programs_[function](inputs);
   }
@@ -37,6 +40,7 @@ class SourceModel {
   Weights copy_;
   std::optional<LoraOptions> lora_;
   std::map<std::string, Array> first_states_;
+  std::vector<std::string> untrained_;
   std::vector<Program> programs_;
 };
 

@@ -160,6 +160,11 @@ class Definition {
       if (!is_plain_view()) return function("view_1d", {operand(0), "0", offset});
       return function("view_4d", {operand(0), extents(), nb(1), nb(2), nb(3), offset});
     }
+    if (op == "RESHAPE" && spelling_) {
+      std::vector<std::string> arguments = {operand(0), ne(0), ne(1), ne(2), ne(3)};
+      while (arguments.size() > 2 && node_.ne[arguments.size() - 2] == 1) arguments.pop_back();
+      return function(fmt::format("reshape_{}d", arguments.size() - 1), arguments);
+    }
     if (op == "RESHAPE" || op == "REPEAT" || (op == "CONT" && node_.ne != first().ne))
       return function(name + "_4d", {operand(0), extents()});
     if (is_cast()) return function("cast", {operand(0), type()});

@@ -1,7 +1,7 @@
 // Small models of each kind, exported and then run without einloom.
 #include <gtest/gtest.h>
 
-#include <filesystem>
+#include <cmath>
 
 #include "export/shipped.h"
 #include "support/errors.h"
@@ -237,6 +237,28 @@ TEST(ExportedModels, AStridedAxisNeedsItsMultiple) {
   const Finished odd =
       shipped.run({"classify", shipped.input(reals({1, 3, 8, 10}).draw(1)), shipped.output()});
   EXPECT_EQ(count_of(odd.err, "side is 10, but must be a multiple of 4"), 1) << odd.err;
+}
+
+TEST(ExportedModels, NumbersFollowTheSizes) {
+  const TemporaryFolder scratch;
+  // With 5 rows, at which it is traced first, the term is 0. Only an even count misaligns the view.
+  const auto function = [](Trace& t, const Tensor& x) {
+    const auto rows = static_cast<double>(x.size(0));
+    const Tensor padded = pad(x, {{0, x.size(0)}, {0, 0}});
+    const Tensor last = linear(x[-1], t.weight("w", {32, 32}, init::glorot));
+    return cat({padded * (1 / std::sqrt(rows)), x * 3 + (rows - 5)}, 0) + last;
+  };
+  const Weights weights(source_device());
+  ship(scratch / "net", {{"run", function, {{"x", reals({4, 32}).draw(1), "rows"}}}}, weights,
+       {.type = "f32", .axes = {{"rows", 100}}});
+  Shipped shipped(scratch / "net", "net");
+  for (const std::string& device : ggml_device_names()) {
+    for (const std::int64_t rows : {5, 62}) {
+      const Array x = reals({rows, 32}).draw(2), expected = Program(function, weights)(x)[0];
+      EXPECT_LT(relative_error(shipped.call("run", {x}, expected, device), expected), 1e-3)
+          << device;
+    }
+  }
 }
 
 TEST(ExportedModels, AdaptersAreMerged) {

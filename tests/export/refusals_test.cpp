@@ -67,6 +67,7 @@ TEST(ExportRefusals, WeightsThatRoundingSpoils) {
       ship(scratch / "kept", {{"run", cancelling, {{"x", reals({6, 4}).draw(1)}}}},
            Weights(source_device()), {.keep_f32 = {"w"}});
   EXPECT_EQ(count_of(report.text, "with 1 f32 tensors"), 1) << report.text;
+  EXPECT_EQ(count_of(report.text, "Never loaded or trained: \"w\""), 1);
 }
 
 TEST(ExportRefusals, OptionsThatMakeNoSense) {
@@ -78,6 +79,7 @@ TEST(ExportRefusals, OptionsThatMakeNoSense) {
       is_refused(doubled, {"\"n\", which ExportOptions::axes lacks"}, {.axes = {{"m", 9}}}));
   EXPECT_TRUE(
       is_refused(doubled, {"no input names the axis \"m\""}, {.axes = {{"n", 9}, {"m", 9}}}));
+  EXPECT_TRUE(is_refused(doubled, {"no adapters"}, {.lora = LoraOptions()}));
   EXPECT_TRUE(is_refused(doubled, {"\"w\" matches no weight"}, {.keep_f32 = {"w"}}));
   EXPECT_TRUE(is_refused(doubled, {"no device \"Abacus\". It has:", "CPU"}, {.device = "Abacus"}));
 }

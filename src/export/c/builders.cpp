@@ -119,11 +119,14 @@ class BuilderWriter {
     if (name.empty())
       name = all_have([](const Instance& one) { return source_function(*one.unit, one.scope()); });
     if (name.empty()) name = without_number(family[0]->scope().group);
-    return names_.take(identifier("n " + (name.empty() ? "layer" : name)).replace(0, 1, "build"));
+    const auto spelled = [](const std::string& words) {
+      return identifier("n " + words).replace(0, 1, "build");
+    };
+    return names_.take(spelled(name.empty() ? "layer" : name), spelled(family[0]->scope().prefix));
   }
 
   void write_function(const Family& family) {
-    constexpr std::size_t most_listed = 3;
+    constexpr std::size_t most_listed = 2;
     const SharedBody body = shared(family);
     const Scope& scope = family[0]->scope();
     const std::string name = name_for(family);
@@ -139,19 +142,19 @@ class BuilderWriter {
     }
     if (family.size() > most_listed)
       groups += fmt::format(" and {} more", family.size() - most_listed);
-    text_ +=
-        fmt::format("{}\nstatic {} {}({}) {{\n{}}}\n\n", ggml_ops::c_comment(groups),
-                    scope.outputs.empty() ? "void" : tensor_pointer, name, parameters, body.text);
+    const std::string start =
+        fmt::format("static {} {}(", scope.outputs.empty() ? "void" : tensor_pointer, name);
+    text_ += fmt::format("{}\n{} {{\n{}}}\n\n", ggml_ops::c_comment(groups),
+                         wrapped_signature(start, parameters), body.text);
   }
 
   void write_root(const Unit& unit) {
     const Signature& signature = *unit.function.signature;
     const Body body = body_of(unit, unit.scopes[0], interface_, structs_);
-    text_ += fmt::format(
-        "static void build_{}(struct ggml_context * ctx, struct rt_graph * graph, const struct "
-        "weights * w, "
-        "const int64_t * sizes) {{\n",
-        signature.function->name);
+    text_ += wrapped_signature("static void build_" + signature.function->name + "(",
+                               "struct ggml_context * ctx, struct rt_graph * graph, "
+                               "const struct weights * w, const int64_t * sizes");
+    text_ += " {\n";
     if (!unit.scopes[0].has_own_weights) text_ += "  (void) w;\n";
     if (signature.axes.empty()) text_ += "  (void) sizes;\n";
     for (std::size_t i = 0; i < signature.axes.size(); ++i)

@@ -74,6 +74,20 @@ std::string c_string(std::string_view text) {
   return literal + '"';
 }
 
+std::string wrapped_signature(const std::string& start, std::string_view parameters) {
+  constexpr std::size_t columns = 120;
+  std::string text = start;
+  while (!parameters.empty()) {
+    const std::string_view next =
+        parameters.substr(0, std::min(parameters.find(','), parameters.size() - 1) + 1);
+    parameters.remove_prefix(next.size());
+    if (next[0] == ' ' && text.size() - (text.rfind('\n') + 1) + next.size() > columns)
+      text += "\n   ";
+    text += next;
+  }
+  return text + ")";
+}
+
 std::string Names::take(const std::string& name) {
   std::string unique = name;
   for (int n = 2; !taken_.insert(unique).second; ++n) unique = fmt::format("{}_{}", name, n);

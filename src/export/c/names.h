@@ -15,11 +15,18 @@ bool is_word(std::string_view text);
 std::string without_number(std::string text);
 std::string c_string(std::string_view text);
 
+/// `start`, which ends with "(", and then `parameters`, on as many lines as they need.
+std::string wrapped_signature(const std::string& start, std::string_view parameters);
+
 /// The names in one scope.
 class Names {
  public:
   /// `name`, with a number if it is taken.
   std::string take(const std::string& name);
+  /// `name`, or `other` if it is taken.
+  std::string take(const std::string& name, const std::string& other) {
+    return take(taken_.contains(name) ? other : name);
+  }
 
  private:
   std::set<std::string> taken_;

@@ -110,22 +110,25 @@ cmake_minimum_required(VERSION 3.14)
 project(@name@ C CXX)
 
 if(TARGET ggml)  # your project builds it
-  set(ggml_target ggml)
+  set(libraries ggml)
 else()
   find_package(ggml REQUIRED)
-  set(ggml_target ggml::ggml)
+  set(libraries ggml::ggml)
+endif()
+if(UNIX)
+  list(APPEND libraries m)
 endif()
 
 add_library(@name@ @name@.c)
 target_compile_features(@name@ PRIVATE c_std_11)
 target_include_directories(@name@ PUBLIC . ${GGML_INCLUDE_DIR})
-target_link_libraries(@name@ PUBLIC ${ggml_target} $<$<BOOL:${UNIX}>:m>)
+target_link_libraries(@name@ PRIVATE ${libraries})
 # An installed libggml has no run path to its backends, and inherits only the old kind.
 target_link_options(@name@ INTERFACE $<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
 
 add_executable(@name@-run @name@-run.c)
 target_compile_features(@name@-run PRIVATE c_std_11)
-target_link_libraries(@name@-run PRIVATE @name@)
+target_link_libraries(@name@-run PRIVATE @name@ ${libraries})
 )C";
 
 using Fields = std::map<std::string_view, std::string>;

@@ -65,8 +65,10 @@ WeightStructs::WeightStructs(const StoredTensors& tensors, const std::set<std::s
   std::vector<std::string> types;
   types.reserve(layouts.size());
   for (const Layout& layout : layouts) {
+    const bool is_root = &layout == &layouts.back();
+    const std::string first = identifier(layout.prefixes[0] + "weights");
     const std::string& type =
-        types.emplace_back(&layout == &layouts.back() ? "weights" : names.take(layout.name()));
+        types.emplace_back(is_root ? "weights" : names.take(layout.name(), first));
     for (const std::string& prefix : layout.prefixes) groups_[prefix].type = type;
     definitions_ += fmt::format("struct {} {{\n", type);
     for (const auto& [name, inner, count] : layout.members) {
@@ -106,7 +108,8 @@ std::size_t WeightStructs::lay_out(const std::string& prefix, const std::string&
         break;
     }
     if (member.count == 1) member.count = 0;
-    member.name = names.take(member.count > 0 ? stem_of(name) : identifier(name));
+    const std::string own = without_number(name).empty() ? "layer " + name : name;
+    member.name = names.take(member.count > 0 ? stem_of(name) : identifier(own));
     groups_.at(child).path = member.name;
     for (std::size_t i = 0; i < member.count; ++i)
       groups_.at(fmt::format("{}{}{}.", prefix, before, i)).path =

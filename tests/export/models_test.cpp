@@ -221,7 +221,7 @@ TEST(ExportedModels, AStridedAxisNeedsItsMultiple) {
   ship(scratch / "net", functions, weights,
        {.type = "q8_0", .axes = {{"batch", 8}, {.name = "side", .max = 64, .multiple = 4}}});
   const std::string code = read_file(scratch / "net/net.c");
-  EXPECT_EQ(count_of(code, "ggml_conv_2d_direct"), 1) << code;
+  EXPECT_EQ(count_of(code, "ggml_conv_2d_direct"), 2) << code;
   EXPECT_EQ(count_of(code, "ggml_sqrt") + count_of(code, "ggml_mul("), 0);
   EXPECT_EQ(count_of(code, "\"head.transposed\", RT_WEIGHT, GGML_TYPE_Q8_0"), 1);
   Shipped shipped(scratch / "net", "net");

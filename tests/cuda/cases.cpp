@@ -2,7 +2,27 @@
 
 #include <einloom/notation.h>
 
+#include "ops/primitives.h"
+
 namespace einloom::testing {
+namespace {
+
+/// For rows of examples of `length` tokens, of which the first is shorter in each further row.
+Tensor packed_starts(const Tensor& x, std::int64_t length) {
+  const Shape shape = {x.size(0), x.size(1)};
+  const Tensor shift = 3 * positions_along(x, shape, 0);
+  return floor_divide(positions_along(x, shape, 1) + shift, length) * length - shift;
+}
+
+template <std::int64_t length>
+Case packed_attention(const char* name) {
+  return {name, {reals({2, 70, 4, 16}, -1, 1), reals({2, 70, 2, 48}, -1, 1)}, [](In x) {
+            return attention(x[0], slice(x[1], 3, {0, 16}), slice(x[1], 3, {16, 48}),
+                             {.causal = true, .first_keys = packed_starts(x[0], length)});
+          }};
+}
+
+}  // namespace
 
 const Cases& kernel_cases() {
   static const Cases all = {
@@ -43,6 +63,25 @@ const Cases& kernel_cases() {
       {"a product with a residual",
        {reals({2, 5, 7}), reals({2, 3, 7}), reals({2, 5, 3})},
        [](In x) { return x[2] + dot("b m [k], b n [k] -> b m n", x[0], x[1]); }},
+      {"products of a batch that cuBLASLt does not take whole",
+       {reals({65537, 2, 2}).fixed(), reals({65537, 1, 2}).fixed(), reals({65537, 2, 1}).fixed()},
+       [](In x) { return x[2] + dot("b m [k], b n [k] -> b m n", x[0], x[1]); }},
+      {"experts of several tiles each way",
+       {reals({70, 1, 66}), reals({2, 65, 66}), integers({70, 3}, -1, 2)},
+       [](In x) { return expert_linear(x[0], x[1], x[2], lenient); }},
+      {"a recurrence whose state takes several blocks",
+       {reals({1, 5, 1, 130}, -0.2, 0.2), reals({1, 5, 2, 50}), reals({1, 5, 2, 130}, 0.5, 1)},
+       [](In x) {
+         return linear_recurrence(x[0], -x[0], x[1], {.decay = x[2], .probe = x[0], .erase = x[0]})
+             .outputs;
+       }},
+      {"a recurrence with rates in several blocks",
+       {reals({1, 3, 1, 260}, -0.2, 0.2), reals({1, 3, 1, 25}), positives({1, 3, 1, 1}),
+        reals({1, 260}, -1, 0)},
+       [](In x) {
+         return linear_recurrence(x[0], x[0], x[1], {.decay = x[2], .rates = x[3]}).outputs;
+       }},
+      packed_attention<32>("attention that skips tiles before its first keys"),
       {"attention with the widest heads",
        {reals({1, 40, 2, 128}, -1, 1), reals({1, 40, 1, 128}, -1, 1), reals({1, 40, 1, 128})},
        [](In x) { return attention(x[0], x[1], x[2], {.causal = true}); }},
@@ -74,6 +113,22 @@ const Cases& precision_cases() {
       {"attention that suits cuDNN",
        {reals({2, 70, 4, 16}, -1, 1), reals({2, 70, 2, 16}, -1, 1), reals({2, 70, 2, 8})},
        [](In x) { return attention(x[0], x[1], x[2], {.causal = true}); }},
+      packed_attention<23>("attention to packed examples"),
+      packed_attention<2>("attention to more examples than cuDNN has room for"),
+      {"attention within a window",
+       {reals({1, 70, 2, 16}, -1, 1), reals({1, 70, 1, 16}, -1, 1), reals({1, 70, 1, 16})},
+       [](In x) { return attention(x[0], x[1], x[2], {.causal = true, .window = 20}); }},
+      {"experts and a recurrence between products",
+       {reals({1, 9, 8}, -0.5, 0.5), reals({8, 8}, -0.5, 0.5), reals({3, 8, 8}),
+        integers({1, 9, 2}, 0, 2)},
+       [](In x) {
+         const auto project = [&](const Tensor& y) {
+           return dot("... [k], n [k] -> ... n", y, x[1]);
+         };
+         const Tensor rows = reshape(project(x[0]), {1, 9, 1, 8});
+         const Tensor routed = project(expert_linear(rows, x[2], x[3]));
+         return project(linear_recurrence(rows, project(rows), routed).outputs);
+       }},
       {"attention of ragged sizes with a bias",
        {reals({1, 35, 2, 5}, -1, 1), reals({1, 70, 1, 5}, -1, 1), reals({1, 70, 1, 9}),
         reals({35, 70}).fixed()},

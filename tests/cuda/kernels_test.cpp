@@ -1,6 +1,7 @@
 // The target's plans and kernels against the reference.
 #include <einloom/notation.h>
 
+#include <cmath>
 #include <list>
 
 #include "cuda/cases.h"
@@ -112,6 +113,27 @@ TEST_P(Kernels, KeepTheDigitsOfBf16) {
   Comparisons comparisons(open(bf16));
   for (const Case& c : precision_cases()) comparisons.add(c);
   comparisons.check("cuda in bf16");
+}
+
+TEST(StandIn, LeavesPackedExamplesToCudnnAndWindowsToItsOwnKernels) {
+  // This cuDNN does nothing, so NaN is left wherever the work is its own.
+  class Idle final : public HostGpu, cuda::Routine {
+    using HostGpu::routine;
+    cuda::Routine* routine(const cuda::FusedAttention& /*attention*/) override { return this; }
+    void enqueue(std::span<void* const> /*operands*/) override {}
+  } gpu;
+  const auto first_result = [&](const std::vector<double>& first_keys) {
+    const auto layer = [](Trace&, Tensor x, Tensor first) {
+      return attention(x, x, x, {.causal = true, .first_keys = first});
+    };
+    const Array x = noise({1, 9, 1, 8}, 0);
+    const Array first = Array::of(DType::i32, {9}, first_keys);
+    return Program(layer, gpu.device(bf16))(x, first)[0].values().back();
+  };
+  EXPECT_TRUE(std::isnan(first_result({0, 0, 0, 0, 4, 4, 4, 4, 4})));
+  EXPECT_TRUE(std::isnan(first_result({-3, -2, -1, 0, 0, 0, 0, 0, 0})));
+  EXPECT_FALSE(std::isnan(first_result({0, 0, 0, 0, 0, 0, 0, 0, 1})));
+  EXPECT_FALSE(std::isnan(first_result({0, 0, 2, 2, 4, 4, 4, 4, 4}))) << "there is room for two";
 }
 
 Outputs with_stored_matrix(Trace& t, Tensor x) {

@@ -1,11 +1,14 @@
 // NVRTC takes every kernel for an H100, and its cache is safe.
+#include <dlfcn.h>
 #include <gtest/gtest.h>
+#include <sys/auxv.h>
 
 #include <filesystem>
 
 #include "cuda/cases.h"
 #include "cuda/host/gpu.h"
 #include "lora/comparisons.h"
+#include "support/command.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "targets/cuda/nvidia/compiler.h"
@@ -108,6 +111,17 @@ TEST(KernelCache, NeedNotBeWritable) {
   const TemporaryFolder folder;
   const cuda::Compiler compiler("sm_90", write_file(folder / "a file", "") + "/cache");
   EXPECT_EQ(compiler.compile(one_kernel), cuda::Compiler("sm_90", "").compile(one_kernel));
+}
+
+// As for NVIDIA's wheels, whose folder the loader knows nothing of.
+TEST(NvrtcBuiltins, AreFoundOffTheLoadersPath) {
+  Dl_info loader{};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  ASSERT_NE(dladdr(reinterpret_cast<void*>(getauxval(AT_BASE)), &loader), 0);
+  const Finished finished = run_command({loader.dli_fname, "--inhibit-cache",
+                                         std::filesystem::read_symlink("/proc/self/exe"),
+                                         "--gtest_filter=KernelCache.NeedNotBeWritable"});
+  EXPECT_NE(finished.out.find("[  PASSED  ] 1 test"), std::string::npos) << finished.out;
 }
 
 TEST(KernelCache, KeepsNothingOfAFailure) {

@@ -87,6 +87,26 @@ TEST_P(Training, SaysHowMuchMemoryIsMissing) {
   EXPECT_EQ(Program([](Trace& t) { return t.full({}, 3); }, device)()[0].item(), 3);
 }
 
+TEST_P(Training, GoesOnAfterOtherProgramsHaveMovedOrLostTheArena) {
+  const Device device = open(f32);
+  const SmallModel model = small_perceptron();
+  Trainer trainer(model.loss, Weights(device)),
+      exact(model.loss, Weights(Device::open("reference")));
+  const auto expect_a_right_step = [&] {
+    EXPECT_NEAR(trainer.step(model.batch).loss(), exact.step(model.batch).loss(), 2e-5);
+  };
+  expect_a_right_step();
+  {
+    Program larger([](Trace& t) { return sum(t.uniform({1 << 20})); }, device);
+    larger.explain({});
+    expect_a_right_step();
+  }
+  expect_a_right_step();
+  const auto huge = [](Trace& t) { return sum(t.uniform({1 << 19, 1 << 19})); };
+  EXPECT_THROW(Program(huge, device)(), Error);
+  expect_a_right_step();
+}
+
 TEST(StandIn, UploadsTheNextBatchWhileTheGraphRuns) {
   HostGpu gpu;
   const SmallModel model = small_perceptron();

@@ -24,19 +24,26 @@ configure_file(kernel_headers.cpp.in kernel_headers.cpp @ONLY)
 
 add_library(einloom-cuda-compiler STATIC
   nvidia/compiler.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernel_headers.cpp)
-target_link_libraries(einloom-cuda-compiler PUBLIC einloom-core PRIVATE CUDA::nvrtc)
+target_link_libraries(einloom-cuda-compiler PUBLIC einloom-core
+  PRIVATE CUDA::nvrtc ${CMAKE_DL_LIBS})
 set_target_properties(einloom-cuda-compiler PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
+# cuDNN's front end runs only while a program is built, and is slow to optimize.
+add_library(einloom-cuda-dnn STATIC nvidia/dnn.cpp)
+target_include_directories(einloom-cuda-dnn SYSTEM
+  PUBLIC ${EINLOOM_CUDNN_HEADERS} ${CUDAToolkit_INCLUDE_DIRS}
+  PRIVATE ${EINLOOM_CUDNN_FRONTEND_HEADERS})
+target_link_libraries(einloom-cuda-dnn PUBLIC einloom-core
+  PRIVATE ${EINLOOM_CUDNN} CUDA::cudart CUDA::nvrtc)
+target_compile_options(einloom-cuda-dnn PRIVATE -O0)
+target_compile_definitions(einloom-cuda-dnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+set_target_properties(einloom-cuda-dnn PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
 # Loaded only when the device is asked for, so that no program needs CUDA to start.
-add_library(einloom-cuda MODULE
-  nvidia/blas.cpp nvidia/card.cpp nvidia/dnn.cpp nvidia/graph.cpp nvidia/kernels.cpp)
-target_include_directories(einloom-cuda SYSTEM PRIVATE
-  ${EINLOOM_CUDNN_FRONTEND_HEADERS} ${EINLOOM_CUDNN_HEADERS} ${EINLOOM_NCCL_HEADERS})
+add_library(einloom-cuda MODULE nvidia/blas.cpp nvidia/card.cpp nvidia/graph.cpp nvidia/kernels.cpp)
+target_include_directories(einloom-cuda SYSTEM PRIVATE ${EINLOOM_NCCL_HEADERS})
 target_link_libraries(einloom-cuda PRIVATE einloom-cuda-planning einloom-cuda-compiler
-  CUDA::cudart CUDA::cublasLt ${EINLOOM_CUDNN} ${EINLOOM_NCCL})
+  einloom-cuda-dnn CUDA::cudart CUDA::cublasLt ${EINLOOM_CUDNN} ${EINLOOM_NCCL})
 einloom_exports(einloom-cuda exports.map)
 einloom_unity_build(einloom-cuda)
 target_link_options(einloom-cuda PRIVATE LINKER:--no-undefined,--as-needed)
-# cuDNN's front end runs only while a program is built, and is slow to optimize.
-set_source_files_properties(nvidia/dnn.cpp PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB)

@@ -9,18 +9,13 @@ constexpr std::int64_t few_picks = 32;
 // Counting is quadratic, so longer rows are merged from runs of this length.
 constexpr std::int64_t first_run = 256;
 
-std::string rows(const Launches& launches, const std::string& pointer, const plan::View& view,
-                 std::string_view qualifier = "const ") {
-  return fmt::format("Rows<{}{}>{{{}, {}, {}}}", qualifier, memory_type(launches.dtype(view)),
-                     pointer, view.strides[0], view.strides[1]);
-}
-
 std::string picks(const plan::View& table, const plan::View& indices) {
   return fmt::format("{{{}, {}, {}, {}}}", table.shape[0], indices.shape[1], table.shape[1],
                      table.shape[2]);
 }
 
-/// Sorts the rows of the matrix `values`. `result` gets the keys if it is i64, else the positions.
+}  // namespace
+
 void add_sort(Launches& launches, const plan::View& values, ir::SortOrder order,
               const plan::View& result) {
   const std::int64_t length = values.shape[1];
@@ -32,7 +27,7 @@ void add_sort(Launches& launches, const plan::View& values, ir::SortOrder order,
   };
   plan::View runs = place_for(first_run);
   KernelWriter sort(launches, "indexing.cuh");
-  const std::string from = rows(launches, sort.read(values), values);
+  const std::string from = sort.read_rows(values);
   sort.line("sort_runs<{}>({}, {}, {});", order == ir::SortOrder::descending, runs_of(first_run),
             from, sort.write(runs));
   sort.launch("sort_runs", element_count(values.shape));
@@ -45,12 +40,10 @@ void add_sort(Launches& launches, const plan::View& values, ir::SortOrder order,
   }
 }
 
-}  // namespace
-
 void add_gather(Launches& launches, const plan::Call& call) {
   KernelWriter out(launches, "indexing.cuh");
-  const std::string table = rows(launches, out.read(call.inputs[0]), call.inputs[0]);
-  const std::string indices = rows(launches, out.read(call.inputs[1]), call.inputs[1]);
+  const std::string table = out.read_rows(call.inputs[0]);
+  const std::string indices = out.read_rows(call.inputs[1]);
   out.line("gather({}, {}, {}, {});", picks(call.inputs[0], call.inputs[1]), table, indices,
            out.write(call.results[0]));
   out.launch("gather", element_count(call.results[0].shape));
@@ -68,13 +61,13 @@ void add_scatter(Launches& launches, const plan::Call& call) {
     add_sort(launches, indices, ir::SortOrder::ascending, keys);
     order = out.read(keys);
   } else {
-    order = rows(launches, out.read(indices), indices);
+    order = out.read_rows(indices);
   }
-  const std::string from = rows(launches, out.read(updates), updates);
+  const std::string from = out.read_rows(updates);
   const std::string_view function = sorts ? "scatter_sorted" : "scatter_in_turn";
   out.line("{}<Combine::{}>({}, {}, {}, {});", function,
            name_of(std::get<ir::Combine>(call.attributes)), picks(table, indices), order, from,
-           rows(launches, out.write(table), table, ""));
+           out.write_rows(table));
   out.launch(function, element_count(updates.shape) / (sorts ? 1 : indices.shape[1]));
 }
 

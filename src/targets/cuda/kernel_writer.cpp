@@ -20,7 +20,7 @@ std::string_view memory_type(DType dtype) {
     case DType::u8: return "unsigned char";
     case DType::i64: break;
   }
-  return "Key";  // programs have no i64, so only sorting does
+  return "Key";  // programs have no i64, so only sorting and offsets do
 }
 
 std::string literal(double value, DType dtype) {
@@ -44,6 +44,12 @@ void KernelWriter::close() {
 std::string KernelWriter::parameter(const Operand& operand) {
   operands_.push_back(operand);
   return fmt::format("p{}", operands_.size() - 1);
+}
+
+std::string KernelWriter::rows(const std::string& pointer, const plan::View& view,
+                               std::string_view qualifier) const {
+  return fmt::format("Rows<{}{}>{{{}, {}, {}}}", qualifier, memory_type(launches_.dtype(view)),
+                     pointer, view.strides[0], view.strides[1]);
 }
 
 std::string KernelWriter::parameter_list() const {

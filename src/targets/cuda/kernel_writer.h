@@ -25,6 +25,9 @@ class KernelWriter {
   // Each adds a parameter that points at the first element, and gives its name.
   std::string read(const plan::Access& access) { return parameter(reading(access)); }
   std::string write(const plan::Access& access) { return parameter(writing(access)); }
+  // The same as the `Rows` of kernels/indexing.cuh, with the first two strides.
+  std::string read_rows(const plan::View& view) { return rows(read(view), view, "const "); }
+  std::string write_rows(const plan::View& view) { return rows(write(view), view, ""); }
 
   template <class... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
@@ -45,6 +48,8 @@ class KernelWriter {
 
  private:
   std::string parameter(const Operand& operand);
+  std::string rows(const std::string& pointer, const plan::View& view,
+                   std::string_view qualifier) const;
   std::string parameter_list() const;
   void append(const std::string& text);
 

@@ -22,6 +22,10 @@ Adder adder_for(Op op) {
     case Op::average_pool_gradient: return add_pooling;
     case Op::attention:
     case Op::attention_gradient: return add_attention;
+    case Op::expert_matmul: return add_expert_product;
+    case Op::expert_weight_gradient: return add_expert_weight_gradient;
+    case Op::recurrence: return add_recurrence;
+    case Op::recurrence_gradient: return add_recurrence_gradient;
     case Op::gather: return add_gather;
     case Op::scatter: return add_scatter;
     case Op::argsort: return add_argsort;
@@ -38,6 +42,8 @@ bool has_launches(const ir::Graph& graph, const ir::Node& node, Gpu& gpu,
   const Adder adder = adder_for(node.op);
   if (adder == add_convolution) return supports_convolution(graph, node, gpu, precision);
   if (adder == add_attention) return supports_attention(graph, node);
+  if (adder == add_recurrence || adder == add_recurrence_gradient)
+    return supports_recurrence(graph, node);
   if (adder == add_pooling) return node.get<ir::Window>().input.size() <= 3;
   return adder != nullptr;
 }
@@ -80,6 +86,12 @@ void Launches::add(Launch launch) {
 void Launches::copy(const plan::View& from, const plan::View& to) {
   plan::LoopBuilder loop(plan_, to.shape, plan::memory_order(to));
   loop.store(loop.load(from), to);
+  add_loop(*this, loop.finish());
+}
+
+void Launches::sum(const plan::View& from, const plan::View& to) {
+  plan::LoopBuilder loop(plan_, from.shape, plan::memory_order(from));
+  loop.accumulate(loop.load(from), ir::Combine::sum, to);
   add_loop(*this, loop.finish());
 }
 

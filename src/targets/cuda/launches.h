@@ -45,6 +45,8 @@ class Launches {
   /// Adds the routine's workspace to its operands.
   void add(Launch launch);
   void copy(const plan::View& from, const plan::View& to);
+  /// Sums f32 over the axes on which `to` has size 1.
+  void sum(const plan::View& from, const plan::View& to);
   /// A dense temporary with the same elements.
   plan::View copy_of(const plan::View& view, const plan::Order& order);
 
@@ -66,12 +68,21 @@ void add_product(Launches& launches, const plan::Call& call);
 void add_convolution(Launches& launches, const plan::Call& call);
 void add_pooling(Launches& launches, const plan::Call& call);
 void add_attention(Launches& launches, const plan::Call& call);
+void add_expert_product(Launches& launches, const plan::Call& call);
+void add_expert_weight_gradient(Launches& launches, const plan::Call& call);
+void add_recurrence(Launches& launches, const plan::Call& call);
+void add_recurrence_gradient(Launches& launches, const plan::Call& call);
 void add_gather(Launches& launches, const plan::Call& call);
 void add_scatter(Launches& launches, const plan::Call& call);
 void add_argsort(Launches& launches, const plan::Call& call);
 void add_random(Launches& launches, const plan::Call& call);
 void add_dequantize(Launches& launches, const plan::Call& call);
 
+/// Sorts the rows of the matrix `values`. `result` gets the keys if it is i64, else the positions.
+void add_sort(Launches& launches, const plan::View& values, ir::SortOrder order,
+              const plan::View& result);
+
+bool supports_recurrence(const ir::Graph& graph, const ir::Node& node);
 bool supports_convolution(const ir::Graph& graph, const ir::Node& node, Gpu& gpu,
                           ComputePrecision precision);
 bool supports_attention(const ir::Graph& graph, const ir::Node& node);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/dtype.h"
 #include "plan/loop.h"
 #include "targets/cuda/tiling.h"
 
@@ -48,9 +49,12 @@ bool is_held_by_threads(const plan::Instruction& total, const Tiling& tiling) {
   return first_moving_axis(total.access) >= tiling.inner_axis && tiling.fits_registers();
 }
 
+/// The parts of a total keep their digits, also if its target is bf16.
+DType unrounded(DType dtype) { return is_float(dtype) ? DType::f32 : dtype; }
+
 /// Has the loop store each point's value, and gives the rest of the work.
 Reduction spill(Launches& launches, const plan::Loop& loop, plan::Instruction& total) {
-  const plan::View values = launches.temporary(total.dtype, loop.domain);
+  const plan::View values = launches.temporary(unrounded(total.dtype), loop.domain);
   total.kind = Kind::store;
   return {values, total.combine, std::exchange(total.access, values)};
 }
@@ -61,7 +65,7 @@ Reduction divide(Launches& launches, const plan::Loop& loop, plan::Instruction& 
   Shape shape = loop.domain;
   std::fill_n(shape.begin(), tiling.inner_axis, 1);
   shape.insert(shape.begin(), tiling.strips);
-  const plan::View parts = launches.temporary(total.dtype, shape);
+  const plan::View parts = launches.temporary(unrounded(total.dtype), shape);
   plan::Access target = std::exchange(total.access, parts);
   total.access.strides.erase(total.access.strides.begin());
   target.strides.insert(target.strides.begin(), 0);

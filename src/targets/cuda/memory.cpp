@@ -30,6 +30,27 @@ DeviceMemory::~DeviceMemory() {
   heap_->held -= bytes_;
 }
 
+void SharedArena::allocate(std::size_t bytes) {
+  // This releases the old block first, so the two need not fit side by side.
+  memory_.emplace(heap_, bytes, "the values that a step holds at once");
+  ++generation_;
+}
+
+void SharedArena::claim(std::size_t bytes) {
+  if (claims_.empty() || bytes > *claims_.rbegin()) allocate(bytes);
+  claims_.insert(bytes);
+}
+
+void SharedArena::give_up(std::size_t bytes) noexcept {
+  claims_.erase(claims_.find(bytes));
+  if (claims_.empty() || *claims_.rbegin() < bytes) memory_.reset();
+}
+
+std::byte* SharedArena::data() {
+  if (!memory_) allocate(*claims_.rbegin());
+  return memory_->data();
+}
+
 void DeviceBuffer::write(std::span<const std::byte> from) {
   ensure(from.size() == bytes(), "the data has another size than the buffer");
   if (from.empty()) return;

@@ -24,6 +24,9 @@ std::vector<plan::View*> narrow_views(Step& step, bool results) {
     case Op::convolution_weight_gradient:
       positions = results ? std::vector{0} : std::vector{0, 1};
       break;
+    case Op::expert_matmul:
+      if (!results) positions = {1};  // the experts, whose decoded copy is the largest temporary
+      break;
     case Op::attention: positions = results ? std::vector{0} : std::vector{0, 1, 2}; break;
     case Op::attention_gradient:
       positions = results ? std::vector{0, 1, 2} : std::vector{0, 2, 3, 4, 5};
@@ -45,10 +48,11 @@ class Narrowing {
       for (BufferId buffer : step.reads()) ++wide_reads_[buffer];
       for (const plan::View* view : narrow_views(step, false)) --wide_reads_[view->buffer];
       const auto* call = std::get_if<plan::Call>(&step.work);
-      if (call && std::holds_alternative<ir::Attention>(call->attributes) &&
-          call->inputs.size() == (call->op == Op::attention ? 5 : 8)) {
-        is_bias_[call->inputs.back().buffer] = true;
-      }
+      const auto* attention = call ? std::get_if<ir::Attention>(&call->attributes) : nullptr;
+      if (attention == nullptr) continue;
+      const auto inputs = std::span(call->inputs).subspan(call->op == Op::attention ? 0 : 3);
+      if (const int bias = attention->slots(inputs.size()).bias)
+        is_bias_[inputs[bias].buffer] = true;
     }
   }
 

@@ -40,46 +40,6 @@ void fold_literals(Plan& plan) {
   });
 }
 
-/// Whether `step` makes f32 of a weight that is stored quantized or in half precision.
-bool decodes_weight(const Plan& plan, const ir::Graph& graph, const Step& step) {
-  const plan::Loop* loop = step.loop();
-  const bool decodes = loop ? loop->body.size() == 3 && loop->body[1].kind == Kind::cast
-                            : calls(step, ir::Op::dequantize);
-  if (!decodes || !is_temporary(plan, step.writes()[0])) return false;
-  const plan::Buffer& source = plan.buffers[step.reads()[0]];
-  return source.kind == plan::Buffer::Kind::input &&
-         graph.inputs[source.index].role == ir::Role::weight;
-}
-
-/// Decodes a weight just before each call that reads it. Else all of a model would wait in f32 for
-/// the backward pass.
-void decode_for_each_use(Plan& plan, const ir::Graph& graph) {
-  const plan::Usage usage(plan);
-  const auto is_call = [&](int position) { return plan.steps[position].loop() == nullptr; };
-  std::vector<const Step*> decoders(plan.buffers.size());
-  std::vector<Step> steps;
-  for (const Step& original : plan.steps) {
-    if (decodes_weight(plan, graph, original) &&
-        std::ranges::all_of(usage.readers(original.writes()[0]), is_call)) {
-      decoders[original.writes()[0]] = &original;
-      continue;
-    }
-    Step step = original;
-    auto* call = std::get_if<plan::Call>(&step.work);
-    for (plan::View& input : call ? std::span(call->inputs) : std::span<plan::View>()) {
-      if (decoders[input.buffer] == nullptr) continue;
-      Step& decoder = steps.emplace_back(*decoders[input.buffer]);
-      plan.buffers.push_back(plan::Buffer(plan.buffers[input.buffer]));
-      input.buffer = static_cast<plan::BufferId>(plan.buffers.size()) - 1;
-      auto* loop = std::get_if<plan::Loop>(&decoder.work);
-      (loop ? loop->body.back().access : std::get<plan::Call>(decoder.work).results[0]).buffer =
-          input.buffer;
-    }
-    steps.push_back(std::move(step));
-  }
-  plan.steps = std::move(steps);
-}
-
 /// Whether `loop` is no more than two loads, their sum and its store.
 bool only_adds(const plan::Loop& loop) {
   const std::vector<Instruction>& body = loop.body;
@@ -141,7 +101,7 @@ void absorb_addends(Plan& plan) {
 Plan plan_for(const ir::Graph& graph, ComputePrecision precision) {
   Plan plan = plan::lower(graph);
   fold_literals(plan);
-  decode_for_each_use(plan, graph);
+  plan::decode_where_needed(plan, {});
   plan::fuse(plan);
   if (precision == ComputePrecision::bf16) narrow_to_bf16(plan);
   absorb_addends(plan);

@@ -1,4 +1,5 @@
 // Matrix products. cuBLASLt is column-major, so it computes each result transposed: b aᵀ.
+#include <algorithm>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -48,20 +49,27 @@ void add_product(Launches& launches, const plan::Call& call) {
   Product product{.a = matrix_of(launches, b, false),
                   .b = matrix_of(launches, a, true),
                   .d = matrix_of(launches, result, true),
-                  .batch = element_count(std::span(a.shape).first(a.shape.size() - 2)),
                   .tf32 = launches.precision() == ComputePrecision::tf32};
   Launch launch{.label = fmt::format("cuBLASLt {} {} {}", name_of(product.a.dtype),
                                      to_text(a.shape), to_text(b.shape)),
                 .operands = {reading(b), reading(a), writing(result)}};
+  Shape batch_strides = {product.a.batch_stride, product.b.batch_stride, product.d.batch_stride};
   if (call.inputs.size() > 2) {
     const bool is_bias = plan::repeats(call.inputs[2]);
     product.addend = is_bias ? Product::Addend::column : Product::Addend::matrix;
     launch.label += is_bias ? " + bias" : " + matrix";
     launch.operands.push_back(reading(call.inputs[2]));
+    batch_strides.push_back(is_bias ? 0 : product.d.batch_stride);
   }
-  launch.routine = launches.gpu().routine(product);
-  if (launch.routine == nullptr) fail("cuda: there is no algorithm for {}", launch.label);
-  launches.add(std::move(launch));
+  const std::int64_t batch = element_count(std::span(a.shape).first(a.shape.size() - 2));
+  for (std::int64_t left = batch; left > 0; left -= product.batch) {
+    product.batch = std::min(left, Product::largest_batch);
+    launch.routine = launches.gpu().routine(product);
+    if (launch.routine == nullptr) fail("cuda: there is no algorithm for {}", launch.label);
+    launches.add(launch);
+    for (std::size_t i = 0; i < batch_strides.size(); ++i)
+      launch.operands[i].offset += product.batch * batch_strides[i];
+  }
 }
 
 }  // namespace einloom::cuda

@@ -43,6 +43,8 @@ struct Matrix {
 /// which has the type and the alignment of d.
 struct Product {
   enum class Addend { none, column, matrix };
+  /// cuBLASLt's kernels put the batch on a grid's last axis, which has no more blocks.
+  static constexpr std::int64_t largest_batch = 65535;
 
   Matrix a, b, d;
   std::int64_t batch = 1;
@@ -73,13 +75,20 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
-/// cuDNN's attention on bf16 `[b h t d]`. The operands are q, k, v, out and the dense f32
-/// logsumexp `[b h t]`. For the gradient there follow those of out, q, k and v.
+/// cuDNN's attention on bf16 `[b h t d]`. The operands are q, k, v, out and the f32 logsumexp. For
+/// the gradient there follow those of out, q, k and v.
 struct FusedAttention {
   bool gradient = false;
   bool causal = false;  // query i sees the keys up to i
+  /// Whether the gradient may add to that of q in any order. If not, it keeps all the scores.
+  bool uses_atomics = false;
+  /// If it is not 0, the examples are sequences of any length up to t, with this many tokens at
+  /// most. More operands follow: the i32 lengths for q and for k, and for each tensor the b + 1
+  /// i64 offsets that take the place of its first stride.
+  std::int64_t packed_tokens = 0;
   float scale = 1;
   Strided q, k, v, out;   // out's gradient lies as out does
+  Strided logsumexp;      // `[b h t 1]`
   Strided d_q, d_k, d_v;  // only for the gradient
 
   bool operator==(const FusedAttention&) const = default;

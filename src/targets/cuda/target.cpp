@@ -14,30 +14,32 @@ namespace {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(const std::shared_ptr<Heap>& heap, Launches launches, const Bindings& bindings)
+  CudaExecutable(const std::shared_ptr<Heap>& heap, std::shared_ptr<SharedArena> shared,
+                 Launches launches, const Bindings& bindings)
       : launches_(std::move(launches)),
         arena_(place_temporaries(launches_)),
         dependencies_(find_dependencies(launches_, arena_)),
-        temporaries_(heap, arena_.bytes, "the values that a step holds at once") {
-    const std::vector<plan::Buffer>& buffers = launches_.plan().buffers;
-    std::vector<std::byte*> addresses;
-    addresses.reserve(buffers.size());
-    for (plan::BufferId id = 0; id < buffers.size(); ++id)
-      addresses.push_back(address_of(id, heap, bindings));
-
-    std::vector<Task> tasks;
-    for (const Launch& launch : launches_.all()) {
-      Task task{.routine = launch.routine, .after = dependencies_[tasks.size()]};
-      for (const Operand& operand : launch.operands) {
-        task.operands.push_back(addresses[operand.buffer] +
-                                operand.offset * size_of(buffers[operand.buffer].dtype));
-      }
-      tasks.push_back(std::move(task));
+        shared_(std::move(shared)) {
+    for (plan::BufferId id = 0; id < launches_.plan().buffers.size(); ++id)
+      addresses_.push_back(fixed_address(id, heap, bindings));
+    const std::scoped_lock lock(shared_->mutex);
+    shared_->claim(arena_.bytes);
+    try {
+      record();
+    } catch (...) {
+      shared_->give_up(arena_.bytes);
+      throw;
     }
-    if (!tasks.empty()) replay_ = heap->gpu.record(tasks);
+  }
+
+  ~CudaExecutable() override {
+    const std::scoped_lock lock(shared_->mutex);
+    shared_->give_up(arena_.bytes);
   }
 
   void run() override {
+    const std::scoped_lock lock(shared_->mutex);
+    if (!shared_->is_still(generation_)) record();
     if (replay_) replay_();
   }
 
@@ -55,18 +57,37 @@ class CudaExecutable final : public Executable {
   }
 
  private:
-  std::byte* address_of(plan::BufferId id, const std::shared_ptr<Heap>& heap,
-                        const Bindings& bindings) {
+  /// A graph holds addresses, so it is recorded again if the arena has moved.
+  void record() {
+    const std::vector<plan::Buffer>& buffers = launches_.plan().buffers;
+    std::byte* const temporaries = shared_->data();
+    std::vector<Task> tasks;
+    for (const Launch& launch : launches_.all()) {
+      Task task{.routine = launch.routine, .after = dependencies_[tasks.size()]};
+      for (const auto& [id, offset, written] : launch.operands) {
+        std::byte* const start = buffers[id].kind == plan::Buffer::Kind::temporary
+                                     ? temporaries + arena_.offsets[id]
+                                     : addresses_[id];
+        task.operands.push_back(start + offset * size_of(buffers[id].dtype));
+      }
+      tasks.push_back(std::move(task));
+    }
+    if (!tasks.empty()) replay_ = launches_.gpu().record(tasks);
+    generation_ = shared_->generation();
+  }
+
+  std::byte* fixed_address(plan::BufferId id, const std::shared_ptr<Heap>& heap,
+                           const Bindings& bindings) {
     using Kind = plan::Buffer::Kind;
     const plan::Buffer& buffer = launches_.plan().buffers[id];
     switch (buffer.kind) {
       case Kind::input: return DeviceBuffer::data_of(*bindings.inputs[buffer.index]);
       case Kind::output: return DeviceBuffer::data_of(*bindings.outputs[buffer.index]);
-      case Kind::temporary: return temporaries_.data() + arena_.offsets[id];
       case Kind::constant:
         constants_.emplace_back(heap, Type{buffer.dtype, {buffer.elements}})
             .write(buffer.array->bytes());
         return DeviceBuffer::data_of(constants_.back());
+      case Kind::temporary:
       case Kind::update:
       case Kind::literal:
       case Kind::counter: break;
@@ -77,7 +98,9 @@ class CudaExecutable final : public Executable {
   Launches launches_;
   Arena arena_;
   std::vector<std::vector<int>> dependencies_;
-  DeviceMemory temporaries_;
+  std::shared_ptr<SharedArena> shared_;
+  std::vector<std::byte*> addresses_;  // of the other buffers
+  std::int64_t generation_ = 0;        // of the arena that `replay_` works in
   std::list<DeviceBuffer> constants_;
   Gpu::Replay replay_;
 };
@@ -85,13 +108,16 @@ class CudaExecutable final : public Executable {
 class CudaTarget final : public Target {
  public:
   CudaTarget(Gpu& gpu, ComputePrecision precision)
-      : gpu_(gpu), heap_(new Heap{gpu}), precision_(precision) {}
+      : gpu_(gpu), heap_(new Heap{gpu}), arena_(new SharedArena(heap_)), precision_(precision) {}
 
   std::string name() const override { return "cuda"; }
   std::string description() const override { return gpu_.properties().name; }
   std::size_t memory() const override { return gpu_.properties().memory; }
   std::size_t peak_memory() const override { return heap_->peak; }
-  std::size_t available_memory() const override { return gpu_.free_memory(); }
+  std::size_t available_memory() const override {
+    const std::scoped_lock lock(arena_->mutex);
+    return gpu_.free_memory() + arena_->bytes();
+  }
   std::size_t working_memory(const ir::Graph& graph) const override {
     return place_temporaries(launches_for(graph)).bytes;
   }
@@ -106,7 +132,7 @@ class CudaTarget final : public Target {
   }
 
   std::unique_ptr<Executable> build(const ir::Graph& graph, const Bindings& bindings) override {
-    return std::make_unique<CudaExecutable>(heap_, launches_for(graph), bindings);
+    return std::make_unique<CudaExecutable>(heap_, arena_, launches_for(graph), bindings);
   }
 
   SumOverRanks connect(const Ranks& ranks) override {
@@ -129,6 +155,7 @@ class CudaTarget final : public Target {
 
   Gpu& gpu_;
   std::shared_ptr<Heap> heap_;
+  std::shared_ptr<SharedArena> arena_;
   ComputePrecision precision_;
 };
 

@@ -17,7 +17,7 @@ struct HostGpuOptions {
 
 /// New memory is NaN, and a store just outside it fails the test. Of the tasks that may run, the
 /// latest always goes first, so a missing dependency gives wrong values.
-class HostGpu final : public cuda::Gpu {
+class HostGpu : public cuda::Gpu {
  public:
   explicit HostGpu(const HostGpuOptions& options = {})
       : options_(options), properties_{"a stand-in", options.memory, 132} {}

@@ -140,17 +140,15 @@ void check_channels_last(const Strided& tensor) {
 /// One query at a time. The gradient trusts the logsumexp and the result, as cuDNN's does.
 class HostAttention {
  public:
-  HostAttention(const FusedAttention& a, Operands operands) : a_(a) {
-    for (std::size_t i = 0; i + 1 < operands.size(); ++i)
-      memory_.emplace_back(operands[i], i == logsumexp ? DType::f32 : DType::bf16, 16);
-  }
+  HostAttention(const FusedAttention& a, std::vector<Elements> memory)
+      : a_(a), memory_(std::move(memory)) {}
 
   void run() {
     sums_k_.resize(element_count(a_.k.shape));
     sums_v_.resize(element_count(a_.v.shape));
     const Shape& shape = a_.q.shape;
     for_each_index({shape[0], shape[1], shape[2]}, [&](const Shape& query) {
-      const std::int64_t row = (query[0] * shape[1] + query[1]) * shape[2] + query[2];
+      const std::int64_t row = place(a_.logsumexp, query);
       a_.gradient ? differentiate(query, row) : attend(query, row);
     });
     if (!a_.gradient) return;
@@ -214,9 +212,51 @@ class HostAttention {
   std::vector<double> sums_k_, sums_v_;
 };
 
+int tensor_count(const FusedAttention& a) { return a.gradient ? 9 : 5; }
+
+/// `starts` has an offset for each tensor.
+std::vector<Elements> tensors_of(Operands operands, const Shape& starts) {
+  std::vector<Elements> tensors;
+  tensors.reserve(starts.size());
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    const DType dtype = i == 4 ? DType::f32 : DType::bf16;
+    ensure(reinterpret_cast<std::uintptr_t>(operands[i]) % 16 == 0, "a misaligned operand");
+    tensors.emplace_back(static_cast<std::byte*>(operands[i]) + starts[i] * size_of(dtype), dtype,
+                         i == 4 ? 4 : 16);
+  }
+  return tensors;
+}
+
+/// Each sequence as an attention of its own.
+void attend_to_sequences(const FusedAttention& a, Operands operands) {
+  const Operands integers = operands.subspan(tensor_count(a));
+  for (void* address : integers)
+    ensure(reinterpret_cast<std::uintptr_t>(address) % 16 == 0, "misaligned lengths or offsets");
+  std::int64_t tokens = 0;
+  for (std::int64_t sequence = 0; sequence < a.q.shape[0]; ++sequence) {
+    const std::int32_t length = static_cast<const std::int32_t*>(integers[0])[sequence];
+    ensure(length >= 0 && length <= a.q.shape[2] && (tokens += length) <= a.packed_tokens &&
+               length == static_cast<const std::int32_t*>(integers[1])[sequence],
+           "an impossible length");
+    FusedAttention one = a;
+    for (Strided* tensor : {&one.q, &one.k, &one.v}) {
+      tensor->shape[0] = 1;
+      tensor->shape[2] = length;
+    }
+    Shape starts;
+    for (void* offsets : integers.subspan(2, tensor_count(a))) {
+      const auto* pair = static_cast<const std::int64_t*>(offsets) + sequence;
+      ensure(pair[0] >= 0 && pair[1] - pair[0] >= length, "an impossible offset");
+      starts.push_back(pair[0]);
+    }
+    HostAttention(one, tensors_of(operands, starts)).run();
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<cuda::Routine> host_routine(const Product& p) {
+  ensure(p.batch <= 65535, "cuBLASLt takes no such batch");
   for (const Matrix& m : {p.a, p.b, p.d}) {
     ensure(m.rows > 0 && m.columns > 0 && m.leading >= m.rows && m.batch_stride >= 0,
            "an impossible matrix");
@@ -248,8 +288,13 @@ std::unique_ptr<cuda::Routine> host_routine(const FusedAttention& a) {
     for (int axis = 0; axis < 3; ++axis)
       ensure(tensor.strides[axis] > 0 && tensor.strides[axis] % 8 == 0, "an impossible stride");
   }
-  return std::make_unique<HostRoutine>(
-      a.gradient ? 9 : 5, [a](Operands operands) { HostAttention(a, operands).run(); });
+  if (a.packed_tokens > 0) {
+    return std::make_unique<HostRoutine>(2 * tensor_count(a) + 2,
+                                         std::bind_front(attend_to_sequences, a));
+  }
+  return std::make_unique<HostRoutine>(tensor_count(a), [a](Operands operands) {
+    HostAttention(a, tensors_of(operands, Shape(tensor_count(a)))).run();
+  });
 }
 
 }  // namespace einloom::testing

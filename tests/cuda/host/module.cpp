@@ -8,7 +8,10 @@
 
 void einloom_open_cuda(einloom::ComputePrecision precision,
                        std::shared_ptr<einloom::Target>& target) {
-  static auto* const gpu = new einloom::testing::HostGpu();  // outlives every static that uses it
-  unsetenv("LD_PRELOAD");                                    // the compiler has no use for einloom
+  einloom::testing::HostGpuOptions options;
+  if (const char* bytes = std::getenv("EINLOOM_STAND_IN_MEMORY"))
+    options.memory = std::stoull(bytes);
+  static auto* const gpu = new einloom::testing::HostGpu(options);  // outlives every static
+  unsetenv("LD_PRELOAD");  // the compiler has no use for einloom
   target = einloom::cuda::make_target(*gpu, precision);
 }

@@ -6,7 +6,7 @@
 
 struct AttentionSizes {
   int tile, queries, keys, heads, key_heads, key_width, value_width;
-  bool causal, has_bias, tf32;
+  bool causal, has_bias, has_first_keys, tf32;
 };
 
 /// A tensor of matrices, one for each example and head.
@@ -78,6 +78,7 @@ struct Attention {
   Heads<const T> q, k, v;
   const int* offset;
   Heads<const float> bias;
+  Heads<const int> first_keys;
   float scale;
 
   /// A block for each band of queries.
@@ -202,12 +203,22 @@ struct Attention {
   INLINE bool sees_any(Band queries, Band keys) const {
     return sees(queries.first + queries.count - 1, keys.first);
   }
+  INLINE int first_key(Band queries, int query) const {
+    return n.has_first_keys ? scalar::maximum(*queries.row_of(first_keys, query), 0) : 0;
+  }
+  INLINE int earliest_key(Band queries) const {
+    if (!n.has_first_keys) return 0;
+    int earliest = n.keys;
+    for (int query = 0; query < queries.count; ++query)
+      earliest = scalar::minimum(earliest, first_key(queries, query));
+    return earliest;
+  }
 
   // In these two, a barrier frees the tiles of the visit before.
 
   INLINE void for_keys_of(Band queries, auto visit) const {
 #pragma unroll 1
-    for (int first = 0; first < n.keys; first += tile) {
+    for (int first = earliest_key(queries) / tile * tile; first < n.keys; first += tile) {
       const Band keys = band(queries.example, queries.head / group_size, first, n.keys);
       if (!sees_any(queries, keys)) break;
       __syncthreads();
@@ -221,7 +232,7 @@ struct Attention {
     for (int i = 0; i < group_size * bands; ++i) {
       const Band queries =
           band(keys.example, keys.head * group_size + i / bands, i % bands * tile, n.queries);
-      if (!sees_any(queries, keys)) continue;
+      if (!sees_any(queries, keys) || earliest_key(queries) >= keys.first + tile) continue;
       __syncthreads();
       visit(queries);
     }
@@ -237,7 +248,8 @@ struct Attention {
       const int query = rows_are_keys ? column : own_row() + 8 * half;
       const int key = rows_are_keys ? own_row() + 8 * half : column;
       const bool is_seen = query < queries.count && key < keys.count &&
-                           sees(queries.first + query, keys.first + key);
+                           sees(queries.first + query, keys.first + key) &&
+                           keys.first + key >= first_key(queries, query);
       x = is_seen ? x * scale : -infinity();
       if (n.has_bias && is_seen) x += queries.row_of(bias, query)[keys.first + key];
     });

@@ -58,14 +58,24 @@ struct Tile {
     return transposed ? data[column * stride + row] : data[row * stride + column];
   }
 
-  /// Reads up to `count` rows. A barrier must follow.
-  INLINE void read(const auto* first, long long row_stride, int count) {
+  /// Sets each element to `value(row, column)`. Neighbouring threads take neighbours in a row, or
+  /// else in a column. A barrier must follow.
+  template <bool along_rows>
+  INLINE void fill(auto value) {
 #pragma unroll 16
     for (int pass = 0; pass < padded(width) / 2; ++pass) {
-      const int row = (pass * 2 * rows + threadIdx.x) / padded(width);
-      const int column = (pass * 2 * rows + threadIdx.x) % padded(width);
-      set(row, column, row < count && column < width ? +first[row * row_stride + column] : 0.0F);
+      const int i = pass * 2 * rows + threadIdx.x;
+      const int row = along_rows ? i / padded(width) : i % rows;
+      const int column = along_rows ? i % padded(width) : i / rows;
+      set(row, column, value(row, column));
     }
+  }
+
+  /// Fills it with up to `count` rows.
+  INLINE void read(const auto* first, long long row_stride, int count) {
+    fill<true>([&](int row, int column) {
+      return row < count && column < width ? +first[row * row_stride + column] : 0.0F;
+    });
   }
 
   /// Sets the rows of this warp, for this warp alone to read.

@@ -2,6 +2,7 @@
 #include <list>
 #include <mutex>
 
+#include "targets/cuda/local_rank.h"
 #include "targets/cuda/module.h"
 #include "targets/cuda/nvidia/blas.h"
 #include "targets/cuda/nvidia/dnn.h"
@@ -12,7 +13,7 @@
 namespace einloom::cuda {
 namespace {
 
-/// The first visible card or, under mpirun, one for each process of a machine.
+/// The first visible card or, under mpirun or srun, one for each process of a machine.
 int choose_device() {
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "ask for the driver's version");
@@ -23,8 +24,7 @@ int choose_device() {
   }
   int count = 0;
   if (const char* failure = failure_of(cudaGetDeviceCount(&count))) fail("{}", failure);
-  const char* rank = std::getenv("OMPI_COMM_WORLD_LOCAL_RANK");
-  return rank != nullptr ? static_cast<int>(std::strtoul(rank, nullptr, 10) % count) : 0;
+  return local_rank() % count;
 }
 
 cudaDeviceProp select_and_describe(int device) {
@@ -132,19 +132,21 @@ class Card final : public Gpu {
   }
   Routine* routine(const Convolution& convolution) override {
     const auto turn = take_turn();
-    return convolutions_.find_or(convolution, [&] { return make_routine(dnn(), convolution); });
+    return convolutions_.find_or(convolution,
+                                 [&] { return make_routine(DnnDevice{dnn()}, convolution); });
   }
   Routine* routine(const FusedAttention& attention) override {
     // For older ones the front end copies lengths from its stack, which a graph cannot replay.
     if (attention.gradient && attention.k.shape[2] % 128 != 0 && cudnnGetVersion() < 91600)
       return nullptr;
     const auto turn = take_turn();
-    return attentions_.find_or(attention, [&] { return make_routine(dnn(), attention); });
+    return attentions_.find_or(attention,
+                               [&] { return make_routine(DnnDevice{dnn()}, attention); });
   }
 
   Replay record(std::span<const Task> tasks) override {
     const auto turn = take_turn();
-    kernels_.load_new();
+    kernels_.load_for(tasks);
     return [this, graph = std::shared_ptr(capture(stream_, tasks))] {
       const auto turn = take_turn();
       check(cudaGraphLaunch(graph.get(), stream_), "launch a graph");

@@ -1,5 +1,6 @@
 #include "targets/cuda/nvidia/compiler.h"
 
+#include <dlfcn.h>
 #include <fmt/ranges.h>
 #include <nvrtc.h>
 
@@ -19,6 +20,16 @@ namespace {
 
 void check(nvrtcResult status) {
   if (status != NVRTC_SUCCESS) fail("cuda: NVRTC failed: {}", nvrtcGetErrorString(status));
+}
+
+/// NVRTC opens its builtins by their bare name, and the one in NVIDIA's wheels has no run path to
+/// find them by. The loader takes a library that it already has. cuDNN's kernels need them too.
+void load_builtins(int major, int minor) {
+  Dl_info nvrtc{};
+  if (dladdr(reinterpret_cast<void*>(&nvrtcVersion), &nvrtc) == 0) return;
+  const std::filesystem::path folder = std::filesystem::path(nvrtc.dli_fname).parent_path();
+  // If they lie elsewhere, NVRTC finds them or says that it cannot.
+  dlopen((folder / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_LAZY);
 }
 
 class Program {
@@ -98,6 +109,7 @@ Compiler::Compiler(const std::string& architecture, std::string cache_folder)
   int major = 0;
   int minor = 0;
   check(nvrtcVersion(&major, &minor));
+  load_builtins(major, minor);
   context_ = fmt::format("NVRTC {}.{} {}", major, minor, fmt::join(options_, " "));
   for (const KernelHeader& header : kernel_headers()) context_ += " " + digest(header.text);
 }

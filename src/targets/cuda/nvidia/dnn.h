@@ -4,13 +4,21 @@
 #include <cudnn.h>
 
 #include <memory>
+#include <string_view>
 
 #include "targets/cuda/routines.h"
 
 namespace einloom::cuda {
 
-// These enqueue on the stream of `handle`. Null if cuDNN has no deterministic engine for the work.
-std::unique_ptr<Routine> make_routine(cudnnHandle_t handle, const Convolution& convolution);
-std::unique_ptr<Routine> make_routine(cudnnHandle_t handle, const FusedAttention& attention);
+/// What cuDNN plans for.
+struct DnnDevice {
+  cudnnHandle_t handle = nullptr;  // on whose stream the routines enqueue
+  /// Without a handle: a card in cuDNN's JSON. Such routines cannot be enqueued.
+  std::string_view description;
+};
+
+// Null if cuDNN has no good engine for the work.
+std::unique_ptr<Routine> make_routine(const DnnDevice& device, const Convolution& convolution);
+std::unique_ptr<Routine> make_routine(const DnnDevice& device, const FusedAttention& attention);
 
 }  // namespace einloom::cuda

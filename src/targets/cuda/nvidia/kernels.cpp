@@ -1,6 +1,6 @@
 #include "targets/cuda/nvidia/kernels.h"
 
-#include <utility>
+#include <algorithm>
 
 namespace einloom::cuda {
 
@@ -11,14 +11,15 @@ Routine* Kernels::add(const Kernel& kernel) {
   return &entry;
 }
 
-void Kernels::load_new() {
+void Kernels::load_for(std::span<const Task> tasks) {
   std::vector<Entry*> fresh;
   std::vector<std::string> sources;
-  for (auto& [name, entry] : entries_) {
-    if (entry.loaded != nullptr || entry.kernel.source.empty()) continue;
-    fresh.push_back(&entry);
-    // A source that does not compile must not fail the next program too.
-    sources.push_back(std::exchange(entry.kernel.source, {}));
+  for (const Task& task : tasks) {
+    auto* entry = dynamic_cast<Entry*>(task.routine);
+    if (entry == nullptr || entry->loaded != nullptr || std::ranges::count(fresh, entry) > 0)
+      continue;
+    fresh.push_back(entry);
+    sources.push_back(entry->kernel.source);
   }
   const std::vector<std::string> images = compiler_.compile(sources);
   for (std::size_t i = 0; i < fresh.size(); ++i) load(*fresh[i], images[i]);

@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "targets/cuda/gpu.h"
 #include "targets/cuda/nvidia/check.h"
 #include "targets/cuda/nvidia/compiler.h"
-#include "targets/cuda/routines.h"
 
 namespace einloom::cuda {
 
@@ -15,9 +15,9 @@ class Kernels {
   Kernels(int device, cudaStream_t stream, Compiler compiler)
       : device_(device), stream_(stream), compiler_(std::move(compiler)) {}
 
-  /// It can be enqueued after the next `load_new`.
+  /// It can be enqueued once it is loaded. One that only served to estimate memory never is.
   Routine* add(const Kernel& kernel);
-  void load_new();
+  void load_for(std::span<const Task> tasks);
 
  private:
   struct Entry final : Routine {

@@ -83,6 +83,19 @@ TEST_F(Cluster, ALostProcessEndsTheJobWhichResumesOnAnotherNumber) {
   }
 }
 
+TEST_F(Cluster, CallsMpiOnlyFromTheThreadsThatItsLevelAllows) {
+  const auto output_at = [](const char* level) {
+    std::vector<std::string> command = mpirun(2);
+    command.insert(command.end(), {EINLOOM_BINARY_DIR "/tests/threaded", level});
+    const Finished finished = run_command(command);
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    return finished.out;
+  };
+  EXPECT_EQ(output_at("serialized"), "main stepped\nother stepped\n");
+  const std::string refused = output_at("single");
+  EXPECT_TRUE(refused.starts_with("main stepped\nthis MPI allows calls only from")) << refused;
+}
+
 TEST_F(Cluster, OneProcessStopsAll) { expect_close(agreed(2, "stop"), agreed(1, "fit-3")); }
 
 TEST_F(Cluster, AMistakeThrowsInEveryProcessAndChangesNothing) {

@@ -24,15 +24,16 @@ Communicator* open_communicator() {
   // Open MPI's launcher sets the first, MPICH's the second, and Slurm's `srun` one of the last two.
   constexpr std::array launched = {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK"};
   if (std::ranges::none_of(launched, std::getenv)) return nullptr;
+  void* entry = nullptr;
   try {
-    void* entry = find_in_module("libeinloom-mpi.so", "einloom_open_communicator");
-    return reinterpret_cast<decltype(&einloom_open_communicator)>(entry)();
+    entry = find_in_module("libeinloom-mpi.so", "einloom_open_communicator");
   } catch (const Error& error) {
     fail(
         "an MPI launcher started this program, but einloom was built without MPI or cannot load "
         "it: {}",
         error.what());
   }
+  return reinterpret_cast<decltype(&einloom_open_communicator)>(entry)();
 }
 
 std::string_view name_of(Cluster::Purpose purpose) {

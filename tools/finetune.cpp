@@ -122,7 +122,7 @@ void add_training_options(CLI::App& verb, FinetuneOptions& options) {
                   "Rows of --length in a step, over all processes [from the data]")
       ->check(count);
   verb.add_option("--physical-batch", options.physical_batch,
-                  "Rows that run at once [enough for 256 tokens]")
+                  "Rows that run at once [enough for 256 tokens; on cuda, what fits]")
       ->check(count);
   verb.add_option("--rate,--lr,--learning-rate", options.rate,
                   "The highest learning rate [from the model]")

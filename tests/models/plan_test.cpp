@@ -118,7 +118,16 @@ TEST(Packing, FillsRowsAndCountsEachSequenceFromZero) {
   EXPECT_EQ(to_arrays(blocks[0], layout),
             (std::vector{rows({1, 30, 31, 32, 1, 10, 11, 0, 1, 20, 21, 22, 23, 24, 0, 0}),
                          rows({30, 31, 32, 5, -1, 11, 5, -1, 20, 21, 22, 23, 24, 5, -1, -1}),
-                         rows({0, 1, 2, 3, 0, 1, 2, 0, 0, 1, 2, 3, 4, 5, 0, 0})}));
+                         rows({0, 1, 2, 3, 0, 1, 2, 0, 0, 1, 2, 3, 4, 5, 0, 1})}));
+}
+
+TEST(Packing, RunsManyRowsAtOnceButPadsNoneToALongOne) {
+  ExampleList examples(9, {{learning_from(Tokens(513, 7), 1)}});
+  examples.push_back({{learning_from(Tokens(2049, 7), 1)}});
+  std::vector<Shape> shapes;
+  for (const Block& block : pack(select_all(examples), {.widest = 2048, .tokens_at_once = 4096}))
+    shapes.push_back({std::ssize(block.rows), block.width});
+  EXPECT_EQ(shapes, (std::vector<Shape>{{1, 2048}, {8, 512}, {1, 512}}));
 }
 
 TEST(Packing, CanKeepSequencesApartAlsoWithinAPreference) {

@@ -128,7 +128,6 @@ class Run {
     tokenizer_.emplace(options_.model);
     template_ =
         find_chat_template(*tokenizer_, options_.model, options_.chat_template, notes_.date());
-    if (!options_.full) base_->file().load_into(*weights_);
     const std::optional<LoraAdapter> start = load_start();
 
     read_ = read_data(options_, data_files_, *tokenizer_, template_, limit_);
@@ -143,6 +142,8 @@ class Run {
     adaptation_ = choose_adaptation(options_, facts, start, end, *tokenizer_);
     tell(read_.account + adaptation_.account);
     check_model(examples);
+    // Only now, so that a device never holds the base twice.
+    if (!options_.full && weights_->names().empty()) base_->file().load_into(*weights_);
     for (const auto& [name, a, b] : start ? start->weights : std::vector<AdaptedWeight>()) {
       weights_->set(name + ".lora_a", a);
       weights_->set(name + ".lora_b", b);
@@ -150,11 +151,13 @@ class Run {
   }
 
   void check_model(const ExampleList& examples) {
-    // Rounded products would hide a state that outlasts its sequence, or look like one.
-    const std::string precision = model_->facts().has_state ? "f32" : report_.precision;
+    // Rounded products would hide a state that outlasts its sequence, or look like one. bf16 has
+    // too few digits to judge logits that lie far from 0, as GPT-2's do.
+    const bool needs_f32 = model_->facts().has_state || report_.precision == "bf16";
+    const std::string precision = needs_f32 ? "f32" : report_.precision;
     const bool is_apart = options_.full || precision != report_.precision;
     Weights weights = is_apart ? Weights(open_device(precision)) : *weights_;
-    if (is_apart) base_->file().load_into(weights);
+    base_->file().load_into(weights);
     agreement_ = check_agreement(*model_, weights, examples, options_.threads,
                                  precisions_by_name.at(precision));
     report_.logit_error = agreement_.error;

@@ -57,6 +57,13 @@ std::vector<Row> assign_rows(const Selection& examples, const Layout& layout) {
   return rows;
 }
 
+bool has_room(const Block& block, std::int64_t width, const Layout& layout) {
+  // A large batch would pad many rows to the width of one long example.
+  const bool wastes =
+      layout.tokens_at_once > 0 && block.width > layout.row && 2 * width <= block.width;
+  return !wastes && std::ssize(block.rows) < layout.rows_at_once(block.width);
+}
+
 void give_each_sequence_a_part(Block& block, const Layout& layout) {
   std::int64_t longest = 0;
   for (const Row& row : block.rows) {
@@ -128,15 +135,17 @@ std::vector<std::vector<std::size_t>> fill_bins(std::span<const std::int64_t> si
 
 std::int64_t Layout::rows_at_once(std::int64_t width) const {
   constexpr std::int64_t efficient_tokens = 256;
-  return physical_batch.value_or(divide_up(efficient_tokens, width)) * processes;
+  return physical_batch.value_or(
+             std::max(divide_up(efficient_tokens, width), tokens_at_once / width)) *
+         processes;
 }
 
 std::vector<Block> pack(const Selection& examples, const Layout& layout) {
   std::vector<Block> blocks;
   for (Row& row : assign_rows(examples, layout)) {
-    if (blocks.empty() ||
-        std::ssize(blocks.back().rows) == layout.rows_at_once(blocks.back().width))
-      blocks.push_back({.width = padded_width(width_of(row), layout)});
+    const std::int64_t width = padded_width(width_of(row), layout);
+    if (blocks.empty() || !has_room(blocks.back(), width, layout))
+      blocks.push_back({.width = width});
     blocks.back().rows.push_back(std::move(row));
   }
   for (Block& block : blocks) {
@@ -172,6 +181,10 @@ std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
         std::fill_n(arrays.back().data<float>().begin() + at, length, is_rejected ? -1 : 1);
       at += block.parts > 0 ? shape.back() : length;
     }
+    // The padding counts as few sequences, since attention on a GPU has room for only so many.
+    const std::int64_t longest = block.rows.front().front().sequence->length();
+    for (std::int64_t i = 0; is_packed && at + i < (row + 1) * block.width; ++i)
+      arrays[2].data<std::int32_t>()[at + i] = static_cast<std::int32_t>(i % longest);
   }
   if (layout.relabelled)
     std::ranges::replace(labels, layout.relabelled->first, layout.relabelled->second);
@@ -181,7 +194,9 @@ std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
 
 std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, bool has_preferences) {
   const std::int64_t width = padded_width(std::min(tokens, layout.widest), layout);
-  const std::int64_t rows = std::min(layout.rows_at_once(width), divide_up(tokens, width));
+  const std::int64_t rows =
+      std::min(layout.rows_at_once(width),
+               divide_up(std::max(tokens, layout.tokens_at_once * layout.processes), width));
   if (!layout.packs && has_preferences) return empty_arrays({rows, 2, width}, false, true);
   const bool is_packed = layout.packs && (has_preferences || width <= layout.row);
   return empty_arrays({rows, width}, is_packed, has_preferences);

@@ -30,6 +30,9 @@ struct Layout {
   std::optional<std::pair<Token, Token>> relabelled;
   /// Without it, no sequence follows another in a row.
   bool packs = true;
+  /// Without a physical batch, a process runs as many rows at once as stay within this, if that is
+  /// more than products need on a CPU.
+  std::int64_t tokens_at_once = 0;
 
   /// Of all processes together.
   std::int64_t rows_at_once(std::int64_t width) const;

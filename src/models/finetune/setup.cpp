@@ -26,6 +26,9 @@ std::string size_line(std::string_view title, const DataSize& size) {
                      counted(size.tokens, "token"), size.learned_tokens);
 }
 
+/// The rest is for validation, checkpoints and other programs.
+bool is_comfortable(const MemoryNeed& need) { return need.total() <= need.available / 4 * 3; }
+
 }  // namespace
 
 void in_every_process(Cluster& cluster, const std::function<void()>& work) {
@@ -118,6 +121,23 @@ std::int64_t Setup::longest_that_fits() {
   return fitting;
 }
 
+/// A card is idle on the few rows that suit a CPU. This halves them until they fit.
+void Setup::fill_card() {
+  constexpr std::int64_t most_tokens = 16384;
+  if (options_.physical_batch || weights_.device().name() != "cuda") return;
+  // Padding may double a step's tokens.
+  const std::int64_t wanted = divide_up(2 * plan_->most_tokens(), cluster_.size());
+  const std::int64_t width = layout_.widest;
+  for (std::int64_t rows = std::min(wanted, most_tokens) / width; rows > 1; rows /= 2) {
+    layout_.tokens_at_once = rows * width;
+    const MemoryNeed need = need_within(width);
+    if (cluster_.any(!is_comfortable(need))) continue;
+    need_ = need;
+    return;
+  }
+  layout_.tokens_at_once = 0;
+}
+
 void Setup::arrange(const ReadData& read, LengthLimit limit, const Tokenizer& tokenizer,
                     std::optional<std::int64_t> fitting_length) {
   const auto plan_for_memory = [&](std::int64_t length) {
@@ -134,8 +154,7 @@ void Setup::arrange(const ReadData& read, LengthLimit limit, const Tokenizer& to
   }
 
   need_ = need_within(layout_.widest);
-  // The rest is for validation, checkpoints and other programs.
-  if (!recomputes_ && cluster_.any(need_.total() > need_.available / 4 * 3)) {
+  if (!recomputes_ && cluster_.any(!is_comfortable(need_))) {
     recomputes_ = true;
     make_stepper();
     need_ = need_within(layout_.widest);
@@ -152,6 +171,7 @@ void Setup::arrange(const ReadData& read, LengthLimit limit, const Tokenizer& to
          need_.text(), options_.physical_batch > 1 ? " or --physical-batch" : "",
          options_.full ? "leave out --full" : "use a smaller or more tightly quantized model");
   });
+  fill_card();
 }
 
 DataSize Setup::training_size() {
@@ -196,8 +216,11 @@ std::string Setup::account(const FinetuneReport& described) const {
                       plan_->batch_text(), epochs, epochs == 1 ? "" : "s", data_.length, rate(),
                       has_preferences_ ? fmt::format(", DPO with beta {}", options_.beta) : "",
                       described.precision == "f32" ? "" : ", precision " + described.precision);
-  return text +
-         fmt::format("{:<12}{}{}\n", "memory", need_.text(), recomputes_ ? ", recomputing" : "");
+  return text + fmt::format("{:<12}{}{}{}\n", "memory", need_.text(),
+                            recomputes_ ? ", recomputing" : "",
+                            layout_.tokens_at_once > 0
+                                ? fmt::format(", up to {} tokens at once", layout_.tokens_at_once)
+                                : "");
 }
 
 }  // namespace einloom::models

@@ -48,6 +48,7 @@ class Setup {
   void make_stepper();
   MemoryNeed need_within(std::int64_t length);
   std::int64_t longest_that_fits();
+  void fill_card();
   DataSize training_size();
   DataSize validation_size() const;
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <numeric>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -80,11 +81,17 @@ void multiply(const Product& p, Operands operands) {
   const Elements b(operands[1], p.b.dtype, p.b.alignment, p.tf32);
   const Elements d(operands[2], p.d.dtype, p.d.alignment);
   const Elements addend(operands[3], p.d.dtype, p.d.alignment);
+  const std::int64_t depth = width(p.a);
+  std::vector<double> rows, columns;
+  for_each_index({p.batch, p.d.rows, depth},
+                 [&](const Shape& at) { rows.push_back(a[place(p.a, at[0], at[1], at[2])]); });
+  for_each_index({p.batch, p.d.columns, depth},
+                 [&](const Shape& at) { columns.push_back(b[place(p.b, at[0], at[2], at[1])]); });
   for_each_index({p.batch, p.d.rows, p.d.columns}, [&](const Shape& at) {
     const std::int64_t own = place(p.d, at[0], at[1], at[2]);
-    double sum = 0;
-    for (std::int64_t k = 0; k < width(p.a); ++k)
-      sum += a[place(p.a, at[0], at[1], k)] * b[place(p.b, at[0], k, at[2])];
+    const double* row = &rows[(at[0] * p.d.rows + at[1]) * depth];
+    double sum =
+        std::inner_product(row, row + depth, &columns[(at[0] * p.d.columns + at[2]) * depth], 0.0);
     if (p.addend != Product::Addend::none)
       sum += addend[p.addend == Product::Addend::column ? at[1] : own];
     d.set(own, sum);

@@ -11,7 +11,8 @@
 #   make format    rewrites the sources in the project's format
 #   make bench     times a training step against PyTorch, which it installs in .deps-bench/
 #   make cuda      like `make`, with the cuda device; it needs the CUDA 13 toolkit, cuDNN and NCCL
-#   make gpu-check runs the tests, compute-sanitizer and the benchmark on an NVIDIA GPU
+#   make gpu-check runs the tests, compute-sanitizer and the benchmarks on a GPU; STAGES= chooses
+#   make gpu-bundle  packs that check into build/gpu-bundle.tar.xz, for a machine without a network
 #
 # LLAMA_CPP=DIR builds on your own llama.cpp or ggml, a checkout or an install, from ggml 0.12 on.
 
@@ -30,7 +31,7 @@ LLAMA_CHECKOUT := $(if $(LLAMA_CPP),$(wildcard $(LLAMA_FOLDER)/CMakeLists.txt))
 LLAMA_PREFIX := $(if $(LLAMA_CHECKOUT),$(abspath build/llama.cpp),$(LLAMA_FOLDER))
 
 .PHONY: llama-cpp cuda gpu-check all demo test lint sanitize sanitize-threads fuzz format bench clean configure
-.PHONY: test-newest-ggml
+.PHONY: test-newest-ggml gpu-programs gpu-bundle
 .NOTPARALLEL:
 
 all: configure
@@ -98,14 +99,25 @@ bench: .deps-bench/.environment-bench configure
 cuda: .deps/.cudnn-frontend all
 	@$(BIN)/cmake --build --preset release --target einloom-cuda
 
-SANITIZE = compute-sanitizer --error-exitcode 1
-gpu-check: cuda
-	build/bin/einloom-bench mlp-tiny --device cuda --seconds 0
-	@$(MAKE) --no-print-directory test .deps-gpu/.pytorch
-	$(SANITIZE) --tool memcheck build/tests/cuda-tests --gtest_filter='Training.Follows*/cuda'
-	$(SANITIZE) --tool racecheck --kernel-name kns=loop_ --kernel-name kns=attention_ \
-	  build/tests/cuda-tests --gtest_filter='Training.Follows*/cuda'
-	.deps-gpu/bin/python bench/compare_gpu.py
+GPU_PROGRAMS := bin/einloom libexec/einloom-verbs bin/einloom-bench bin/lora-bench \
+  lib/libeinloom-cuda.so lib/libeinloom-record.so tests/cuda/stand-in/lib/libeinloom-cuda.so \
+  $(patsubst %,tests/%-tests,cuda ggml lora ops runtime targets train)
+
+# Without CUDA, the first target says so.
+gpu-programs: .deps/.environment-dev .deps/.cudnn-frontend .deps/.gguf configure
+	$(if $(LLAMA_CPP),$(error The GPU check is built on conda-forge's llama.cpp: leave out LLAMA_CPP))
+	@$(BIN)/cmake --build --preset release --target einloom-cuda
+	@$(BIN)/cmake --build --preset release --target $(GPU_PROGRAMS)
+
+gpu-bundle: gpu-programs
+	@$(BIN)/python scripts/gpu_bundle.py --archive $(GPU_PROGRAMS)
+
+# PyTorch is a large download, so it is installed only where there is a card.
+gpu-check: gpu-programs
+	@$(BIN)/python scripts/gpu_bundle.py $(GPU_PROGRAMS)
+	@if build/bin/einloom devices | grep -q '^cuda .* GiB'; then \
+	  $(MAKE) --no-print-directory .deps-gpu/.peft; fi
+	@PYTHON=.deps-gpu/bin/python build/gpu-bundle/check -o build/gpu-report.md $(STAGES)
 
 clean:
 	rm -rf build
@@ -168,7 +180,12 @@ $(NEWEST_PACKAGE): | .deps/.environment-dev
 	  $(BIN)/python -m pip install --quiet --no-deps --target $(@D) $(subst @,==,$(@F))
 	@touch $@
 
-.deps-gpu/.pytorch: | .deps/.environment-dev
+.deps/.gguf: | .deps/.environment-dev
+	@$(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --upgrade \
+	  --target .deps/gguf gguf==0.19.0
+	@touch $@
+
+.deps-gpu/.peft: | .deps/.environment-dev
 	@$(BIN)/python -m venv $(@D)
-	@$(@D)/bin/pip install --quiet torch==2.13.0 'numpy==2.*'
+	@$(@D)/bin/pip install --quiet torch==2.13.0 'numpy==2.*' 'transformers==5.*' peft==0.22.0
 	@touch $@

@@ -66,7 +66,8 @@ void write_gradients(Trainer& trainer, Weights& weights, const std::vector<Array
   if (!file.flush()) fail("{}: cannot be written", path);
 }
 
-void time_steps(Trainer& trainer, const std::vector<Array>& batch, int steps) {
+void time_steps(Trainer& trainer, const Device& device, const std::vector<Array>& batch,
+                int steps) {
   std::vector<double> seconds, losses;
   for (int step = 0; step < steps; ++step) {
     const auto start = std::chrono::steady_clock::now();
@@ -74,8 +75,12 @@ void time_steps(Trainer& trainer, const std::vector<Array>& batch, int steps) {
     seconds.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
-  const nlohmann::ordered_json line = {
+  nlohmann::ordered_json line = {
       {"seconds", seconds}, {"loss", losses}, {"peak_rss_mb", bench::peak_memory_mb()}};
+  if (device.peak_memory() > 0) {
+    line["gpu"] = device.description();
+    line["peak_gpu_mb"] = static_cast<double>(device.peak_memory()) / (1 << 20);
+  }
   fmt::println("{}", line.dump());
 }
 
@@ -127,7 +132,7 @@ void run(const Options& options) {
   } else if (!options.gradients.empty()) {
     write_gradients(trainer, weights, batch, options.gradients);
   } else {
-    time_steps(trainer, batch, options.steps);
+    time_steps(trainer, weights.device(), batch, options.steps);
   }
 }
 

@@ -46,6 +46,8 @@ MODELS = {
     "dense": Model("qwen3", 48, 151936, 2048, 768 * USED_EXPERTS, 32, 4, 128),
     # Qwen3.5-0.8B
     "hybrid": Model("qwen35", 24, 248320, 1024, 3584, 8, 2, 256, is_tied=True, is_quantized=False),
+    # For trying a script.
+    "tiny": Model("llama", 2, 512, 256, 256, 4, 2, 64, is_tied=True),
 }
 
 

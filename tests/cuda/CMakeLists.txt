@@ -24,6 +24,8 @@ target_link_libraries(cuda-tests PRIVATE cuda-host cuda-op-cases)
 target_include_directories(cuda-tests PRIVATE ${PROJECT_SOURCE_DIR}/bench)
 einloom_unity_build(cuda-tests)
 add_test(NAME cuda COMMAND cuda-tests --gtest_brief=1)
+add_test(NAME gpu-check-script
+  COMMAND ${EINLOOM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/check_script_test.py)
 
 if(NOT EINLOOM_HAS_CUDA)
   return()

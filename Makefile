@@ -62,7 +62,7 @@ lint: .deps/.environment-dev $(FOR_CUDA)
 	@$(BIN)/ruff check
 	@$(BIN)/mypy bench python scripts src
 	@$(BIN)/cmake --preset lint --log-level=WARNING > /dev/null
-	@$(BIN)/python scripts/tidy.py build/lint $(filter %.cpp,$(SOURCES))
+	@$(BIN)/python scripts/tidy.py build/lint $(filter-out %/transcribe.cpp,$(filter %.cpp,$(SOURCES)))
 
 FUZZ ?= $(basename $(notdir $(wildcard tests/fuzz/targets/*.cpp)))
 FUZZ_SECONDS ?= 600

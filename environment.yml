@@ -12,6 +12,7 @@ dependencies:
   - jinja2=3.1.6  # renders chat templates
   - graphviz=14.1  # lays out the page of `einloom view`
   - libhwy=1.4
+  - libsndfile=1.2  # reads audio files for the Whisper example
   - libsqlite=3.54
   - llama.cpp=9222=cpu*  # ggml 0.12.0, with its CPU, BLAS and Vulkan back ends
   - ninja=1.13
@@ -20,6 +21,7 @@ dependencies:
   - openmpi=5.0
   - python=3.11  # or micromamba keeps the newest, for which environment-dev.yml may have no builds
   - python-duckdb=1.5  # reads CSV and Parquet
+  - soxr=0.1  # resamples audio for the Whisper example
   - xxhash=0.8
   - zlib=1.3
   - zstd=1.5

@@ -1,0 +1,10 @@
+# These run the Whisper example too, which a build without its audio libraries lacks.
+if(TARGET whisper)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(ports-tests ${sources})
+  target_link_libraries(ports-tests PRIVATE test-support ${EINLOOM_SNDFILE} ${EINLOOM_SOXR})
+  einloom_unity_build(ports-tests)
+  add_dependencies(ports-tests resnet minilm whisper)
+  add_test(NAME ports COMMAND ports-tests --gtest_brief=1)
+  set_tests_properties(ports PROPERTIES ENVIRONMENT "${test_environment}")
+endif()

@@ -21,7 +21,8 @@ TORCH = [sys.executable, str(HERE / "torch_bench.py")]
 LOSS_TOLERANCE = 1e-3
 CONTENDING = 1.3  # a mode that takes longer than this many times the fastest runs no further
 WORKLOADS = ["mlp-tiny", "mlp", "cnn", "gpt", "vit", "autoencoder"]
-WITH_CONVOLUTIONS = {"cnn", "autoencoder"}
+WORKLOADS += ["resnet18", "minilm", "whisper-tiny"]
+WITH_CONVOLUTIONS = {"cnn", "autoencoder", "resnet18"}
 HEADER = """\
 | Workload | einloom, ms | PyTorch, ms | Its fastest mode | Times faster (range) | einloom, MB \
 | PyTorch, MB | Loss gap |
@@ -78,7 +79,7 @@ def compare(workload: str, flags: list[str], rounds: int) -> bool:
         rivals = {mode: runs for mode, runs in rivals.items() if typical(runs) <= limit}
     mode, theirs = min(rivals.items(), key=lambda rival: typical(rival[1]))
     cells = [
-        *(f"{typical(side):.3g}" for side in (ours, theirs)),
+        *(f"{float(f'{typical(side):.3g}'):g}" for side in (ours, theirs)),
         ", ".join(flag.removeprefix("--") for flag in mode) or "eager",
         spread([b.milliseconds / a.milliseconds for a, b in zip(ours, theirs, strict=True)]),
         *(f"{max(one.megabytes for one in side):.0f}" for side in (ours, theirs)),

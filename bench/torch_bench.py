@@ -13,31 +13,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch_ports
 from torch import Tensor
 from torch.nn import functional
+from torch_hashed import integers, uniform
 
 BATCHES = 16
 WARM_UP_STEPS = 5
-
-
-def hashed(shape: tuple[int, ...], seed: int) -> NDArray[np.uint32]:
-    x: NDArray[np.uint32] = np.arange(math.prod(shape), dtype=np.uint32)
-    x += np.uint32(seed * 0x9E3779B9 & 0xFFFFFFFF)
-    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):
-        x ^= x >> np.uint32(shift)
-        x *= np.uint32(factor)
-    return x.reshape(shape)
-
-
-def uniform(shape: tuple[int, ...], seed: int) -> Tensor:
-    return torch.as_tensor((hashed(shape, seed) >> 8).astype(np.float32)) / 2**23 - 1
-
-
-def integers(shape: tuple[int, ...], seed: int, limit: int) -> Tensor:
-    return torch.as_tensor((hashed(shape, seed) % limit).astype(np.int64))
 
 
 class Parameters(list[Tensor]):
@@ -62,6 +45,7 @@ class Workload:
     model: Callable[[Tensor], Tensor]
     batches: list[tuple[Tensor, Tensor]]
     loss: Callable[[Tensor, Tensor], Tensor] = functional.cross_entropy
+    rate: float = 1e-3
 
 
 def ten_classes(*shape: int) -> list[tuple[Tensor, Tensor]]:
@@ -200,6 +184,42 @@ def autoencoder(parameters: Parameters, channels_last: bool) -> Workload:
     return Workload(restored, [(x, x) for x in images], functional.mse_loss)
 
 
+def fine_tuning(
+    parameters: Parameters, port: torch_ports.Port, batch: Callable[[int], tuple[Tensor, Tensor]]
+) -> Workload:
+    parameters.extend(port.with_hashed_weights().trained())
+    return Workload(lambda x: x, [batch(i) for i in range(BATCHES)], port.loss, rate=2e-5)
+
+
+def resnet18(parameters: Parameters, channels_last: bool) -> Workload:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    port = torch_ports.resnet()
+    port.module.to(memory_format=layout)
+
+    def batch(i: int) -> tuple[Tensor, Tensor]:
+        images = uniform((8, 3, 224, 224), 1000 + i).contiguous(memory_format=layout)
+        return images, integers((8,), 2000 + i, 1000)
+
+    return fine_tuning(parameters, port, batch)
+
+
+def minilm(parameters: Parameters) -> Workload:
+    def sentences(seed: int) -> Tensor:
+        return integers((8, 32), seed, 30522) * (torch.arange(32) < 32 - torch.arange(8)[:, None])
+
+    return fine_tuning(
+        parameters, torch_ports.minilm(), lambda i: (sentences(1000 + i), sentences(2000 + i))
+    )
+
+
+def whisper_tiny(parameters: Parameters) -> Workload:
+    return fine_tuning(
+        parameters,
+        torch_ports.whisper(),
+        lambda i: (uniform((1, 80, 3000), 1000 + i), integers((1, 64), 2000 + i, 51865)),
+    )
+
+
 WORKLOADS: dict[str, Callable[[Parameters, argparse.Namespace], Workload]] = {
     "mlp-tiny": lambda parameters, _: mlp(parameters, 32, [64, 64, 10]),
     "mlp": lambda parameters, _: mlp(parameters, 128, [784, 512, 512, 10]),
@@ -208,6 +228,9 @@ WORKLOADS: dict[str, Callable[[Parameters, argparse.Namespace], Workload]] = {
     "vit": lambda parameters, _: vit(parameters),
     "autoencoder": lambda parameters, options: autoencoder(parameters, options.channels_last),
     "gpt-85m": lambda parameters, _: gpt(parameters, 12, 768, 12, 512, 2048),
+    "resnet18": lambda parameters, options: resnet18(parameters, options.channels_last),
+    "minilm": lambda parameters, _: minilm(parameters),
+    "whisper-tiny": lambda parameters, _: whisper_tiny(parameters),
 }
 
 
@@ -241,7 +264,7 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
     with torch.device(options.device):
         workload = WORKLOADS[options.workload](parameters, options)
     compute_loss = loss_of(workload, options)
-    optimizer = torch.optim.AdamW(parameters, lr=1e-3, weight_decay=0.01, fused=True)
+    optimizer = torch.optim.AdamW(parameters, lr=workload.rate, weight_decay=0.01, fused=True)
     times: list[float] = []
     losses: list[float] = []
 

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "peak_memory.h"
+#include "port_workloads.h"
 #include "step_timing.h"
 #include "workloads.h"
 
@@ -56,7 +57,9 @@ void time_epoch(bench::Workload& workload, std::int64_t batches, nlohmann::order
 void run(const Options& options) {
   const einloom::Device device = einloom::Device::open(
       options.device, {.threads = options.threads, .precision = precisions.at(options.precision)});
-  bench::Workload workload = bench::make_workload(options.workload, device, options.scale);
+  const bool is_port = std::ranges::count(bench::port_names(), options.workload) > 0;
+  const auto make = is_port ? bench::make_port_workload : bench::make_workload;
+  bench::Workload workload = make(options.workload, device, options.scale);
   const std::vector batch = {workload.batches[0].inputs, workload.batches[0].labels};
   if (options.explain) return fmt::print("{}", workload.trainer.explain(batch));
 
@@ -94,7 +97,7 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("workload", options.workload)
       ->required()
-      ->check(CLI::IsMember(bench::workload_names()));
+      ->check(CLI::IsMember(bench::workload_names()) | CLI::IsMember(bench::port_names()));
   app.add_option("--device", options.device, "One of those that `einloom devices` lists");
   app.add_option("--threads", options.threads, "With 0, one for each core");
   app.add_option("--seconds", options.seconds, "How long to measure")

@@ -3,27 +3,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "hashed_data.h"
+#include "hashed_arrays.h"
 
 namespace bench {
 namespace {
 
 using namespace einloom;
-
-Array uniform(const Shape& shape, std::uint32_t seed, float bound = 1) {
-  Array array(DType::f32, shape);
-  std::uint32_t index = 0;
-  for (float& value : array.data<float>()) value = hashed_uniform(index++, seed) * bound;
-  return array;
-}
-
-Array integers(const Shape& shape, std::uint32_t seed, std::uint32_t limit) {
-  Array array(DType::i32, shape);
-  std::uint32_t index = 0;
-  for (std::int32_t& value : array.data<std::int32_t>())
-    value = static_cast<std::int32_t>(hash(index++, seed) % limit);
-  return array;
-}
 
 /// Weights whose seeds are their places in the order of creation.
 class Parameters {

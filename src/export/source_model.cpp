@@ -62,6 +62,10 @@ SourceModel::SourceModel(std::span<const Signature> signatures, const Weights& w
   if (lora) {
     check_lora_options(*lora, caller);
     AlphaCheck().require(store, *lora, caller);
+    if (std::ranges::none_of(weights.names(), is_adapter_name))
+      fail(
+          "export_model: it has the option `lora`, but the weights have no adapters. Load them "
+          "first");
   }
   std::vector<std::string> all_matrices;
   for (const Signature& signature : signatures) {
@@ -69,6 +73,8 @@ SourceModel::SourceModel(std::span<const Signature> signatures, const Weights& w
     all_matrices.insert(all_matrices.end(), matrices.begin(), matrices.end());
     const ProgramOptions options = {narrowed_to(lora, matrices)};
     const ir::Graph traced = trace_example(store, signature, options.lora);
+    if (traced.roots().empty())
+      fail("export_model: {} returns no tensor and updates no state", signature.function->name);
     check_adapters_fit(store, traced, caller);
     // This checks the weights, and creates those that are new, without running anything.
     Program(signature.function->function, weights, options).explain(examples_of(signature));
@@ -93,6 +99,8 @@ void SourceModel::copy_tensors(const Weights& weights, const ir::Graph& traced) 
   for (const ir::Input& input : traced.inputs) {
     const bool is_named = input.role == ir::Role::weight || input.role == ir::Role::state;
     if (!is_named || copy_.contains(input.name)) continue;
+    if (input.role == ir::Role::weight && store.find(input.name)->source == Store::Source::init)
+      untrained_.push_back(input.name);
     Access::store(copy_).create(input.name, store.find(input.name)->stored,
                                 bytes_before_inference(store, input).bytes());
   }

@@ -85,7 +85,7 @@ void add_data_options(CLI::App& verb, FinetuneOptions& options) {
                   "A Jinja file, in place of the model's template");
   verb.add_flag("--raw", options.raw, "No template for prompts and completions");
   verb.add_flag("--parse-special", options.parse_special,
-                "Turn the data's spellings of control tokens into those tokens");
+                "Read special tokens in the data, as <|im_end|>, as tokens and not as text");
 }
 
 void add_adapter_options(CLI::App& verb, FinetuneOptions& options) {
@@ -95,10 +95,10 @@ void add_adapter_options(CLI::App& verb, FinetuneOptions& options) {
   CLI::Option* start =
       verb.add_option("--adapter", options.adapter, "An adapter to continue from")->excludes(full);
   for (CLI::Option* option : {
-           verb.add_option("--rank,--lora-rank", options.rank, "The adapter's width [16]")
+           verb.add_option("--rank,--lora-rank", options.rank, "LoRA rank [16]")
                ->check(number("from 1 to 1024", [](double x) { return x >= 1 && x <= 1024; })),
            verb.add_option("--alpha,--lora-alpha", options.alpha,
-                           "It counts alpha / rank times [2 * rank]")
+                           "LoRA alpha: the update is scaled by alpha / rank [2 * rank]")
                ->check(positive),
            verb.add_option("--targets,--target-modules", options.targets,
                            "Which matrices, as attn_q,v_proj,output [all those of the blocks]")
@@ -119,10 +119,10 @@ void add_training_options(CLI::App& verb, FinetuneOptions& options) {
   verb.add_option("--epochs", options.epochs, "End after this many epochs [from the data]")
       ->check(count);
   verb.add_option("--batch,--batch-size", options.batch,
-                  "Rows of --length in a step, over all processes [from the data]")
+                  "Sequences of --length tokens in a step, over all processes [from the data]")
       ->check(count);
   verb.add_option("--physical-batch", options.physical_batch,
-                  "Rows that run at once [enough for 256 tokens; on cuda, what fits]")
+                  "Micro-batch size, in sequences [enough for 256 tokens; on cuda, what fits]")
       ->check(count);
   verb.add_option("--rate,--lr,--learning-rate", options.rate,
                   "The highest learning rate [from the model]")
@@ -135,11 +135,10 @@ void add_training_options(CLI::App& verb, FinetuneOptions& options) {
       ->check(not_negative);
   verb.add_option("--checkpoint-every", options.checkpoint_every, "Steps between checkpoints [20]")
       ->check(count);
-  verb.add_flag("--recompute", options.recompute,
-                "Compute activations twice to save memory [only if it is short]");
+  verb.add_flag("--recompute", options.recompute, "Gradient checkpointing [on if memory is short]");
   verb.add_option("--device", options.device, "One of `einloom devices` [cpu]");
   verb.add_option("--precision", options.precision,
-                  "Of products; f32 rounds nothing [native on cpu if quantized, bf16 on cuda]")
+                  "Of matmuls; f32 rounds nothing [native on cpu if quantized, bf16 on cuda]")
       ->check(CLI::IsMember(models::precisions_by_name));
   verb.add_option("--threads", options.threads, "Threads on the host [one for each core]")
       ->check(count);

@@ -161,7 +161,7 @@ void print_finetune_report(const FinetuneOptions& options, const FinetuneReport&
                report.tokens_per_second
                    ? fmt::format(", at {:.0f} tokens/s", *report.tokens_per_second)
                    : "",
-               report.ended_early ? ". By then it gave every held-out answer" : "");
+               report.ended_early ? ". It stopped early, with every validation answer right" : "");
   if (report.best_step != report.steps)
     fmt::println("kept        step {}, which had the lowest validation loss", report.best_step);
   print_scores(report);

@@ -11,11 +11,11 @@ namespace einloom {
 struct StftOptions {
   /// The samples in a frame, up to 8192. They give `n_fft / 2 + 1` frequency bins.
   std::int64_t n_fft = 400;
-  /// The length of the window, which is centred in its frame. Without it, `window`'s, or `n_fft`.
+  /// The length of the window, which is centred in its frame. By default, `window`'s, or `n_fft`.
   OptionalWholeNumber win_length;
-  /// The distance between frames. Without it, half the window.
+  /// The distance between frames. By default, half the window.
   OptionalWholeNumber hop_length;
-  /// `[win_length]`: the factor on each sample. Without it, the periodic Hann window.
+  /// `[win_length]`: the factor on each sample. By default, the periodic Hann window.
   Tensor window;
   /// Whether half a frame is added at both ends, which centres frame i on sample `i * hop_length`.
   bool center = true;
@@ -55,7 +55,7 @@ struct MelOptions {
   std::int64_t n_mels = 128;
   /// Where the first filter starts, in Hz.
   double f_min = 0;
-  /// Where the last one ends. Without it, at half the sample rate.
+  /// Where the last one ends. By default, at half the sample rate.
   std::optional<double> f_max;
   /// The scale on which the filters are evenly spaced.
   MelScale mel_scale = MelScale::htk;

@@ -23,7 +23,7 @@ namespace einloom::ggml {
 struct ModelOptions {
   /// The leaves that a call supplies, in the order of its tensors. They need no data.
   std::vector<ggml_tensor*> inputs;
-  /// The leaves to train or, as quantized ones can only be, to adapt with LoRA. Without it, those
+  /// The leaves to train or, as quantized ones can only be, to adapt with LoRA. By default, those
   /// that `ggml_set_param` has marked.
   std::optional<std::vector<ggml_tensor*>> parameters;
   /// Its nodes run first and in its order, as writes to a cache need.

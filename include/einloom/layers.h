@@ -54,11 +54,11 @@ Tensor batch_norm(Tensor x, Tensor running_mean, Tensor running_variance, Tensor
 
 /// Options of `rope`.
 struct RopeOptions {
-  /// The integer position of each token, `[t]` or `[b t]`. Without it, they count from 0.
+  /// The integer position of each token, `[t]` or `[b t]`. By default, they count from 0.
   Tensor positions;
   /// Pair i turns by `position * base^(-2i / dimensions)`.
   double base = 10000;
-  /// How many leading channels of each head rotate. Without it, all do.
+  /// How many leading channels of each head rotate. By default, all do.
   OptionalWholeNumber dimensions;
   /// Whether pairs are neighbouring channels (ggml's normal mode), not the two halves (NEOX).
   bool interleaved = false;
@@ -74,13 +74,13 @@ Tensor rope(Tensor x, const RopeOptions& options = {}, Here here = Here::current
 struct AttentionOptions {
   /// Whether a query sees only the keys up to its own position.
   bool causal = false;
-  /// With `causal`, the position of the first query among the keys, as an i32 scalar. Without it,
+  /// With `causal`, the position of the first query among the keys, as an i32 scalar. By default,
   /// the last query is at the last key.
   Tensor offset;
   /// Broadcasts to the scores, `[b h t s]`. A bool mask is true for the keys that may be seen;
   /// a float mask is added to the scores.
   Tensor mask;
-  /// The factor on the scores. Without it, `1 / sqrt(d)`.
+  /// The factor on the scores. By default, `1 / sqrt(d)`.
   std::optional<double> scale;
   /// With `causal`, how many keys a query sees, the one at its own position included.
   OptionalWholeNumber window;
@@ -106,7 +106,7 @@ Tensor attention(Tensor queries, Tensor keys, Tensor values, const AttentionOpti
 
 /// Options of `linear_recurrence`.
 struct RecurrenceOptions {
-  /// The factor on the state at each token. It broadcasts to `[b t h k]`. Without it, 1.
+  /// The factor on the state at each token. It broadcasts to `[b t h k]`. By default, 1.
   Tensor decay;
   /// `[h k]`. With it, `decay` holds time steps `[b t h 1]`, and the factor is
   /// `exp(step * rate)`, as in Mamba.
@@ -117,7 +117,7 @@ struct RecurrenceOptions {
   Tensor probe;
   Tensor erase;
   ///@}
-  /// The state before the first token. It broadcasts to `[b h v k]`. Without it, zeros.
+  /// The state before the first token. It broadcasts to `[b h v k]`. By default, zeros.
   Tensor state;
   /// Bool `[t]` or `[b t]`: the tokens before which the state is cleared, such as the first of each
   /// example that is packed in a row.
@@ -158,7 +158,7 @@ struct RnnWeights {
 
 /// Options of `lstm` and `gru`.
 struct RnnOptions {
-  /// The hidden state before the first step. It broadcasts to `[b h]`. Without it, zeros.
+  /// The hidden state before the first step. It broadcasts to `[b h]`. By default, zeros.
   Tensor hidden;
   /// The same for the cell of an LSTM.
   Tensor cell;
@@ -221,7 +221,7 @@ Tensor transposed_convolution(Tensor x, Tensor weight, Tensor bias = {},
 
 /// Options of pooling.
 struct PoolOptions {
-  /// The distance between windows. Without it, their size.
+  /// The distance between windows. By default, their size.
   std::optional<Sizes> stride;
   /// Added on both sides of each spatial axis, at most half a window.
   Sizes padding = 0;

@@ -18,7 +18,7 @@ struct Loss {
   Tensor value;
   /// Whether `value` is a mean or a sum.
   Reduction reduction = Reduction::mean;
-  /// A scalar: how many terms, such as unmasked tokens, the batch has. Without it, one for each
+  /// A scalar: how many terms, such as unmasked tokens, the batch has. By default, one for each
   /// example.
   Tensor terms;
   /// Optional, a scalar: how many of the terms were predicted correctly.
@@ -44,7 +44,7 @@ Loss cross_entropy_loss(Tensor logits, Tensor labels, Tensor mask = {},
 
 /// Options of `linear_cross_entropy_loss`.
 struct LinearLossOptions {
-  /// The most rows whose logits exist at once. Without it, 128, or more if there are few classes.
+  /// The most rows whose logits exist at once. By default, 128, or more if there are few classes.
   OptionalWholeNumber chunk;
 };
 

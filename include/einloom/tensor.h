@@ -125,7 +125,7 @@ struct Axes {
   Axes(std::vector<int> axes) : list(std::move(axes)) {}
   constexpr Axes(std::nullopt_t /*all*/) {}
 
-  /// The axes. Without it, all.
+  /// The axes. By default, all.
   std::optional<std::vector<int>> list;
 };
 

@@ -22,8 +22,8 @@ struct TrainerOptions {
   /// Trains adapters, and freezes every other weight that no group unfreezes. Checkpoints then
   /// leave those out.
   std::optional<LoraOptions> lora;
-  /// Patterns for the full names of groups (`Trace::group`), as "block.*". Only the inputs of such
-  /// a group are kept, and the backward pass computes the rest again. Results stay the same.
+  /// Gradient checkpointing, for the groups (`Trace::group`) that match a pattern, as "block.*".
+  /// Only their inputs are kept, and the backward pass recomputes the rest. Results stay the same.
   std::vector<std::string> recompute;
 };
 
@@ -50,7 +50,7 @@ struct MemoryNeed {
 struct Batching {
   /// The logical batch: the examples of one optimizer step.
   std::int64_t batch = 32;
-  /// How many examples a process runs at once, with their gradients accumulated. Without it, its
+  /// How many examples a process runs at once, with their gradients accumulated. By default, its
   /// whole part of the batch.
   OptionalWholeNumber physical_batch;
 };

@@ -182,7 +182,7 @@ TEST_F(Forms, OtherSpellingsOfControlTokensStayTextUnlessAsked) {
                                R"({"prompt": "a<|im_start|>", "completion": "b"})");
     for (const Example& example : corpus.examples)
       EXPECT_EQ(std::ranges::count(example.sequences[0].tokens, 3), parse ? 1 : 0);
-    EXPECT_NE(bool(tells(corpus, "2 lines (1, 2): spellings of control tokens")), parse);
+    EXPECT_NE(bool(tells(corpus, "2 lines (1, 2): special tokens in the data")), parse);
   }
 }
 

@@ -42,7 +42,7 @@ Adaptation choose_adaptation(const FinetuneOptions& options, const ModelFacts& m
     chosen.lora = {{}, options.rank, options.alpha.value_or(2 * options.rank), options.dropout};
     add_targets(*chosen.lora, targets, model);
     if (targets.empty())
-      fail("{}: llama.cpp applies an adapter to no matrix of its blocks. Use --full", model.path);
+      fail("{}: llama.cpp supports no LoRA adapter in its blocks. Use --full", model.path);
   }
 
   const Matrix* output = model.matrix(model.output);

@@ -161,9 +161,9 @@ class Run {
     agreement_ = check_agreement(*model_, weights, examples, options_.threads,
                                  precisions_by_name.at(precision));
     report_.logit_error = agreement_.error;
-    tell(
-        fmt::format("{:<12}{}, with the logits of llama.cpp to {:.2g} (rounding explains {:.2g})\n",
-                    "model", model_->facts().architecture, agreement_.error, agreement_.tolerance));
+    tell(fmt::format("{:<12}{}, logits match llama.cpp's (error {:.2g}, tolerance {:.2g})\n",
+                     "model", model_->facts().architecture, agreement_.error,
+                     agreement_.tolerance));
     if (agreement_.packs) return;
     tell(fmt::format(
         "{:<12}{}\n", "not packed",

@@ -22,7 +22,7 @@ DataSize size_of(std::span<const Example> examples, std::int64_t rows) {
 }
 
 std::string size_line(std::string_view title, const DataSize& size) {
-  return fmt::format("{:<12}{}, {} ({} with a loss)\n", title, counted(size.examples, "example"),
+  return fmt::format("{:<12}{}, {} ({} trained on)\n", title, counted(size.examples, "example"),
                      counted(size.tokens, "token"), size.learned_tokens);
 }
 

@@ -36,9 +36,10 @@ class CorpusReader {
     if (!with_markers_.empty())
       tell("markers", describe(with_markers_) + ": the template's markers became their tokens");
     if (!with_controls_.empty()) {
-      tell("controls", describe(with_controls_) +
-                           ": spellings of control tokens stay text. --parse-special makes them "
-                           "tokens");
+      tell("controls",
+           describe(with_controls_) +
+               ": special tokens in the data are read as plain text. --parse-special makes them "
+               "tokens");
     }
     if (!corpus_.unused_keys.empty()) tell("not used", unused_keys_with_advice());
     return std::move(corpus_);

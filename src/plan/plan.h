@@ -103,7 +103,8 @@ struct Plan {
 
 struct PlanOptions {
   /// Whether products and gathers can read a quantized or half-precision input as it is. If not,
-  /// it is decoded anew before each of them, so that only one is held decoded at a time.
+  /// it is decoded anew before each of them, so that only one is held decoded at a time. Also
+  /// whether the keys and values of `attention` may be in half precision.
   bool encoded_operands = false;
   /// Whether to bring loops together with the calls whose results they read, and mark them.
   bool epilogues = false;

@@ -28,9 +28,7 @@ constexpr std::string_view regular_ops[] = {
 constexpr std::pair<std::string_view, std::string_view> layer_constructors[] = {
     {"CONV_2D", "conv_2d_direct"},
     {"CONV_2D_DW", "conv_2d_dw_direct"},
-    {"CONV_TRANSPOSE_1D", "conv_transpose_1d"},
-    {"CONV_TRANSPOSE_2D", "conv_transpose_2d_p0"},
-    {"PAD_REFLECT_1D", "pad_reflect_1d"},
+    {"PAD", "pad_ext"},
     {"MEAN", "mean"},
     {"CUMSUM", "cumsum"}};
 
@@ -199,20 +197,17 @@ class Definition {
     }
     if (op == "IM2COL")
       return function("im2col", {operand(0), operand(1), take_numbers(), take("is_2D"), type()});
-    if (op == "POOL_1D" || op == "POOL_2D") {
+    if (op == "POOL_2D") {
       const char* pooling = std::exchange(left_[0], 0) == 0 ? "MAX" : "AVG";
-      return function(lower_case(op),
+      return function("pool_2d",
                       {operand(0), fmt::format("GGML_OP_POOL_{}", pooling), take_numbers()});
     }
     if (op == "ARGSORT") {
       const char* order = std::exchange(left_[0], 0) == 0 ? "ASC" : "DESC";
       return function("argsort", {operand(0), fmt::format("GGML_SORT_ORDER_{}", order)});
     }
-    if (op == "PAD") return regular_call("pad_ext");
     if (op == "UPSCALE") return function("interpolate", {operand(0), extents(), take("mode")});
     if (op == "LEAKY_RELU") return function("leaky_relu", {operand(0), take_numbers(), "0"});
-    if (op == "GLU" && source(1) != none)
-      return function("glu_split", {operand(0), operand(1), "GGML_GLU_OP_" + node_.function});
     return "";
   }
 

@@ -14,7 +14,7 @@ inline constexpr std::string_view command_text = R"C(
 #include <stdlib.h>
 #include <string.h>
 
-#include "@name@.h"
+@include_header@
 
 static const char rt_usage[] =
     "usage: @name@-run [OPTION]... STEP...\n"

@@ -61,11 +61,11 @@ size_t @name@_compute_bytes(const struct @name@_model * model);
 
 constexpr std::string_view library_text = R"C(
 // The weights and graphs of @name@. ggml's ne lists sizes innermost first.
-#include "@name@.h"
+@include_header@
 
 #define RT_MAX_TENSORS @tensors@
 #define RT_MAX_ITEMS @items@
-#include "@name@-runtime.h"
+@include_runtime@
 
 @structs@@builders@static const struct rt_tensor rt_tensors[] = {
 @table@  {NULL, RT_WEIGHT, GGML_TYPE_F32, {0}, 0},
@@ -202,7 +202,10 @@ std::vector<std::string> source_files(const Interface& interface,
                                       std::span<const SizedFunction> functions,
                                       const StoredTensors& tensors,
                                       std::span<const ggml_type> types) {
-  const Fields named = {{"name", interface.name}};
+  const Fields named = {
+      {"name", interface.name},
+      {"include_header", fmt::format("#include \"{}.h\"", interface.name)},
+      {"include_runtime", fmt::format("#include \"{}-runtime.h\"", interface.name)}};
   Fields header = named, library = named, command = named;
   header["functions"] = axis_macros(interface);
   std::vector<std::vector<Scope>> scopes;

@@ -100,7 +100,8 @@ cuda: .deps/.cudnn-frontend all
 	@$(BIN)/cmake --build --preset release --target einloom-cuda
 
 GPU_PROGRAMS := bin/einloom libexec/einloom-verbs bin/einloom-bench bin/lora-bench \
-  lib/libeinloom-cuda.so lib/libeinloom-record.so tests/cuda/stand-in/lib/libeinloom-cuda.so \
+  bin/notation-cases lib/libeinloom-cuda.so lib/libeinloom-record.so \
+  tests/cuda/stand-in/lib/libeinloom-cuda.so \
   $(patsubst %,tests/%-tests,cuda ggml lora ops runtime targets train)
 
 # Without CUDA, the first target says so.

@@ -141,8 +141,8 @@ stage_finetune() {
   done > data.jsonl
   finetune() {
     "$ROOT/build/bin/einloom" finetune -m "$ROOT/tiny.gguf" --data data.jsonl -o "$1.gguf" --json \
-      --steps $steps --rate 3e-3 --validation-split 0.1 --samples 0 --device "$@" > "$1.json" \
-      2> "$1.log" && return
+      --steps $steps --batch 2 --length 128 --rate 3e-3 --validation-split 0.1 --samples 0 \
+      --device "$@" > "$1.json" 2> "$1.log" && return
     tail -n 30 "$1.log"
     conclude $FAILED "finetune failed on $1"
   }

@@ -83,7 +83,7 @@ TEST_P(Training, SaysHowMuchMemoryIsMissing) {
   const auto huge = [](Trace& t) { return sum(t.uniform({1 << 19, 1 << 19})); };
   EXPECT_TRUE(
       fails_with([&] { Program(huge, device)(); },
-                 {"out of memory", "(1048576.", "MiB of the", "are free", "smaller batch"}));
+                 {"out of memory", "(1048576 MiB)", "MiB of the", "are free", "smaller batch"}));
   EXPECT_EQ(Program([](Trace& t) { return t.full({}, 3); }, device)()[0].item(), 3);
 }
 

@@ -14,10 +14,9 @@ DeviceMemory::DeviceMemory(std::shared_ptr<Heap> heap, std::size_t bytes, std::s
   if (data_ == nullptr) {
     const auto mebibytes = [](std::size_t size) { return static_cast<double>(size) / (1 << 20); };
     fail(
-        "cuda: out of memory: {} bytes ({:.1f} MiB) are needed for {}, but {:.1f} MiB of the "
-        "{:.1f} "
-        "MiB of {} are free, and this device holds {:.1f} MiB already. Try a smaller batch or "
-        "physical_batch, or bf16",
+        "cuda: out of memory: {} bytes ({:.0f} MiB) are needed for {}, but {:.0f} MiB of the "
+        "{:.0f} MiB of {} are free, and this device holds {:.0f} MiB already. Try a smaller batch "
+        "or physical_batch, or bf16",
         bytes, mebibytes(bytes), purpose, mebibytes(gpu.free_memory()),
         mebibytes(gpu.properties().memory), gpu.properties().name, mebibytes(heap_->held));
   }

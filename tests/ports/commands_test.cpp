@@ -100,7 +100,19 @@ TEST_F(PortCommand, WhisperRunsTranscribesAndExports) {
   const std::string tuned = folder / "tuned.gguf";
   call("train", {npy("a.npy", first[0]), labels, "--epochs", "40", "--rate", "1e-2", "-o", tuned});
   EXPECT_EQ(call("transcribe", {recording, "--weights", tuned}), "café\n");
-  expect_export(model, recording);
+
+  call("export", {recording, "--weights", tuned, "-o", folder / "shipped"});
+  const std::string source = EINLOOM_SOURCE_DIR "/examples/ports/transcribe";
+  const std::string settings = EINLOOM_BINARY_DIR "/tests/ports/settings.cmake";
+  const std::string build = folder / "build";
+  Finished run = run_command({EINLOOM_CMAKE, "-C", settings, "-S", source, "-B", build,
+                              "-DWHISPER=" + folder / "shipped"});
+  ASSERT_EQ(run.status, 0) << run.err;
+  run = run_command({EINLOOM_CMAKE, "--build", build});
+  ASSERT_EQ(run.status, 0) << run.out << run.err;
+  run = run_command(
+      {build + "/transcribe", folder / "shipped/whisper.gguf", folder.path(), recording, "CPU"});
+  EXPECT_EQ(run.out, "café\n") << run.err;
 }
 
 }  // namespace

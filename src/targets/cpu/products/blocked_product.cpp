@@ -9,9 +9,16 @@
 namespace einloom::cpu {
 namespace {
 
-constexpr std::int64_t most_block_words = 96 << 10, most_block_depth = 256;
+/// The most that a block of `b` has.
+struct BlockLimits {
+  std::int64_t words, depth;
+};
+constexpr BlockLimits plain_block{96 << 10, 256};
+/// So deep that the processor fetches the rows of `a` by itself.
+constexpr BlockLimits decoded_block{48 << 10, 768};
 /// Its kernel loads a whole strip for two rows, so that must stay in the first-level cache.
-constexpr std::int64_t most_int16_block_words = 64 << 10, most_int16_block_depth = 288;
+constexpr BlockLimits int16_block{64 << 10, 288};
+
 constexpr std::int64_t band_rows = 48;
 /// Lines of `b` are decoded this many at a time, and then transposed.
 constexpr std::int64_t staged_lines = widest_vector;
@@ -88,7 +95,8 @@ class BlockedProduct::Passes {
                      {static_cast<int>(place.row / band_rows), bands_});
     }
     place = after(place);
-    if (place.column >= whole_.columns) return;
+    const bool is_decoded_block = int16_ == nullptr && !whole_.b.is_f32();
+    if (place.column >= whole_.columns || is_decoded_block) return;
     const ProductOperands part = part_at(place);
     if (part.picked.result == nullptr) request(lookahead_, part.result, part.rows, part.columns);
     if (part.picked.a == nullptr) request(lookahead_, part.a, part.rows, part.depth);
@@ -223,10 +231,10 @@ BlockedProduct::BlockedProduct(const EncodedMatrix& b, std::int64_t rows, std::i
   };
   unit_ = unit_if(!b.lies_along_depth);
   strip_columns_ = rounds ? int16_unit : strip_columns;
-  depth_ = even_piece(depth, rounds ? most_int16_block_depth : most_block_depth,
-                      unit_if(b.lies_along_depth));
+  const BlockLimits most = rounds ? int16_block : b.is_f32() ? plain_block : decoded_block;
+  depth_ = even_piece(depth, most.depth, unit_if(b.lies_along_depth));
   column_words_ = rounds ? words_of_line(depth_) : depth_;
-  most_width_ = (rounds ? most_int16_block_words : most_block_words) / column_words_;
+  most_width_ = most.words / column_words_;
 
   // The scratch area starts with a band in f32.
   const std::int64_t width = std::min(most_width_, round_up(columns, strip_columns_));

@@ -18,8 +18,8 @@ enum class ComputePrecision {
   f32,   ///< All of them.
   tf32,  ///< 10 bits of the fraction.
   bf16,  ///< 7 bits. The results of these ops are rounded likewise.
-  /// What ggml's fastest kernels keep: f16 on a GPU, and 8 bits beside quantized weights. Values
-  /// beyond f16's range, as small gradients are, become 0 or infinite.
+  /// The device's fastest. On "cpu", 16-bit integers with f32's range. In ggml, f16 on a GPU and 8
+  /// bits beside quantized weights; values beyond f16's range, as small gradients are, are lost.
   native,
 };
 
@@ -29,7 +29,7 @@ struct DeviceOptions {
   int threads = 0;
   /// Whether a ggml device refuses a program of which any part would fall back to the host.
   bool strict = false;
-  /// "cuda" also takes tf32 and bf16, and ggml's devices take native.
+  /// "cuda" also takes tf32 and bf16. "cpu" and ggml's devices take native.
   ComputePrecision precision = ComputePrecision::f32;
 };
 

@@ -23,7 +23,7 @@ DATA = [
     "bench/peft_bench.py",
     "bench/peft_gpu_bench.py",
     "bench/random_model.py",
-    "bench/torch_bench.py",
+    "bench/torch_*.py",
     "src/targets/cuda/kernels/*",
     "tests/cuda/host/intrinsics.cuh",
     "tests/cuda/host/machine.h",

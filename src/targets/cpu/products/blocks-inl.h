@@ -228,7 +228,8 @@ struct Q6SuperBlock {
   HWY_INLINE Floats at(unsigned group, int i) const {
     const Ints four = bit_fields(low + group / 4 * 64 + group % 2 * 32 + i, group / 2 % 2 * 4, 4);
     const Ints two = hn::ShiftLeft<4>(two_bits_by_32(high, group, i));
-    return splat_half(scale) * splat(multiples[2 * group + i / 16]) * centered(four | two, 32);
+    const std::int8_t multiple = multiples[2 * group + i / 16];
+    return splat_half(scale) * splat(multiple) * centered(four | two, 32);
   }
 };
 

@@ -122,6 +122,16 @@ Tensor normalized_convolution(Trace& t, const std::string& name, Tensor x, std::
   return y * channels("scale") + channels("shift");
 }
 
+TEST_P(ExportNodes, HardSigmoidAndHardSwishAreOneNodeEach) {
+  const auto ramp = [](Tensor x) { return clamp(x + 3, 0, 6); };
+  const auto wide = [](std::int64_t batch, std::int64_t length) {
+    return std::vector{reals({batch, length}, -5, 5).draw(0)};
+  };
+  expect_nodes(GetParam(), [&](Trace&, Tensor x) { return ramp(x) / 6; }, wide, "HARDSIGMOID");
+  expect_nodes(GetParam(), [&](Trace&, Tensor x) { return x * (ramp(x) / 6); }, wide, "HARDSWISH");
+  expect_nodes(GetParam(), [&](Trace&, Tensor x) { return x * ramp(x) / 6; }, wide, "HARDSWISH");
+}
+
 TEST_P(ExportNodes, AResidualNetworkIsConvolutionsAdditionsAndRelus) {
   const auto network = [](Trace& t, Tensor x) {
     x = max_pool(relu(normalized_convolution(t, "stem", x, 3)), 3, {.stride = 2, .padding = 1});

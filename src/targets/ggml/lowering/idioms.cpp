@@ -98,7 +98,15 @@ std::vector<Idiom> make_idioms() {
   const Formula raised = of(Scalar::select, of(Scalar::less, x, a), a, x);
   const Formula distance = of(Scalar::select, of(Scalar::equal, x, 0.0), 0.0,
                               of(Scalar::abs, of(Scalar::subtract, x, 0.0)));
+  // As PyTorch's docs write hardsigmoid and hardswish.
+  const Formula shifted = of(Scalar::add, x, 3.0);
+  const Formula above_0 = of(Scalar::select, of(Scalar::less, shifted, 0.0), 0.0, shifted);
+  const Formula ramp = of(Scalar::select, of(Scalar::less, 6.0, above_0), 6.0, above_0);
+  const Formula hard_sigmoid = of(Scalar::divide, ramp, 6.0);
   return {
+      {hard_sigmoid, unary_idiom<ggml_hardsigmoid>},
+      {of(Scalar::multiply, x, hard_sigmoid), unary_idiom<ggml_hardswish>},
+      {of(Scalar::divide, of(Scalar::multiply, x, ramp), 6.0), unary_idiom<ggml_hardswish>},
       {of(Scalar::select, positive, x, of(Scalar::multiply, a, x)), leaky_relu_idiom},
       {of(Scalar::select, positive, x, of(Scalar::expm1, of(Scalar::select, positive, 0.0, x))),
        unary_idiom<ggml_elu>},

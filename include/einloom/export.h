@@ -47,7 +47,8 @@ struct ExportFunction {
 
 /// Options of `export_model`.
 struct ExportOptions {
-  /// Starts the names of the files and of the C functions. By default, the folder's name.
+  /// Starts the names of the files and of the C functions. By default, the folder's name in
+  /// lower case.
   std::string name = {};
   /// How matrices are stored: "f32", "f16", "q8_0", "q5_0", "q4_0", "q6_K", "q5_K" or "q4_K".
   std::string type = "f16";

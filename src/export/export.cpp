@@ -65,10 +65,13 @@ std::string table_of(std::span<const ExportReport::Difference> differences,
   const std::string title = "Relative error on " + device;
   std::size_t width = title.size();
   for (const auto& difference : differences) width = std::max(width, difference.name.size() + 2);
-  std::string text =
-      fmt::format("{:<{}}  {:>8}  {:>8}\n", title, width, "f32", ggml_type_name(type));
-  for (const auto& [name, unquantized, quantized] : differences)
-    text += fmt::format("  {:<{}}{:8.1e}  {:8.1e}\n", name, width, unquantized, quantized);
+  const bool is_f32 = type == GGML_TYPE_F32;
+  std::string text = fmt::format("{:<{}}  {:>8}", title, width, "f32");
+  text += is_f32 ? "\n" : fmt::format("  {:>8}\n", ggml_type_name(type));
+  for (const auto& [name, unquantized, quantized] : differences) {
+    text += fmt::format("  {:<{}}{:8.1e}", name, width, unquantized);
+    text += is_f32 ? "\n" : fmt::format("  {:8.1e}\n", quantized);
+  }
   return text;
 }
 

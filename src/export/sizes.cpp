@@ -169,8 +169,9 @@ class Fitting {
   [[noreturn]] void refuse_number(std::size_t number) const {
     throw Error(located(
         origin_near(result_.nodes, number / slot::count),
-        fmt::format("a size or a number here is no sum or product of the run-time sizes of {}. If "
-                    "it is rounded, as by a stride, give the axis a `multiple` that divides evenly",
+        fmt::format("a size or a number here is not a sum or product of the run-time sizes of {}. "
+                    "If a stride rounds an axis, set that axis's `multiple` to the product of all "
+                    "the strides along it",
                     signature_.function->name)));
   }
 

@@ -216,6 +216,8 @@ std::string Setup::account(const FinetuneReport& described) const {
                       plan_->batch_text(), epochs, epochs == 1 ? "" : "s", data_.length, rate(),
                       has_preferences_ ? fmt::format(", DPO with beta {}", options_.beta) : "",
                       described.precision == "f32" ? "" : ", precision " + described.precision);
+  if (cluster_.size() > 1)
+    text += fmt::format("{:<12}{}, which share each step\n", "processes", cluster_.size());
   return text + fmt::format("{:<12}{}{}{}\n", "memory", need_.text(),
                             recomputes_ ? ", recomputing" : "",
                             layout_.tokens_at_once > 0

@@ -22,6 +22,7 @@ std::string part_suffix(std::int64_t index, std::int64_t count) {
 
 GgufModel::GgufModel(const std::string& path)
     : header_(read_gguf_header(parts_.emplace_back(path).bytes(), path)) {
+  parts_.front().release(parts_.front().bytes());
   std::erase_if(header_.metadata, [](const auto& pair) {
     return pair.first.starts_with("tokenizer.ggml.");  // megabytes, which only llama.cpp reads
   });

@@ -65,6 +65,11 @@ void MappedFile::require_unchanged() const {
   if (has_changed()) fail("{}: it was overwritten while its contents were in use", path_);
 }
 
+void MappedFile::release(std::span<const std::byte> part) const {
+  madvise(static_cast<std::byte*>(start_) + (part.data() - bytes().data()), part.size(),
+          MADV_DONTNEED);
+}
+
 void MappedFile::detach(std::span<const std::byte> part) const {
   const std::size_t page = sysconf(_SC_PAGESIZE);
   const std::size_t offset = part.data() - bytes().data();

@@ -26,6 +26,10 @@ class MappedFile {
   bool has_changed() const;
   void require_unchanged() const;
 
+  /// Lets the pages of `part`, which starts one, stop counting as resident until they are read
+  /// again. Nothing may have been written to them.
+  void release(std::span<const std::byte> part) const;
+
   /// Gives `part` of a private mapping pages of its own, at the same address. Pages that were only
   /// written to would be lost if the file were truncated.
   void detach(std::span<const std::byte> part) const;

@@ -74,6 +74,7 @@ TensorFile::TensorFile(std::string path, MappedFile::Mode mode)
         path_);
   }
   GgufHeader header = read_gguf_header(file_->bytes(), path_);
+  file_->release(file_->bytes());  // a vocabulary is megabytes of header
   metadata_ = std::move(header.metadata);
   // Any of our keys will do, so that damage to one cannot turn off the checksum.
   foreign_ = std::ranges::none_of(

@@ -1,6 +1,5 @@
 #include "models/finetune/base_file.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,7 +25,7 @@ void add_and_release(Checksum& checksum, const MappedFile& file) {
   for (std::span<const std::byte> rest = file.bytes(); !rest.empty();) {
     const std::span bytes = rest.first(std::min(piece, rest.size()));
     checksum.add(bytes);
-    madvise(const_cast<std::byte*>(bytes.data()), bytes.size(), MADV_DONTNEED);
+    file.release(bytes);
     rest = rest.subspan(bytes.size());
   }
 }

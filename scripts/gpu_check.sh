@@ -10,13 +10,14 @@ Tests and times einloom on this machine's GPU, and writes a report without paths
 
 check [--rehearse] [-o REPORT] [STAGE...]
 
-  -o REPORT   The Markdown file to write [gpu-report.md]
+  -o REPORT   The Markdown file to write. It replaces an earlier report [gpu-report.md]
   --rehearse  Run a little of each stage, with a stand-in for the card. It needs g++.
   STAGE       ${STAGES[*]} [all]
 
 \$PYTHON is the Python that has PyTorch, transformers and PEFT [python3]. NVIDIA's libraries are
 taken from its packages, or else from the system. \$STAGE_SECONDS limits each stage [450].
-Exit status: 0 the stages passed on a card, 1 one failed, 2 bad usage, 3 neither
+Exit status: 0 the stages passed on a card, 1 one failed, 2 bad usage, 3 none failed, but one was
+skipped, only rehearsed or short of its goal. Please attach the report to an issue of einloom.
 EOF
 }
 
@@ -39,9 +40,13 @@ need_cuda() {
   conclude $FAILED "the cuda device does not open"
 }
 
-need_vulkan() { [ -n "$VULKAN" ] || conclude $SKIPPED "there is no Vulkan device"; }
+need_vulkan() {
+  [ -z "$VULKAN" ] || return
+  conclude $SKIPPED "there is no Vulkan device. A software driver needs GGML_VK_VISIBLE_DEVICES=0"
+}
 
 need_python() {
+  command -v "$PYTHON" > /dev/null || conclude $SKIPPED "\$PYTHON is not a program"
   "$PYTHON" -c "$1" 2>&1 | tail -n 1
   [ "${PIPESTATUS[0]}" = 0 ] || conclude $SKIPPED "\$PYTHON lacks $2"
 }
@@ -229,7 +234,8 @@ while [ $# -gt 0 ]; do
     --rehearse) REHEARSES=yes ;;
     -o) shift && report=${1-} ;;
     *)
-      [[ $1 != *' '* && " ${STAGES[*]} " == *" $1 "* ]] || refuse "the stages are ${STAGES[*]}"
+      [[ $1 != *' '* && " ${STAGES[*]} " == *" $1 "* ]] \
+        || refuse "'$1' is unknown; the stages are ${STAGES[*]}"
       chosen+=("$1")
       ;;
   esac
@@ -241,7 +247,7 @@ ROOT=$(dirname "$(readlink -f "$0")")
 [ -x "$ROOT/build/bin/einloom" ] || refuse "this runs in a bundle. Use \`make gpu-check\`"
 [ ! -s "$report" ] || [ "$(head -n 1 "$report")" = "# einloom on a GPU" ] \
   || refuse "$report is no report, and would be lost"
-: >> "$report" || exit 2
+{ : >> "$report"; } 2> /dev/null || refuse "cannot write the report '$report'"
 
 WORK=$(mktemp -d) || exit 2
 trap 'rm -rf "$WORK"' EXIT

@@ -19,7 +19,11 @@ constexpr BlockLimits decoded_block{48 << 10, 768};
 /// Its kernel loads a whole strip for two rows, so that must stay in the first-level cache.
 constexpr BlockLimits int16_block{64 << 10, 288};
 
-constexpr std::int64_t band_rows = 48;
+constexpr std::int64_t usual_band_rows = 48;
+/// Rows that have at most this many words in a pass make one band. Each strip is then multiplied
+/// while it is still in the first-level cache, and never stored.
+constexpr std::int64_t most_band_words = 56 << 10;
+constexpr BlockLimits plain_block_of_one_band{96 << 10, 400};
 /// Lines of `b` are decoded this many at a time, and then transposed.
 constexpr std::int64_t staged_lines = widest_vector;
 
@@ -43,7 +47,8 @@ class BlockedProduct::Passes {
         whole_(operands),
         depth_(blocking.depth_),
         width_(even_piece(operands.columns, blocking.most_width_, blocking.strip_columns_)),
-        bands_(static_cast<int>(divide_up(operands.rows, band_rows))),
+        band_rows_(operands.rows <= blocking.most_band_rows_ ? operands.rows : usual_band_rows),
+        bands_(static_cast<int>(divide_up(operands.rows, band_rows_))),
         fetches_strips_(int16_ == nullptr && operands.b.is_f32()),
         scratch_(scratch),
         consumer_(consumer) {}
@@ -64,8 +69,8 @@ class BlockedProduct::Passes {
   }
 
   Place after(Place place) const {
-    if (place.row + band_rows >= whole_.rows) return next_pass(place);
-    return {place.column, place.depth, place.row + band_rows};
+    if (place.row + band_rows_ >= whole_.rows) return next_pass(place);
+    return {place.column, place.depth, place.row + band_rows_};
   }
 
   ProductOperands part_at(Place place) const {
@@ -74,7 +79,7 @@ class BlockedProduct::Passes {
         whole_.a.from_row(a != nullptr ? 0 : place.row).from_column(place.depth),
         whole_.b.from(place.depth, place.column),
         whole_.result.from_row(result != nullptr ? 0 : place.row).from_column(place.column),
-        std::min(band_rows, whole_.rows - place.row),
+        std::min(band_rows_, whole_.rows - place.row),
         std::min(width_, whole_.columns - place.column),
         std::min(depth_, whole_.depth - place.depth),
         {a != nullptr ? a + place.row : nullptr, result != nullptr ? result + place.row : nullptr},
@@ -92,7 +97,7 @@ class BlockedProduct::Passes {
     if (const Place next = next_pass(place); !fetches_strips_ && next.column < whole_.columns) {
       const ProductOperands part = part_at(next);
       part.b.request(lookahead_, part.depth, part.columns,
-                     {static_cast<int>(place.row / band_rows), bands_});
+                     {static_cast<int>(place.row / band_rows_), bands_});
     }
     place = after(place);
     const bool is_decoded_block = int16_ == nullptr && !whole_.b.is_f32();
@@ -214,6 +219,7 @@ class BlockedProduct::Passes {
   const Int16Kernels* int16_;
   const ProductOperands& whole_;
   std::int64_t depth_, width_;  // of a block
+  std::int64_t band_rows_;
   int bands_;
   bool fetches_strips_;
   float* scratch_;
@@ -231,10 +237,15 @@ BlockedProduct::BlockedProduct(const EncodedMatrix& b, std::int64_t rows, std::i
   };
   unit_ = unit_if(!b.lies_along_depth);
   strip_columns_ = rounds ? int16_unit : strip_columns;
-  const BlockLimits most = rounds ? int16_block : b.is_f32() ? plain_block : decoded_block;
+  BlockLimits most = rounds ? int16_block : b.is_f32() ? plain_block : decoded_block;
+  if (!rounds && b.is_f32() && rows * plain_block_of_one_band.depth <= most_band_words)
+    most = plain_block_of_one_band;
   depth_ = even_piece(depth, most.depth, unit_if(b.lies_along_depth));
   column_words_ = rounds ? words_of_line(depth_) : depth_;
   most_width_ = most.words / column_words_;
+  // In pairs, as the 16-bit kernel takes them.
+  most_band_rows_ =
+      round_up(std::max(std::min(most_band_words / column_words_, rows), usual_band_rows), 2);
 
   // The scratch area starts with a band in f32.
   const std::int64_t width = std::min(most_width_, round_up(columns, strip_columns_));
@@ -242,8 +253,8 @@ BlockedProduct::BlockedProduct(const EncodedMatrix& b, std::int64_t rows, std::i
     return std::exchange(scratch_words_, scratch_words_ + round_up(words, widest_vector));
   };
   const std::int64_t rounded_stride = rounds ? panel_stride(column_words_) : 0;
-  reserve(band_rows * panel_stride(depth_));
-  rounded_band_ = reserve(band_rows * rounded_stride);
+  reserve(most_band_rows_ * panel_stride(depth_));
+  rounded_band_ = reserve(most_band_rows_ * rounded_stride);
   rounded_lines_ = reserve(staged_lines * rounded_stride);
   staged_ = reserve((rounds ? int16_unit : staged_lines) * panel_stride(depth_));
   thin_ = reserve(width * rank);

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#ifdef __x86_64__
+#include "targets/cpu/products/avx2_block.h"
+#endif
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/products/panel.cpp"
 #include <hwy/foreach_target.h>
@@ -17,21 +21,88 @@ namespace {
 constexpr int most_block_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int block_rows(int vectors) { return 2 * vectors <= most_block_vectors ? 8 : 6; }
 
-/// The rows from `top` up to `end`, in blocks. A short last one computes its last row again.
-/// Without `may_pick` it has no tests for picked rows, which cost a small product 3%.
-template <int rows, int vectors, bool may_pick>
-HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel,
-                                  const Matrix& result, const Product& product, std::int64_t top,
-                                  std::int64_t end) {
-  const std::int64_t a_step = a.column_stride;
+/// Tests for what is picked would cost a small product 3%, so each case has its own code.
+enum class Picks { nothing, rows, rows_and_columns };
+
+/// Adds the products of `a_rows` and the panel to `sums`. A turn is two steps along the depth.
+template <bool picks_columns, int rows, int vectors>
+HWY_INLINE void add_products(const float* const (&a_rows)[rows], std::int64_t a_step,
+                             const ConstMatrix& panel, const Product& product,
+                             Floats (&sums)[rows][vectors]) {
   const std::int64_t panel_step = panel.row_stride;
-  const PickedRows picked = may_pick ? product.picked : PickedRows{};
-  for (; top < end; top += rows) {
+  const float* panel_row = panel.data;
+  const std::int64_t* picked_column = product.picked_columns;
+  std::int64_t column = 0, turns = product.depth / 2;
+  const auto step = [&]() HWY_ATTR __attribute__((always_inline)) {
+    if constexpr (picks_columns) column = *picked_column++;
+    Floats line[vectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < vectors; ++v) line[v] = hn::LoadU(floats, panel_row + v * lanes);
+    HWY_UNROLL(8)
+    for (int r = 0; r < rows; ++r) {
+      const Floats factor = splat(a_rows[r][column]);
+      HWY_UNROLL(4)
+      for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(factor, line[v], sums[r][v]);
+    }
+    panel_row += panel_step;
+    column += a_step;
+  };
+  if (product.depth % 2 != 0) step();
+
+  Lookahead* lookahead = product.lookahead;
+#if HWY_TARGET == HWY_AVX2 && HWY_ARCH_X86_64
+  if constexpr (rows == 6 && vectors == 2) {
+    Avx2Walk walk;
+    HWY_UNROLL(8)
+    for (int r = 0; r < rows; ++r) walk.rows[r] = a_rows[r];
+    walk.column = column;
+    walk.next_column = picks_columns ? reinterpret_cast<std::intptr_t>(picked_column) : a_step;
+    walk.panel_row = panel_row;
+    walk.panel_step = panel_step * std::int64_t{sizeof(float)};
+    while (turns > 0 && lookahead != nullptr && !lookahead->empty()) {
+      const Lookahead::Addresses ahead = lookahead->take(turns);
+      turns -= walk.turns = ahead.count;
+      walk.ahead = ahead.first;
+      walk.ahead_step = ahead.step;
+      add_turns<picks_columns, true>(sums, walk);
+    }
+    walk.turns = turns;
+    if (turns > 0) add_turns<picks_columns, false>(sums, walk);
+    return;
+  }
+#endif
+  while (turns > 0 && lookahead != nullptr && !lookahead->empty()) {
+    Lookahead::Addresses ahead = lookahead->take(turns);
+    turns -= ahead.count;
+    for (; ahead.count > 0; --ahead.count, ahead.first += ahead.step) {
+      __builtin_prefetch(ahead.first, 0, 2);
+      step();
+      step();
+    }
+  }
+  for (; turns > 0; --turns) {
+    step();
+    step();
+  }
+}
+
+/// The rows from `top` up to `end`, in blocks. A short last one computes its last row again.
+template <int rows, int vectors, Picks picks>
+HWY_NOINLINE void multiply_blocks(const ConstMatrix& given_a, const ConstMatrix& given_panel,
+                                  const Matrix& given_result, const Product& given,
+                                  std::int64_t top, std::int64_t end) {
+  // Copies, which the stores cannot seem to change.
+  const ConstMatrix a = given_a, panel = given_panel;
+  const Matrix result = given_result;
+  const Product product = given;
+  const PickedRows picked = picks == Picks::nothing ? PickedRows{} : product.picked;
+  const std::int64_t last = product.columns - (vectors - 1) * lanes;
+  const auto multiply_block = [&](bool is_whole) HWY_ATTR __attribute__((always_inline)) {
     const float* a_rows[rows];
     Floats sums[rows][vectors];
     HWY_UNROLL(8)
     for (int r = 0; r < rows; ++r) {
-      const std::int64_t row = std::min(top + r, end - 1);
+      const std::int64_t row = is_whole ? top + r : std::min(top + r, end - 1);
       a_rows[r] = picked.a != nullptr ? a.data + picked.a[row] : a.row(row);
       HWY_UNROLL(4)
       for (int v = 0; v < vectors; ++v) {
@@ -40,56 +111,29 @@ HWY_NOINLINE void multiply_blocks(const ConstMatrix& a, const ConstMatrix& panel
           __builtin_prefetch(result.data + picked.result[row] + v * lanes);
       }
     }
-    const float* panel_row = panel.data;
-    std::int64_t column = 0;
-    const auto add_products = [&]() HWY_ATTR __attribute__((always_inline)) {
-      Floats line[vectors];
-      HWY_UNROLL(4)
-      for (int v = 0; v < vectors; ++v) line[v] = hn::LoadU(floats, panel_row + v * lanes);
-      HWY_UNROLL(8)
-      for (int r = 0; r < rows; ++r) {
-        const Floats factor = splat(a_rows[r][column]);
-        HWY_UNROLL(4)
-        for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(factor, line[v], sums[r][v]);
-      }
-      panel_row += panel_step;
-      column += a_step;
-    };
-    // A turn is two steps along the depth.
-    std::int64_t left = product.depth;
-    while (left > 1 && product.lookahead != nullptr && !product.lookahead->empty()) {
-      Lookahead::Addresses ahead = product.lookahead->take(left / 2);
-      left -= 2 * ahead.count;
-      for (; ahead.count > 0; --ahead.count, ahead.first += ahead.step) {
-        __builtin_prefetch(ahead.first, 0, 2);
-        add_products();
-        add_products();
-      }
-    }
-    for (; left > 1; left -= 2) {
-      add_products();
-      add_products();
-    }
-    if (left > 0) add_products();
+    add_products<picks == Picks::rows_and_columns>(a_rows, a.column_stride, panel, product, sums);
 
-    const std::int64_t last = product.columns - (vectors - 1) * lanes;
-    const bool accumulate = product.accumulate;
-    const Matrix block = result.from_row(top);
-    HWY_UNROLL(8)
-    for (int r = 0; r < rows; ++r) {
-      if (top + r >= end) continue;
-      float* line = picked.result != nullptr ? result.data + picked.result[top + r] : block.row(r);
-      HWY_UNROLL(4)
-      for (int v = 0; v < vectors; ++v) {
-        float* to = line + v * lanes;
-        const std::int64_t count = v + 1 < vectors ? lanes : last;
-        store_some(accumulate ? sums[r][v] + load_some(to, count) : sums[r][v], to, count);
+    const auto put = [&](bool adds) HWY_ATTR __attribute__((always_inline)) {
+      float* line = result.row(top);
+      HWY_UNROLL(8)
+      for (int r = 0; r < rows; ++r, line += result.row_stride) {
+        if (!is_whole && top + r >= end) continue;
+        if (picked.result != nullptr) line = result.data + picked.result[top + r];
+        HWY_UNROLL(4)
+        for (int v = 0; v < vectors; ++v) {
+          float* to = line + v * lanes;
+          const std::int64_t count = is_whole || v + 1 < vectors ? lanes : last;
+          store_some(adds ? sums[r][v] + load_some(to, count) : sums[r][v], to, count);
+        }
       }
-    }
-  }
+    };
+    product.accumulate ? put(true) : put(false);
+  };
+  for (; last >= lanes && top + rows <= end; top += rows) multiply_block(true);
+  for (; top < end; top += rows) multiply_block(false);
 }
 
-template <int vectors, bool may_pick>
+template <int vectors, Picks picks>
 void multiply_strip(const ConstMatrix& a, const ConstMatrix& panel, const Matrix& result,
                     const Product& product) {
   constexpr int tall = block_rows(vectors);
@@ -98,19 +142,20 @@ void multiply_strip(const ConstMatrix& a, const ConstMatrix& panel, const Matrix
   if (rest > 4) rest = 0;
   if (tall == 6 && rest == 2 && product.rows > tall) rest = 8;
   const std::int64_t split = product.rows - rest;
-  if (split > 0) multiply_blocks<tall, vectors, may_pick>(a, panel, result, product, 0, split);
-  if (rest > 0)
-    multiply_blocks<4, vectors, may_pick>(a, panel, result, product, split, product.rows);
+  if (split > 0) multiply_blocks<tall, vectors, picks>(a, panel, result, product, 0, split);
+  if (rest > 0) multiply_blocks<4, vectors, picks>(a, panel, result, product, split, product.rows);
 }
 
-template <bool may_pick>
-constexpr std::array strips_of = {multiply_strip<1, may_pick>, multiply_strip<2, may_pick>,
-                                  multiply_strip<std::min(3, most_block_vectors), may_pick>,
-                                  multiply_strip<most_block_vectors, may_pick>};
+template <Picks picks>
+constexpr std::array strips_of = {multiply_strip<1, picks>, multiply_strip<2, picks>,
+                                  multiply_strip<std::min(3, most_block_vectors), picks>,
+                                  multiply_strip<most_block_vectors, picks>};
 
 void multiply_panel(ConstMatrix a, ConstMatrix panel, Matrix result, Product product) {
-  const bool picks = product.picked.a != nullptr || product.picked.result != nullptr;
-  const auto& strips = picks ? strips_of<true> : strips_of<false>;
+  const bool picks_rows = product.picked.a != nullptr || product.picked.result != nullptr;
+  const auto& strips = product.picked_columns != nullptr ? strips_of<Picks::rows_and_columns>
+                       : picks_rows                      ? strips_of<Picks::rows>
+                                                         : strips_of<Picks::nothing>;
   while (product.columns > 0) {
     const std::int64_t vectors =
         std::min<std::int64_t>(divide_up(product.columns, lanes), most_block_vectors);

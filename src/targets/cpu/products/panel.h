@@ -66,6 +66,8 @@ struct Product {
   bool accumulate = false;  // adds to the result instead of replacing it
   Lookahead* lookahead = nullptr;
   PickedRows picked;
+  /// With picked rows of `a`, the offsets of its columns within a row, if they are uneven.
+  const std::int64_t* picked_columns = nullptr;
 };
 
 /// `result[rows columns] = a[rows depth] panel[depth columns]`. The result's rows are contiguous.

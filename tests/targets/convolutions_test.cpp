@@ -1,9 +1,12 @@
 // Random convolutions and their two gradients, as kernels of the cpu device on guarded memory.
 // CTest runs this once more for each narrower width of vector.
 #ifdef EINLOOM_HAS_CPU
+#include "targets/cpu/vector_targets.h"
+
 #include <einloom/einloom.h>
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
+#include <hwy/targets.h>
 
 #include <algorithm>
 #include <random>
@@ -125,12 +128,24 @@ void expect_kernel_right(const RandomConvolution& c, const std::vector<Array>& t
   const cpu::KernelPtr kernel =
       cpu::make_convolution({op, c.window, {view(inputs[0]), view(inputs[1])}, {view(result)}},
                             {buffers, addresses, c.threads});
-  kernel->run({.scratch = memory.emplace_back(kernel->scratch_bytes()).data()});
+  const std::size_t bytes = kernel->scratch_bytes();
+  std::byte* scratch = memory.emplace_back(kernel->shares() * bytes).data();
+  for (int i = 0; i < kernel->shares(); ++i)
+    kernel->run({i, kernel->shares(), scratch + i * bytes});
+  kernel->finish(scratch);
 
   EXPECT_TRUE(std::ranges::all_of(memory, &GuardedMemory::is_intact));
   Array actual(DType::f32, tensors[result].shape());
   std::copy_n(addresses[result], actual.bytes().size(), actual.bytes().data());
   EXPECT_TRUE(agrees(actual, tensors[3 + result], "cpu"));
+}
+
+/// With AVX-512 it is oneDNN's kernel, and otherwise mostly einloom's own.
+void expect_weight_gradient_right(const RandomConvolution& c, const std::vector<Array>& tensors) {
+  for (const std::int64_t disabled : {HWY_AVX2 - 1, 0LL}) {  // better targets have lower bits
+    hwy::DisableTargets(disabled);
+    expect_kernel_right(c, tensors, ir::Op::convolution_weight_gradient, {0, 2}, 1);
+  }
 }
 
 TEST(Convolutions, AgreeWithTheReferenceAndStayInTheirMemory) {
@@ -140,7 +155,29 @@ TEST(Convolutions, AgreeWithTheReferenceAndStayInTheirMemory) {
     const std::vector<Array> tensors = reference_tensors(c, seed);
     expect_kernel_right(c, tensors, ir::Op::convolution, {0, 1}, 2);
     expect_kernel_right(c, tensors, ir::Op::transposed_convolution, {2, 1}, 0);
-    expect_kernel_right(c, tensors, ir::Op::convolution_weight_gradient, {0, 2}, 1);
+    expect_weight_gradient_right(c, tensors);
+  }
+}
+
+// Many images to a product, bands of an image, lines past a product's depth, and channels in
+// several blocks, divided among threads by images, by channels and by both.
+TEST(Convolutions, HaveTheRightWeightGradientInEveryDivision) {
+  struct Size {
+    std::int64_t images, inputs, outputs, height, width, stride;
+    int threads;
+  };
+  for (const Size size :
+       {Size{13, 20, 19, 5, 6, 1, 3}, Size{1, 3, 17, 53, 21, 2, 2}, Size{1, 2, 9, 3, 250, 1, 2},
+        Size{2, 150, 20, 4, 4, 1, 2}, Size{9, 33, 16, 9, 9, 1, 6}}) {
+    RandomConvolution c(0);
+    c.window = {{size.height, size.width}, {3, 3}, {size.stride, size.stride}, {1, 1}, {1, 1}};
+    const Shape output = c.window.output();
+    c.shapes = {Shape{size.images, size.inputs, size.height, size.width},
+                Shape{size.outputs, size.inputs, 3, 3},
+                Shape{size.images, size.outputs, output[0], output[1]}};
+    c.threads = size.threads;
+    SCOPED_TRACE(c.text());
+    expect_weight_gradient_right(c, reference_tensors(c, 0));
   }
 }
 

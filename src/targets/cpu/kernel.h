@@ -130,6 +130,8 @@ KernelPtr make_matmul(const plan::Call& call, const Environment& environment);
 /// For a `gather` that has a `Call::encoding`.
 KernelPtr make_encoded_gather(const plan::Call& call, const Environment& environment);
 KernelPtr make_convolution(const plan::Call& call, const Environment& environment);
+/// For a `convolution_weight_gradient`. Null where oneDNN is the better choice.
+KernelPtr make_direct_weight_gradient(const plan::Call& call, const Environment& environment);
 KernelPtr make_pooling(const plan::Call& call, const Environment& environment);
 KernelPtr make_attention(const plan::Call& call, const Environment& environment);
 KernelPtr make_experts(const plan::Call& call, const Environment& environment);

@@ -210,6 +210,9 @@ class ConvolutionKernel final : public Kernel {
 }  // namespace
 
 KernelPtr make_convolution(const plan::Call& call, const Environment& environment) {
+  if (call.op == Op::convolution_weight_gradient) {
+    if (KernelPtr direct = make_direct_weight_gradient(call, environment)) return direct;
+  }
   return std::make_unique<ConvolutionKernel>(call, environment);
 }
 

@@ -60,6 +60,23 @@ TEST_F(Joining, ChangesNoBit) {
         [](float a, float b, float c) { return a * b - 3 * c; }, operands());
 }
 
+TEST_F(Joining, ChangesNoBitOfAdamW) {
+  check(
+      [](Tensor a, Tensor b, Tensor c) {
+        const Tensor gradient = where(a * a < 1e30F, a, 0);
+        const Tensor mean = 0.9F * b + 0.1F * gradient;
+        const Tensor square = 0.99F * c + 0.01F * gradient * gradient;
+        return 0.95F * a - 0.3F * (mean / (sqrt(square) + 1e-8F));
+      },
+      [](float a, float b, float c) {
+        const float gradient = a * a < 1e30F ? a : 0;
+        const float mean = 0.9F * b + 0.1F * gradient;
+        const float square = 0.99F * c + 0.01F * gradient * gradient;
+        return 0.95F * a - 0.3F * (mean / (std::sqrt(square) + 1e-8F));
+      },
+      operands());
+}
+
 TEST_F(Joining, KeepsAResultThatIsReadTwice) {
   check([](Tensor a, Tensor b, Tensor c) { return a / (sqrt(b) + c) - sqrt(b); },
         [](float a, float b, float c) { return a / (std::sqrt(b) + c) - std::sqrt(b); },

@@ -184,14 +184,25 @@ void LoopKernel::execute(const std::vector<Resolved>& operations, const Counts& 
                          std::byte* scratch) const {
   auto* const* pointers = reinterpret_cast<std::byte**>(scratch + pointers_);
   const auto* offsets = reinterpret_cast<const std::int64_t*>(scratch + offsets_);
-  for (const auto& [operation, out, in, runs, first] : operations) {
-    operation.function({.out = pointers[out],
-                        .in = {pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[in[3]]},
-                        .mask = operation.mask,
-                        .count = counts[static_cast<int>(operation.level)],
-                        .runs = runs,
-                        .first = runs != nullptr ? first + offsets[operation.stream] : 0,
-                        .row_length = program_.tiling.row_length});
+  const auto arguments_of = [&](const Resolved& resolved) -> TileArguments {
+    const auto& [operation, out, in, runs, first] = resolved;
+    return {.out = pointers[out],
+            .in = {pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[in[3]]},
+            .mask = operation.mask,
+            .count = counts[static_cast<int>(operation.level)],
+            .runs = runs,
+            .first = runs != nullptr ? first + offsets[operation.stream] : 0,
+            .row_length = program_.tiling.row_length};
+  };
+  for (auto next = operations.begin(), end = operations.end(); next != end;) {
+    const TileOperation& operation = next->operation;
+    if (operation.chain == nullptr) {
+      operation.function(arguments_of(*next++));
+      continue;
+    }
+    std::array<TileArguments, longest_chain> chain;
+    for (int i = 0; i < operation.chained; ++i) chain[i] = arguments_of(*next++);
+    operation.chain(std::span(chain).first(operation.chained));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "ir/op.h"
@@ -38,6 +39,10 @@ struct TileArguments {
 };
 
 using TileFunction = void (*)(const TileArguments&);
+
+/// Does consecutive operations in one pass.
+using ChainFunction = void (*)(std::span<const TileArguments>);
+inline constexpr int longest_chain = 5;
 
 enum class Conversion {
   int_to_float,
@@ -82,6 +87,10 @@ TileFunction scalar_function(ir::Scalar scalar, DType operand_type);
 /// two factors, and at least one is.
 TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_product);
 TileFunction compound_function(Compound compound);
+/// AdamW's update: two weighted sums of the same gradient, the second of its square, their
+/// `quotient_by_root`, and a weighted difference with that. The gradient may be the result of a
+/// `bounded_by_square` that comes first.
+ChainFunction adamw_function(bool is_bounded);
 TileFunction conversion_function(Conversion conversion);
 MemoryFunctions memory_functions();
 

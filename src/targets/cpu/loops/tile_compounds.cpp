@@ -75,6 +75,50 @@ void weighted_square(const TileArguments& tile) {
       std::index_sequence<1, 3>());
 }
 
+/// The divider is the limit, and all else is done while it works. Each result is stored, and in
+/// order, so it does not matter which places coincide.
+template <bool is_bounded>
+void adamw(std::span<const TileArguments> chain) {
+  const auto in = [&](int step, int operand) {
+    return reinterpret_cast<const float*>(chain[step + is_bounded].in[operand]);
+  };
+  const auto out = [&](int step) { return reinterpret_cast<float*>(chain[step + is_bounded].out); };
+  const auto uniform = [&](int step, int operand) HWY_ATTR { return splat(*in(step, operand)); };
+  const Floats old_mean = uniform(0, 0), new_mean = uniform(0, 2), old_square = uniform(1, 0),
+               new_square = uniform(1, 2), floor = uniform(2, 2), old_weight = uniform(3, 0),
+               step_size = uniform(3, 2);
+  const Floats limit = is_bounded ? uniform(-1, 1) : floor,
+               instead = is_bounded ? uniform(-1, 2) : floor;
+  const float *gradients = is_bounded ? in(-1, 0) : in(0, 3), *means = in(0, 1),
+              *squares = in(1, 1), *weights = in(3, 1);
+  float *bounded = is_bounded ? out(-1) : nullptr, *next_means = out(0), *next_squares = out(1),
+        *quotients = out(2), *next_weights = out(3);
+
+  const auto update = [&](std::int64_t at, std::int64_t left) HWY_ATTR
+      __attribute__((always_inline)) {
+        Floats gradient = load_some(gradients + at, left);
+        if constexpr (is_bounded) {
+          gradient = hn::IfThenElse(gradient * gradient < limit, gradient, instead);
+          store_some(gradient, bounded + at, left);
+        }
+        const Floats mean = old_mean * load_some(means + at, left) + new_mean * gradient;
+        store_some(mean, next_means + at, left);
+        const Floats square =
+            old_square * load_some(squares + at, left) + new_square * gradient * gradient;
+        store_some(square, next_squares + at, left);
+        const Floats quotient = mean / (square_root(square) + floor);
+        store_some(quotient, quotients + at, left);
+        store_some(old_weight * load_some(weights + at, left) - step_size * quotient,
+                   next_weights + at, left);
+      };
+  const std::int64_t count = chain[0].count;
+  std::int64_t at = 0;
+  for (; at + lanes <= count; at += lanes) update(at, lanes);
+  if (at < count) update(at, count - at);
+}
+
+ChainFunction choose_adamw(bool is_bounded) { return is_bounded ? adamw<true> : adamw<false>; }
+
 TileFunction choose_compound(Compound compound) {
   switch (compound) {
     case Compound::bounded_by_square: return bounded_by_square;
@@ -99,10 +143,15 @@ HWY_AFTER_NAMESPACE();
 namespace einloom::cpu {
 
 HWY_EXPORT(choose_of_products);
+HWY_EXPORT(choose_adamw);
 HWY_EXPORT(choose_compound);
 
 TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_product) {
   return HWY_DYNAMIC_DISPATCH(choose_of_products)(scalar, is_product[0], is_product[1]);
+}
+
+ChainFunction adamw_function(bool is_bounded) {
+  return HWY_DYNAMIC_DISPATCH(choose_adamw)(is_bounded);
 }
 
 TileFunction compound_function(Compound compound) {

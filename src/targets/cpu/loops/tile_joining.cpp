@@ -141,8 +141,38 @@ class Joiner {
   std::vector<TileOperation*> producers_;  // null for one of the prologue
 };
 
+using Masks = std::array<std::int64_t, most_operands>;
+
+bool is_adamw(std::span<const TileOperation, 4> chain) {
+  const auto is = [](const TileOperation& operation, TileFunction function, Masks mask) {
+    return operation.function == function && operation.mask == mask;
+  };
+  const TileOperation &mean = chain[0], &square = chain[1], &quotient = chain[2],
+                      &weight = chain[3];
+  constexpr Masks weighted = {0, -1, 0, -1};
+  return is(mean, function_of_products(Scalar::add, {true, true}), weighted) &&
+         is(square, compound_function(Compound::weighted_square), weighted) &&
+         is(quotient, compound_function(Compound::quotient_by_root), {-1, -1}) &&
+         is(weight, function_of_products(Scalar::subtract, {true, true}), weighted) &&
+         square.in[3] == mean.in[3] && mean.out != mean.in[3] && mean.out != square.out &&
+         quotient.in[0] == mean.out && quotient.in[1] == square.out && weight.in[3] == quotient.out;
+}
+
 }  // namespace
 
 void join_operations(TileProgram& program) { Joiner(program).run(); }
+
+void chain_operations(TileProgram& program) {
+  const std::span body = program.body;
+  for (std::size_t i = 0; i + 4 <= body.size(); ++i) {
+    if (!is_adamw(body.subspan(i).first<4>())) continue;
+    const bool is_bounded =
+        i > 0 && body[i - 1].function == compound_function(Compound::bounded_by_square) &&
+        body[i - 1].out == body[i].in[3];
+    TileOperation& first = body[i - is_bounded];
+    first.chain = adamw_function(is_bounded);
+    first.chained = 4 + is_bounded;
+  }
+}
 
 }  // namespace einloom::cpu

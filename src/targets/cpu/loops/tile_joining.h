@@ -9,4 +9,7 @@ namespace einloom::cpu {
 /// value changes by a bit. Every value must still have a register of its own.
 void join_operations(TileProgram& program);
 
+/// Marks the operations that have a `ChainFunction`, once their places are final.
+void chain_operations(TileProgram& program);
+
 }  // namespace einloom::cpu

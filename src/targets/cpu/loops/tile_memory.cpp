@@ -119,8 +119,8 @@ void spread(const TileArguments& tile) {
   const auto* row = reinterpret_cast<const Lane*>(tile.in[0]);
   auto* points = reinterpret_cast<Lane*>(tile.out);
   if (tile.mask[0] == 0) return fill(points, tile.count, *row);
-  for (std::int64_t i = 0; i < tile.count; i += tile.row_length)
-    fill(points + i, tile.row_length, *row++);
+  const std::int64_t length = tile.row_length, count = tile.count;
+  for (std::int64_t i = 0; i < count; i += length) fill(points + i, length, *row++);
 }
 
 template <Combine combine, class V>
@@ -170,10 +170,10 @@ HWY_INLINE T reduced(const T* values, std::int64_t count) {
 template <Combine combine, class T>
 void reduce_rows(const TileArguments& tile) {
   const auto* points = reinterpret_cast<const T*>(tile.in[0]);
-  for (std::int64_t row = 0; row < tile.count; ++row) {
-    reinterpret_cast<T*>(tile.out)[row] =
-        reduced<combine>(points + row * tile.row_length, tile.row_length);
-  }
+  auto* results = reinterpret_cast<T*>(tile.out);
+  const std::int64_t length = tile.row_length, count = tile.count;
+  for (std::int64_t row = 0; row < count; ++row)
+    results[row] = reduced<combine>(points + row * length, length);
 }
 
 /// The sums of the tile's columns, where each run is a row: the gradient of a bias.
@@ -185,7 +185,12 @@ void add_columns(const TileArguments& tile) {
   for (std::int64_t column = 0; column < width; column += lanes) {
     const std::int64_t left = width - column;
     Floats sum = hn::Zero(floats);
-    for (std::int64_t i = column; i < count; i += width) sum += load_some(points + i, left);
+    std::int64_t i = column;
+    for (; left >= lanes && i + 3 * width < count; i += 4 * width) {
+      const auto row = [&](int r) HWY_ATTR { return hn::LoadU(floats, points + i + r * width); };
+      sum += (row(0) + row(1)) + (row(2) + row(3));
+    }
+    for (; i < count; i += width) sum += load_some(points + i, left);
     double* totals = reinterpret_cast<double*>(tile.out) + column;
     const auto add = [&](auto half, std::int64_t at) HWY_ATTR {
       if (left - at >= lanes / 2) {

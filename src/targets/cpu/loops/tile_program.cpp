@@ -75,6 +75,7 @@ class Compiler {
     program_.body.insert(program_.body.end(), writes.begin(), writes.end());
     join_operations(program_);
     assign_registers(program_, memory_.store[2]);
+    chain_operations(program_);
     return std::move(program_);
   }
 

@@ -56,6 +56,9 @@ struct TileOperation {
   std::array<Place, most_operands> in;
   std::array<std::int64_t, most_operands> mask{};
   int stream = -1;  // if it walks the runs of one
+  /// If set, it does this operation and the next ones, `chained` in all.
+  ChainFunction chain = nullptr;
+  int chained = 0;
 };
 
 struct TileProgram {

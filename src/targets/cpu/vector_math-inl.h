@@ -117,6 +117,26 @@ HWY_INLINE Floats exponential(Floats x) {
 #endif
 }
 
+/// `exponential` for x up to 0, in fewer steps.
+HWY_INLINE Floats decay(Floats x) {
+#if HWY_TARGET == HWY_AVX3
+  return exponential(x);
+#else
+  const auto vanishes = x < splat(-104);
+  x = hn::IfThenZeroElse(vanishes, x);
+  // Beside this number the unit in the last place is 1, so the low bits of the sum are the biased
+  // exponent of 2^(n + 64), which is never subnormal.
+  const Floats rounder = splat(0x1.8p23F + 127 + 64);
+  const Floats sum = hn::MulAdd(x, splat(1.44269504F), rounder);
+  const Floats n = sum - rounder;
+  const Floats r =
+      hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  const Floats scale = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(ints, sum)));
+  return hn::MulAdd(expm1_near_zero(r), scale, scale) *
+         hn::IfThenZeroElse(vanishes, splat(0x1p-64F));
+#endif
+}
+
 HWY_INLINE Floats exponential_minus_one(Floats x) {
   return hn::IfThenElse(hn::Abs(x) < splat(0.3465F), hn::CopySign(expm1_near_zero(x), x),
                         exponential(x) - splat(1));
@@ -128,14 +148,14 @@ HWY_INLINE Floats hyperbolic_tangent(Floats x) {
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {
-  const Floats decayed = exponential(hn::Neg(hn::Abs(x)));
+  const Floats decayed = decay(hn::Neg(hn::Abs(x)));
   return hn::IfThenElse(x < splat(0), decayed, splat(1)) / (splat(1) + decayed);
 }
 
 /// erfc(|x|), as exp(-x²) t P(t) with t = 1 / (1 + |x| / 2).
 HWY_INLINE Floats error_function_tail(Floats x) {
   const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.5F), splat(1));
-  return exponential(hn::Neg(x * x)) * t *
+  return decay(hn::Neg(x * x)) * t *
          polynomial(t, 0.28208214F, 0.282458037F, 0.242447361F, 0.205492795F, -0.0337246135F,
                     0.289005101F, -0.497271866F, 0.289665937F, -0.0601549409F);
 }

@@ -59,7 +59,20 @@ HWY_INLINE void clear_hidden(const ScoreRow& row, float* values, std::int64_t fr
 float normalize(const ScoreRow& given, float* cap_slopes) {
   const ScoreRow row = given;  // a copy, which the stores cannot seem to change
   Floats largest = splat(row.sink);
-  for (std::int64_t key = 0; key < row.visible; key += lanes) {
+  // Whole vectors that are only scaled, or scaled and masked, need none of the tests.
+  std::int64_t plain = 0;
+  if (row.cap == 0 && row.slope == nullptr && row.first <= 0) {
+    auto not_numbers = hn::IsNaN(largest);
+    for (; plain + lanes <= row.visible; plain += lanes) {
+      Floats scores = hn::LoadU(floats, row.scores + plain) * splat(row.scale);
+      if (row.bias != nullptr) scores += hn::LoadU(floats, row.bias + plain);
+      hn::StoreU(scores, floats, row.scores + plain);
+      largest = hn::Max(largest, scores);
+      not_numbers = hn::Or(not_numbers, hn::IsNaN(scores));
+    }
+    largest = hn::IfThenElse(not_numbers, splat(NAN), largest);
+  }
+  for (std::int64_t key = plain; key < row.visible; key += lanes) {
     const Floats scores = scores_at(row, key, cap_slopes);
     hn::StoreU(scores, floats, row.scores + key);
     largest = larger(largest, scores);
@@ -71,7 +84,7 @@ float normalize(const ScoreRow& given, float* cap_slopes) {
   largest = hn::MaxOfLanes(floats, largest);
   Floats sum = hn::Zero(floats);
   for (std::int64_t key = 0; key < row.visible; key += lanes) {
-    const Floats powers = exponential(hn::LoadU(floats, row.scores + key) - largest);
+    const Floats powers = decay(hn::LoadU(floats, row.scores + key) - largest);
     hn::StoreU(powers, floats, row.scores + key);
     sum += powers;
   }

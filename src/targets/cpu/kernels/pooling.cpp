@@ -39,9 +39,13 @@ std::vector<std::vector<std::int64_t>> taps_of_windows(const ir::Window& window,
   return windows;
 }
 
-HWY_INLINE Floats largest_of(const float* x, Taps taps, std::int64_t left) {
+template <std::size_t extent>
+HWY_INLINE Floats largest_of(const float* x, std::span<const std::int64_t, extent> taps,
+                             std::int64_t left) {
   Floats largest = load_some(x + taps[0], left);
-  for (std::int64_t tap : taps.subspan(1)) largest = larger(largest, load_some(x + tap, left));
+  const std::size_t count = taps.size();
+  HWY_UNROLL(4)
+  for (std::size_t i = 1; i < count; ++i) largest = larger(largest, load_some(x + taps[i], left));
   return largest;
 }
 
@@ -82,52 +86,75 @@ class PoolingKernel final : public Kernel {
   void run(Share share) override {
     const Range mine = share.of(images_);
     const std::int64_t channels = channels_;
-    std::int64_t pooled = mine.begin * std::ssize(windows_) * channels;
-    for (std::int64_t image = mine.begin * image_size_; image < mine.end * image_size_;
-         image += image_size_) {
-      if (is_gradient && !writes_once_) std::fill_n(result_ + image, image_size_, 0.0F);
+    for (std::int64_t image = mine.begin; image < mine.end; ++image) {
+      const std::int64_t before = image * image_size_,
+                         after = image * std::ssize(windows_) * channels;
+      if (is_gradient && !writes_once_) std::fill_n(result_ + before, image_size_, 0.0F);
+      Cursor cursor{op == Op::average_pool_gradient ? nullptr : first_ + before,
+                    is_gradient ? last_ + after : nullptr, result_ + (is_gradient ? before : after),
+                    area_, writes_once_};
       for (Taps taps : windows_) {
-        for (std::int64_t c = 0; c < channels; c += lanes)
-          pool(taps, image + c, pooled + c, channels - c);
-        pooled += channels;
+        // The usual window is unrolled, and its taps are copied to where no store can change them.
+        if (taps.size() == 4 && channels % lanes == 0) {
+          const std::array<std::int64_t, 4> four = {taps[0], taps[1], taps[2], taps[3]};
+          for (std::int64_t c = 0; c < channels; c += lanes) cursor.pool(std::span(four), c, lanes);
+        } else {
+          for (std::int64_t c = 0; c < channels; c += lanes) cursor.pool(taps, c, channels - c);
+        }
+        cursor.pooled += channels;
       }
-      if (share.consumer != nullptr) share.consumer->consume(image / image_size_ + 1 - mine.begin);
+      if (share.consumer != nullptr) share.consumer->consume(image + 1 - mine.begin);
     }
   }
 
  private:
-  HWY_INLINE void add_to(float* to, Floats values, std::int64_t left) const {
-    store_some(writes_once_ ? values : load_some(to, left) + values, to, left);
-  }
+  /// Goes through the windows of one image.
+  struct Cursor {
+    const float *x, *slopes;  // an operation has one of these, or both
+    float* result;
+    float area;
+    bool writes_once;
+    std::int64_t pooled = 0;  // where the window's channels lie after pooling
 
-  /// `image` and `pooled` are the offsets of a vector of channels before and after pooling.
-  HWY_INLINE void pool(Taps taps, std::int64_t image, std::int64_t pooled, std::int64_t left) {
-    // A window's rows are too many streams for the processor to fetch ahead by itself.
-    constexpr std::int64_t ahead = 1024;
-    for (std::int64_t tap : taps) {
-      if (op != Op::average_pool_gradient) __builtin_prefetch(first_ + image + tap + ahead, 0, 2);
-      if (is_gradient) __builtin_prefetch(result_ + image + tap + ahead, 1, 2);
+    HWY_INLINE void add_to(float* to, Floats values, std::int64_t left) const {
+      store_some(writes_once ? values : load_some(to, left) + values, to, left);
     }
-    if constexpr (op == Op::max_pool) {
-      store_some(largest_of(first_ + image, taps, left), result_ + pooled, left);
-    } else if constexpr (op == Op::average_pool) {
-      Floats sum = hn::Zero(floats);
-      for (std::int64_t tap : taps) sum += load_some(first_ + image + tap, left);
-      store_some(sum / splat(area_), result_ + pooled, left);
-    } else if constexpr (op == Op::average_pool_gradient) {
-      const Floats part = load_some(last_ + pooled, left) / splat(area_);
-      for (std::int64_t tap : taps) add_to(result_ + image + tap, part, left);
-    } else {
-      const Floats largest = largest_of(first_ + image, taps, left);
-      Floats unclaimed = load_some(last_ + pooled, left);
-      for (std::int64_t tap : taps) {
-        const Floats x = load_some(first_ + image + tap, left);
-        const auto wins = hn::Or(x == largest, hn::IsNaN(x));
-        add_to(result_ + image + tap, hn::IfThenElseZero(wins, unclaimed), left);
-        unclaimed = hn::IfThenZeroElse(wins, unclaimed);
+
+    /// The vector of channels from `c` on.
+    template <std::size_t extent>
+    HWY_INLINE void pool(std::span<const std::int64_t, extent> taps, std::int64_t c,
+                         std::int64_t left) const {
+      // A window's rows are too many streams for the processor to fetch ahead by itself.
+      constexpr std::int64_t ahead = 1024;
+      if (c % widest_vector == 0) {
+        HWY_UNROLL(4)
+        for (std::int64_t tap : taps) {
+          if (op != Op::average_pool_gradient) __builtin_prefetch(x + c + tap + ahead, 0, 2);
+          if (is_gradient) __builtin_prefetch(result + c + tap + ahead, 1, 2);
+        }
+      }
+      if constexpr (op == Op::max_pool) {
+        store_some(largest_of(x + c, taps, left), result + pooled + c, left);
+      } else if constexpr (op == Op::average_pool) {
+        Floats sum = hn::Zero(floats);
+        for (std::int64_t tap : taps) sum += load_some(x + c + tap, left);
+        store_some(sum / splat(area), result + pooled + c, left);
+      } else if constexpr (op == Op::average_pool_gradient) {
+        const Floats part = load_some(slopes + pooled + c, left) / splat(area);
+        for (std::int64_t tap : taps) add_to(result + c + tap, part, left);
+      } else {
+        const Floats largest = largest_of(x + c, taps, left);
+        Floats unclaimed = load_some(slopes + pooled + c, left);
+        HWY_UNROLL(4)
+        for (std::int64_t tap : taps) {
+          const Floats value = load_some(x + c + tap, left);
+          const auto wins = hn::Or(value == largest, hn::IsNaN(value));
+          add_to(result + c + tap, hn::IfThenElseZero(wins, unclaimed), left);
+          unclaimed = hn::IfThenZeroElse(wins, unclaimed);
+        }
       }
     }
-  }
+  };
 
   const float *first_, *last_;  // of the inputs, which may be one
   float* result_;

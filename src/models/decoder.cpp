@@ -39,13 +39,13 @@ Loss next_token_loss(const Decoded& decoded, Tensor labels, Tensor labelled) {
 }
 
 Loss preference_loss(Trace& t, const Decoder& decode, Tensor tokens, Tensor labels,
-                     Tensor positions, Tensor sides, double beta) {
+                     const Packed& packed, Tensor sides, double beta) {
   Tensor reference;
   {
     const WithoutAdapters base(tokens);
-    reference = detach(token_losses(t, decode(t, as_rows(tokens), positions), labels));
+    reference = detach(token_losses(t, decode(t, as_rows(tokens), packed), labels));
   }
-  const Tensor gain = reference - token_losses(t, decode(t, as_rows(tokens), positions), labels);
+  const Tensor gain = reference - token_losses(t, decode(t, as_rows(tokens), packed), labels);
   const Tensor margin = beta * sum("b [t]", reshape(gain * sides, {tokens.size(0), -1}));
   Loss loss = mean_loss(softplus(-margin));
   loss.correct = sum((margin > 0).as(DType::f32));

@@ -20,9 +20,16 @@ struct Decoded {
   Tensor logits() const;
 };
 
-/// Of `tokens[b t]`. With `positions[b t]`, a row holds several sequences, each of which counts
-/// from 0 and sees only itself.
-using Decoder = std::function<Decoded(Trace&, Tensor tokens, Tensor positions)>;
+/// How rows hold several sequences, each of which sees only itself. Undefined if each has one.
+struct Packed {
+  /// `[b t]`: of each token within its sequence.
+  Tensor positions;
+  /// `[b]`, if sequences share their first tokens: how many. They stand once, at the row's start.
+  Tensor prefixes;
+};
+
+/// Of `tokens[b t]`.
+using Decoder = std::function<Decoded(Trace&, Tensor tokens, const Packed&)>;
 
 /// The mean cross-entropy of the tokens that have a label. With `labelled[b k]`, the labels are
 /// those of just these tokens, and the others need no logits.
@@ -38,6 +45,6 @@ inline constexpr const char* logit_groups = "logits.*";
 /// `tokens[b sequences t]`. `sides` is 1 for the tokens of the first and -1 for those of the
 /// second. A row is correct if the adapters favour the first.
 Loss preference_loss(Trace& t, const Decoder& decode, Tensor tokens, Tensor labels,
-                     Tensor positions, Tensor sides, double beta);
+                     const Packed& packed, Tensor sides, double beta);
 
 }  // namespace einloom::models

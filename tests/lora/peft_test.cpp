@@ -18,7 +18,7 @@ Array array_of(const nlohmann::json& stored, DType dtype = DType::f32) {
   return Array::of(dtype, stored["shape"], stored["values"]);
 }
 
-models::Decoded decode_fixture(Trace& t, Tensor tokens, Tensor positions) {
+models::Decoded decode_fixture(Trace& t, Tensor tokens, const models::Packed& packed) {
   const llama_example::Llama model{.vocabulary = 11,
                                    .width = 8,
                                    .layers = 2,
@@ -27,6 +27,7 @@ models::Decoded decode_fixture(Trace& t, Tensor tokens, Tensor positions) {
                                    .key_heads = 1,
                                    .head_width = 4,
                                    .rope_interleaved = false};
+  const Tensor& positions = packed.positions;
   const Tensor starts = positions.defined() ? t.arange(tokens.size(1)) - positions : Tensor();
   return {model.decode(t, tokens, starts), model.output_table(t)};
 }
@@ -98,7 +99,7 @@ TEST_P(Peft, PreferencesHaveTheLossAndGradientsOfTrl) {
   Weights weights(device());
   const nlohmann::json fixture = read_fixture(weights, /*adapts_output=*/false)["preferences"];
   const auto loss = [&](Trace& t, const std::vector<Tensor>& x) {
-    return models::preference_loss(t, decode_fixture, x[0], x[1], x[2], x[3], fixture["beta"]);
+    return models::preference_loss(t, decode_fixture, x[0], x[1], {x[2]}, x[3], fixture["beta"]);
   };
   const auto [names, expected] = named_arrays(fixture["gradients"]);
   ASSERT_EQ(names.size(), 2 * (1 + 2 * 7));

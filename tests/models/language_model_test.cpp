@@ -11,6 +11,7 @@
 #include "models/architectures.h"
 #include "models/finetune/agreement.h"
 #include "models/finetune/llama_runner.h"
+#include "models/finetune/packing.h"
 #include "models/finetune/targets.h"
 #include "models/finetune/tokenizer.h"
 #include "models/finetune/trained_file.h"
@@ -51,8 +52,9 @@ Program logits_program(const std::string& path, const Weights& weights,
                        ProgramOptions options = {}) {
   LanguageModel model = lifted(path);
   model.prepare_for(longest_row);
-  const auto function = [model](Trace& t, const std::vector<Tensor>& in) {
-    return model.decoder()(t, in[0], in.size() > 1 ? in[1] : Tensor{}).logits();
+  const auto function = [model](Trace& t, std::vector<Tensor> in) {
+    in.resize(3);
+    return model.decoder()(t, in[0], {in[1], in[2]}).logits();
   };
   return {function, weights, std::move(options)};
 }
@@ -160,6 +162,66 @@ TEST_P(LlamaOnDevice, PackedDocumentsDoNotSeeEachOther) {
             rounds ? rounded_tolerance(byte_rounding, path) : f32_tolerance);
 }
 
+TEST(Llama, SequencesBehindASharedPrefixHaveTheLogitsThatTheyHaveAlone) {
+  TinyModel windowed = tiny_model_of("gemma3"), tempered = tiny_model_of("mistral3");
+  windowed.keys[".attention.sliding_window"] = 12U;
+  tempered.keys[".attention.temperature_scale"] = 0.5F;
+  tempered.keys[".rope.scaling.original_context_length"] = 16U;
+  const Tokens prefix = some_tokens(9);
+  const TemporaryFolder folder;
+  for (const TinyModel& model :
+       {windowed, tempered, tiny_model_of("bloom"), tiny_model_of("gpt2")}) {
+    const std::string path = model.write(folder / model.architecture);
+    Program logits = logits_program(path, loaded(path));
+    Tokens tokens, positions;
+    std::vector<double> apart;
+    for (const int length : {11, 1, 20}) {
+      Tokens sequence = prefix;
+      std::ranges::copy(some_tokens(length, length), std::back_inserter(sequence));
+      const Array alone = logits(row_of(sequence))[0];
+      const std::vector<double> values = alone.values();
+      const auto first = tokens.empty() ? 0 : static_cast<int>(prefix.size());
+      apart.insert(apart.end(), values.begin() + first * alone.shape().back(), values.end());
+      tokens.insert(tokens.end(), sequence.begin() + first, sequence.end());
+      for (int i = first; i < std::ssize(sequence); ++i) positions.push_back(i);
+    }
+    const Array shared =
+        logits(row_of(tokens), row_of(positions), Array::of(DType::i32, {1}, {9}))[0];
+    EXPECT_LT(logit_error(shared.values(), apart, shared.shape().back()), f32_tolerance)
+        << model.architecture;
+  }
+}
+
+TEST(Llama, SharingPrefixesChangesNeitherALossNorItsGradient) {
+  const TemporaryFolder folder;
+  const std::string path = TinyModel().write(folder / "model");
+  const LanguageModel model = lifted(path);
+  const auto behind_prompt = [](int length) {
+    Tokens tokens = some_tokens(30);
+    std::ranges::copy(some_tokens(length, length), std::back_inserter(tokens));
+    return learning_from(tokens, 32);
+  };
+  const ExampleList chats = {{{behind_prompt(9)}}, {{behind_prompt(3)}}, {{behind_prompt(14)}}},
+                    pairs = {{{behind_prompt(9)}, {behind_prompt(4)}}};
+  for (const ExampleList& examples : {chats, pairs}) {
+    const auto losses = [&](bool shares) {
+      const Layout layout{.shares_prefixes = shares};
+      const Block block = pack(select_all(examples), layout).at(0);
+      EXPECT_EQ(block.shares_prefixes, shares);
+      const auto loss = [&](Trace& t, const std::vector<Tensor>& x) {
+        return loss_of_arrays(t, model.decoder(), x, 0.1);
+      };
+      Trainer trainer(loss, loaded(path), SGD{.rate = 0.1}, {.lora = LoraOptions{{"blk.*"}}});
+      std::vector<double> all(4);
+      for (double& each : all) each = trainer.step(to_arrays(block, layout)).loss();
+      return all;
+    };
+    const std::vector<double> apart = losses(false), shared = losses(true);
+    ASSERT_GT(apart[0] - apart[3], 100 * f32_tolerance);
+    for (int step = 0; step < 4; ++step) EXPECT_NEAR(shared[step], apart[step], f32_tolerance);
+  }
+}
+
 TEST(Llama, AnAdapterDoesInLlamaCppWhatItDidInTraining) {
   const TemporaryFolder folder;
   for (const char* architecture : {"llama", "qwen2", "qwen3"}) {
@@ -204,7 +266,7 @@ TEST(Llama, MemoryGrowsInProportionToTheLengthAndRecomputingSavesMostOfIt) {
   const std::string path = tiny.write(folder / "model");
   const LanguageModel model = lifted(path);
   const auto loss = [&](Trace& t, Tensor tokens, Tensor labels, Tensor positions) {
-    return next_token_loss(model.decoder()(t, tokens, positions), labels);
+    return next_token_loss(model.decoder()(t, tokens, {positions}), labels);
   };
   const auto working = [&](std::int64_t length, std::vector<std::string> recompute) {
     Trainer trainer(loss, loaded(path), SGD{},

@@ -121,6 +121,22 @@ TEST(Packing, FillsRowsAndCountsEachSequenceFromZero) {
                          rows({0, 1, 2, 3, 0, 1, 2, 0, 0, 1, 2, 3, 4, 5, 0, 1})}));
 }
 
+TEST(Packing, SharesAPrefixUpToTheFirstLabelWhereThatPays) {
+  const Layout layout{.row = 8, .widest = 8, .shares_prefixes = true};
+  const ExampleList examples = {{{learning_from({1, 7, 8, 9, 10, 2}, 4)}},
+                                {{learning_from({1, 7, 8, 9, 20, 21, 2}, 5)}}};
+  const auto row = [](const std::vector<double>& values) {
+    return Array::of(DType::i32, {1, 8}, values);
+  };
+  EXPECT_EQ(to_arrays(pack(select_all(examples), layout).at(0), layout),
+            (std::vector{row({1, 7, 8, 9, 20, 21, 9, 10}), row({-1, -1, -1, -1, 21, 2, 10, 2}),
+                         row({0, 1, 2, 3, 4, 5, 3, 4}), Array::of(DType::i32, {1}, {3})}));
+
+  const ExampleList little = {{{learning_from({1, 10, 11, 12, 2}, 3)}},
+                              {{learning_from({1, 20, 21, 22, 2}, 3)}}};
+  EXPECT_FALSE(pack(select_all(little), layout).at(0).shares_prefixes);
+}
+
 TEST(Packing, RunsManyRowsAtOnceButPadsNoneToALongOne) {
   ExampleList examples(9, {{learning_from(Tokens(513, 7), 1)}});
   examples.push_back({{learning_from(Tokens(2049, 7), 1)}});

@@ -88,7 +88,7 @@ Array packed_and_alone(const LanguageModel& model, const Weights& weights, const
     at += sequence->size();
   }
   const auto logits = [&](Trace& t, Tensor x, Tensor numbers) {
-    return model.decoder()(t, x, model.is_literal() ? Tensor() : numbers).logits();
+    return model.decoder()(t, x, {model.is_literal() ? Tensor() : numbers}).logits();
   };
   return std::move(Program(logits, weights)(tokens, positions)[0]);
 }

@@ -12,8 +12,23 @@ namespace {
 
 using Row = std::vector<Block::Entry>;
 
-std::int64_t width_of(const Row& row) {
-  std::int64_t tokens = 0;
+/// Its mask has 64 MiB.
+constexpr std::int64_t widest_shared_row = 4096;
+
+std::int64_t prefix_of(const Row& row) {
+  const Sequence& first = *row.front().sequence;
+  std::int64_t length = first.length() - 1;
+  for (const auto& [sequence, is_rejected] : row) {
+    length = std::min(length, sequence->length() - 1);
+    for (std::int64_t i = 0; i < length; ++i) {
+      if (sequence->tokens[i] != first.tokens[i] || sequence->learned[i + 1]) length = i;
+    }
+  }
+  return std::max<std::int64_t>(length, 0);
+}
+
+std::int64_t width_of(const Row& row, bool shares_prefix) {
+  std::int64_t tokens = shares_prefix ? (1 - std::ssize(row)) * prefix_of(row) : 0;
   for (const Block::Entry& entry : row) tokens += entry.sequence->length();
   return tokens;
 }
@@ -24,37 +39,53 @@ std::int64_t padded_width(std::int64_t tokens, const Layout& layout) {
   return std::min(divide_up(tokens, step) * step, std::max(layout.widest, tokens));
 }
 
-Row row_of_pair(const Example& example) {
+Row row_of(const Example& example) {
   Row row;
   for (const Sequence& sequence : example.sequences) row.push_back({&sequence, false});
   for (const Sequence& sequence : example.rejected) row.push_back({&sequence, true});
   return row;
 }
 
-std::vector<Row> assign_rows(const Selection& examples, const Layout& layout) {
+std::vector<Row> assign_rows(const Selection& examples, const Layout& layout,
+                             bool shares_prefixes) {
+  const std::int64_t prefix = shares_prefixes ? shared_prefix(examples) : 0;
   std::vector<Row> rows;
   std::vector<const Sequence*> sequences;
   std::vector<std::int64_t> lengths;
   for (const Example* example : examples) {
     if (!example->rejected.empty()) {
-      rows.push_back(row_of_pair(*example));
+      rows.push_back(row_of(*example));
       continue;
     }
     for (const Sequence& sequence : example->sequences) {
       sequences.push_back(&sequence);
-      lengths.push_back(sequence.length());
+      lengths.push_back(sequence.length() - prefix);
     }
   }
   // Each process should get a row.
   const std::int64_t share =
       divide_up(std::reduce(lengths.begin(), lengths.end()), layout.processes);
-  const std::int64_t capacity = layout.packs ? std::min(layout.row, share) : 0;
-  for (const std::vector<std::size_t>& bin : fill_bins(lengths, capacity)) {
+  const std::int64_t width =
+      shares_prefixes ? std::min(row_behind_prefix(prefix), layout.widest) : layout.row;
+  for (const std::vector<std::size_t>& bin :
+       fill_bins(lengths, layout.packs ? std::min(width - prefix, share) : 0)) {
     Row& row = rows.emplace_back();
     for (const std::size_t index : bin) row.push_back({sequences[index], false});
   }
-  std::ranges::sort(rows, std::greater(), width_of);
+  std::ranges::sort(rows, std::greater(),
+                    [&](const Row& row) { return width_of(row, shares_prefixes); });
   return rows;
+}
+
+/// Attention then needs a mask, and skips none of the keys that other sequences own.
+bool repays_sharing(const std::vector<Row>& rows) {
+  std::int64_t shared = 0, apart = 0;
+  for (const Row& row : rows) {
+    shared += width_of(row, true);
+    apart += width_of(row, false);
+    if (row.size() > 1 && width_of(row, true) > widest_shared_row) return false;
+  }
+  return 6 * shared < 5 * apart;
 }
 
 bool has_room(const Block& block, std::int64_t width, const Layout& layout) {
@@ -140,12 +171,27 @@ std::int64_t Layout::rows_at_once(std::int64_t width) const {
          processes;
 }
 
+std::int64_t shared_prefix(const Selection& examples) {
+  Row all;
+  for (const Example* example : examples)
+    std::ranges::copy(row_of(*example), std::back_inserter(all));
+  return all.empty() ? 0 : prefix_of(all);
+}
+
+std::int64_t row_behind_prefix(std::int64_t prefix) {
+  return std::min(prefix + Layout().row, widest_shared_row);
+}
+
 std::vector<Block> pack(const Selection& examples, const Layout& layout) {
+  std::vector<Row> rows = assign_rows(examples, layout, layout.shares_prefixes);
+  const bool shares = layout.shares_prefixes && repays_sharing(rows);
+  if (shares != layout.shares_prefixes) rows = assign_rows(examples, layout, shares);
   std::vector<Block> blocks;
-  for (Row& row : assign_rows(examples, layout)) {
-    const std::int64_t width = padded_width(width_of(row), layout);
+  for (Row& row : rows) {
+    const std::int64_t width = padded_width(width_of(row, shares), layout);
     if (blocks.empty() || !has_room(blocks.back(), width, layout))
       blocks.push_back({.width = width});
+    blocks.back().shares_prefixes |= shares && row.size() > 1;
     blocks.back().rows.push_back(std::move(row));
   }
   for (Block& block : blocks) {
@@ -163,23 +209,23 @@ std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
   std::vector arrays = empty_arrays(shape, is_packed, has_sides);
   const std::span tokens = arrays[0].data<Token>(), labels = arrays[1].data<Token>();
   std::ranges::fill(labels, no_label);
+  Array prefixes(DType::i32, {shape[0]});
 
   // Padding comes last in its row, where no other token sees it.
-  for (std::int64_t row = 0; row < std::ssize(block.rows); ++row) {
-    std::int64_t at = row * block.width;
+  for (std::int64_t row = 0; row < shape[0]; ++row) {
+    const std::int64_t start = row * block.width;
+    const std::int64_t prefix = block.shares_prefixes ? prefix_of(block.rows[row]) : 0;
+    prefixes.data<std::int32_t>()[row] = static_cast<std::int32_t>(prefix);
+    std::int64_t at = start;
     for (const auto& [sequence, is_rejected] : block.rows[row]) {
-      const std::int64_t length = sequence->length();
-      std::copy_n(sequence->tokens.begin(), length, tokens.begin() + at);
-      for (std::int64_t i = 1; i <= length; ++i) {
-        if (sequence->learned[i]) labels[at + i - 1] = sequence->tokens[i];
+      const std::int64_t first = at == start ? 0 : prefix;
+      for (std::int64_t i = first, to = at; i < sequence->length(); ++i, ++to) {
+        tokens[to] = sequence->tokens[i];
+        if (sequence->learned[i + 1]) labels[to] = sequence->tokens[i + 1];
+        if (is_packed) arrays[2].data<std::int32_t>()[to] = static_cast<std::int32_t>(i);
+        if (has_sides) arrays.back().data<float>()[to] = is_rejected ? -1 : 1;
       }
-      if (is_packed) {
-        const std::span positions = arrays[2].data<std::int32_t>().subspan(at, length);
-        std::iota(positions.begin(), positions.end(), 0);
-      }
-      if (has_sides)
-        std::fill_n(arrays.back().data<float>().begin() + at, length, is_rejected ? -1 : 1);
-      at += block.parts > 0 ? shape.back() : length;
+      at += block.parts > 0 ? shape.back() : sequence->length() - first;
     }
     // The padding counts as few sequences, since attention on a GPU has room for only so many.
     const std::int64_t longest = block.rows.front().front().sequence->length();
@@ -188,6 +234,7 @@ std::vector<Array> to_arrays(const Block& block, const Layout& layout) {
   }
   if (layout.relabelled)
     std::ranges::replace(labels, layout.relabelled->first, layout.relabelled->second);
+  if (block.shares_prefixes) arrays.insert(arrays.begin() + 3, std::move(prefixes));
   if (!has_sides) keep_only_labelled(arrays);
   return arrays;
 }
@@ -198,8 +245,11 @@ std::vector<Array> largest_arrays(const Layout& layout, std::int64_t tokens, boo
       std::min(layout.rows_at_once(width),
                divide_up(std::max(tokens, layout.tokens_at_once * layout.processes), width));
   if (!layout.packs && has_preferences) return empty_arrays({rows, 2, width}, false, true);
-  const bool is_packed = layout.packs && (has_preferences || width <= layout.row);
-  return empty_arrays({rows, width}, is_packed, has_preferences);
+  const bool shares = layout.shares_prefixes && width <= widest_shared_row;
+  const bool is_packed = layout.packs && (has_preferences || shares || width <= layout.row);
+  std::vector arrays = empty_arrays({rows, width}, is_packed, has_preferences);
+  if (shares) arrays.insert(arrays.begin() + 3, Array(DType::i32, {rows}));
+  return arrays;
 }
 
 Loss loss_of_arrays(Trace& t, const Decoder& decode, std::vector<Tensor> arrays, double beta) {
@@ -209,9 +259,10 @@ Loss loss_of_arrays(Trace& t, const Decoder& decode, std::vector<Tensor> arrays,
     last = arrays.back();
     arrays.pop_back();
   }
-  const Tensor positions = arrays.size() > 2 ? arrays[2] : Tensor{};
-  if (has_sides) return preference_loss(t, decode, arrays[0], arrays[1], positions, last, beta);
-  return next_token_loss(decode(t, arrays[0], positions), arrays[1], last);
+  arrays.resize(4);
+  const Packed packed{arrays[2], arrays[3]};
+  if (has_sides) return preference_loss(t, decode, arrays[0], arrays[1], packed, last, beta);
+  return next_token_loss(decode(t, arrays[0], packed), arrays[1], last);
 }
 
 }  // namespace einloom::models

@@ -33,6 +33,8 @@ struct Layout {
   /// Without a physical batch, a process runs as many rows at once as stay within this, if that is
   /// more than products need on a CPU.
   std::int64_t tokens_at_once = 0;
+  /// Whether the sequences of a row may share their first tokens, such as a system prompt.
+  bool shares_prefixes = false;
 
   /// Of all processes together.
   std::int64_t rows_at_once(std::int64_t width) const;
@@ -50,12 +52,20 @@ struct Block {
   std::int64_t width = 0;
   /// For preferences that are not packed: each sequence has one of so many equal parts of its row.
   std::int64_t parts = 0;
+  /// Whether the `shared_prefix` of each row is left out of all but its first sequence.
+  bool shares_prefixes = false;
 };
+
+/// How many first tokens all sequences of these examples have in common. None has a label.
+std::int64_t shared_prefix(const Selection& examples);
+/// The row that suits such a prefix.
+std::int64_t row_behind_prefix(std::int64_t prefix);
 
 std::vector<Block> pack(const Selection& examples, const Layout& layout);
 
-/// Tokens and labels, then their positions if any row is packed. Last come the sides of
-/// preferences, or where the labels are if those are fewer than the tokens.
+/// Tokens and labels, then their positions if any row is packed, and the lengths of shared
+/// prefixes. Last come the sides of preferences, or where the labels are if those are fewer than
+/// the tokens.
 std::vector<Array> to_arrays(const Block& block, const Layout& layout);
 
 /// Arrays like those of the block that needs the most memory, if no step has more than `tokens`.

@@ -138,6 +138,24 @@ void Setup::fill_card() {
   layout_.tokens_at_once = 0;
 }
 
+/// On other devices, attention with a mask costs more than the shared tokens do.
+void Setup::share_prefixes(const LengthLimit& limit) {
+  if (!packs_ || model_.facts().has_state || weights_.device().name() != "cpu") return;
+  const Layout apart = layout_;
+  layout_.shares_prefixes = true;
+  // Behind a long prefix, a row that holds two sequences is wider than any that was planned for.
+  const std::int64_t prefix = shared_prefix(select_all(shown_examples()));
+  if (!limit.is_chosen && !fitting_length_ && !has_preferences_ && 2 * prefix > layout_.row)
+    layout_.widest = std::max(layout_.widest, row_behind_prefix(prefix));
+  if (layout_.widest <= usual_row) return;  // the mask is then too small to plan for
+  const MemoryNeed need = need_within(layout_.widest);
+  if (cluster_.any(!is_comfortable(need))) {
+    layout_ = apart;
+  } else {
+    need_ = need;
+  }
+}
+
 void Setup::arrange(const ReadData& read, LengthLimit limit, const Tokenizer& tokenizer,
                     std::optional<std::int64_t> fitting_length) {
   const auto plan_for_memory = [&](std::int64_t length) {
@@ -172,6 +190,7 @@ void Setup::arrange(const ReadData& read, LengthLimit limit, const Tokenizer& to
          options_.full ? "leave out --full" : "use a smaller or more tightly quantized model");
   });
   fill_card();
+  share_prefixes(limit);
 }
 
 DataSize Setup::training_size() {

@@ -49,6 +49,7 @@ class Setup {
   MemoryNeed need_within(std::int64_t length);
   std::int64_t longest_that_fits();
   void fill_card();
+  void share_prefixes(const LengthLimit& limit);
   DataSize training_size();
   DataSize validation_size() const;
 

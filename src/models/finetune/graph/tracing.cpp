@@ -10,8 +10,8 @@ namespace einloom::models {
 
 class LanguageModel::Tracer {
  public:
-  /// For `tokens[b t]`. Without `positions`, each row is one sequence.
-  Tracer(const LanguageModel& model, const Tensor& tokens, const Tensor& positions)
+  /// For `tokens[b t]`.
+  Tracer(const LanguageModel& model, const Tensor& tokens, const Packed& packed)
       : model_(model),
         builder_(Builder::of(tokens)),
         trace_(builder_.trace()),
@@ -19,19 +19,26 @@ class LanguageModel::Tracer {
         width_(tokens.size(1)),
         graph_(model.graph_for(width_)),
         tensors_(link_tensors(graph_.tensors)),
-        is_packed_(positions.defined()),
+        is_packed_(packed.positions.defined()),
         places_(positions_along(tokens, tokens.shape(), 1)),
-        positions_(is_packed_ ? positions : places_),
+        positions_(is_packed_ ? packed.positions : places_),
         tokens_(tokens) {
     if (model.is_literal_) return;
     model.sizes_->resize(tensors_, rows_, width_);
-    if (is_packed_ && model.facts_.has_state) starts_ = positions == 0;
+    if (is_packed_ && model.facts_.has_state) starts_ = positions_ == 0;
+
     // Out here they belong to no layer.
-    const std::int64_t window = model.window_;
-    if (is_packed_) first_keys_[Reach::all] = places_ - positions_;
-    if (window <= 0) return;
-    first_keys_[Reach::window] = places_ - minimum(positions_, window - 1);
-    first_keys_[Reach::chunk] = places_ - positions_ + floor_divide(positions_, window) * window;
+    std::map<Reach, Tensor> behind;  // how many earlier tokens of its sequence each token sees
+    if (is_packed_) behind[Reach::all] = positions_;
+    if (const std::int64_t window = model.window_; window > 0) {
+      behind[Reach::window] = minimum(positions_, window - 1);
+      behind[Reach::chunk] = positions_ - floor_divide(positions_, window) * window;
+    }
+    if (packed.prefixes.defined()) {
+      mask_by_positions(packed.prefixes, behind);
+    } else {
+      for (const auto& [reach, count] : behind) first_keys_[reach] = places_ - count;
+    }
   }
 
   Decoded decode() {
@@ -65,6 +72,19 @@ class LanguageModel::Tracer {
     return static_cast<int>(&tensor - tensors_.data());
   }
   Kind kind_of(int index) const { return graph_.tensors[index].kind; }
+
+  /// Behind a shared prefix, the keys of a token are two runs, and places are no measure of
+  /// distance.
+  void mask_by_positions(const Tensor& prefixes, const std::map<Reach, Tensor>& behind) {
+    ensure(!model_.facts_.has_state, "a state cannot go back to the end of a prefix");
+    const auto of_query = [&](const Tensor& x) { return reshape(x, {rows_, 1, width_, 1}); };
+    const auto of_key = [&](const Tensor& x) { return reshape(x, {rows_, 1, 1, width_}); };
+    const Tensor prefix = reshape(prefixes, {rows_, 1, 1, 1}), key = of_key(places_);
+    const Tensor is_own = key < prefix || key >= of_query(places_ - positions_) + prefix;
+    distances_ = of_query(positions_) - of_key(positions_);
+    for (const auto& [reach, count] : behind)
+      masks_[reach] = where(is_own && distances_ <= of_query(count), 0.0, -INFINITY);
+  }
 
   Tensor logits_of(const Tensor& product) {
     const int first = graph_.output_product, end = static_cast<int>(tensors_.size());
@@ -130,7 +150,10 @@ class LanguageModel::Tracer {
     options.causal = true;
     if (const double largest_bias = x.real(1); largest_bias > 0)
       options.slopes = reshape(lift::alibi_slopes(x, queries[1], largest_bias), {-1});
-    options.first_keys = first_keys_[model_.reaches_.at(index)];
+    const Reach reach = model_.reaches_.at(index);
+    options.first_keys = first_keys_[reach];
+    if (distances_.defined())
+      options.mask = options.slopes.defined() ? masks_.at(reach) - distances_ : masks_.at(reach);
     const Tensor mixed = attention(heads(permute(x[0], {0, 2, 1, 3}), queries[1], queries[3]),
                                    heads(x[1], facts.key_heads, queries[3]),
                                    heads(x[2], facts.key_heads, x.shape()[3]), options);
@@ -160,17 +183,18 @@ class LanguageModel::Tracer {
   bool is_packed_;
   Tensor places_;  // in the row
   Tensor positions_, tokens_, starts_;
-  std::map<Reach, Tensor> first_keys_;
+  std::map<Reach, Tensor> first_keys_, masks_;  // the masks are for shared prefixes
+  Tensor distances_;
   // What a tail is given.
   Tensor product_;
   std::map<std::string, Tensor> weights_;
 };
 
 Decoder LanguageModel::decoder() const {
-  return [this](Trace& /*t*/, Tensor tokens, Tensor positions) {
-    const Call call(tokens, "model", Here::current(), positions);
-    if (!is_literal_) return Tracer(*this, tokens, positions).decode();
-    ensure(!positions.defined(), "a literal model is not packed");
+  return [this](Trace& /*t*/, Tensor tokens, const Packed& packed) {
+    const Call call(tokens, "model", Here::current(), packed.positions);
+    if (!is_literal_) return Tracer(*this, tokens, packed).decode();
+    ensure(!packed.positions.defined(), "a literal model is not packed");
     Decoded decoded;
     std::vector<Tensor> rows;
     for (std::int64_t i = 0; i < tokens.size(0); ++i) {

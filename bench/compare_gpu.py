@@ -118,8 +118,8 @@ def compare_lora(options: argparse.Namespace) -> Comparison:
         command += [f"--length={min(length, 128)}", "--steps=2"]
         on_card = measure("", [*command, "--device=cuda"])
         on_cpu = measure("", [*command, "--device=cpu", "--precision=f32"])
-    command = [sys.executable, str(HERE / "peft_gpu_bench.py"), name, *flags]
-    peft = measure("PEFT", command + ["--device=cpu"] * options.rehearse, options.rounds)
+    command = [sys.executable, str(HERE / "peft_bench.py"), name, "--precision=bf16", *flags]
+    peft = measure("PEFT", command + ["--device=cuda"] * (not options.rehearse), options.rounds)
     return Comparison(ours, [peft], widest_gap(on_card, on_cpu), [])
 
 

@@ -1,6 +1,6 @@
 """Compares LoRA in einloom and in PyTorch with PEFT, on one llama in both of their formats.
 
-It runs lora-bench and peft_bench.py in turns, each run a process of its own, and prints a table.
+It runs lora-bench and peft_bench.py in turns, and prints a table. The floor is as in compare.py.
 With --gradients it compares the adapters' gradients instead, for which the GGUF must be f16, and
 the exit status is 1 if they differ.
 """
@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 import peft_bench
 import torch
+from compare import Rival, spread
 from torch import Tensor
 
 HERE = Path(__file__).resolve().parent
@@ -33,26 +35,40 @@ GGUF_NAMES = {
 }
 
 
+def prompt_rate(options: argparse.Namespace) -> float:
+    """The tokens a second with which llama.cpp only reads as long a prompt."""
+    sizes = ["-p", options.length, "-n", 0, "-t", options.threads, "-r", 1, "--no-warmup"]
+    command = [options.llama_bench, "-m", options.gguf, *map(str, sizes), "-dev", "none"]
+    output = subprocess.check_output([*command, "-o", "json"], stderr=subprocess.DEVNULL)
+    return float(json.loads(output)[0]["avg_ts"])
+
+
 def compare_cost(options: argparse.Namespace, flags: list[str]) -> None:
-    commands = {
-        "einloom": [EINLOOM, options.gguf],
-        "PyTorch with PEFT": [sys.executable, str(HERE / "peft_bench.py"), options.original],
-    }
-    runs: dict[str, list[dict[str, Any]]] = {side: [] for side in commands}
-    for _ in range(options.rounds):
-        for side, command in commands.items():
-            runs[side].append(json.loads(subprocess.check_output(command + flags)))
+    peft = [sys.executable, str(HERE / "peft_bench.py"), options.original]
+    runs: dict[str, list[dict[str, Any]]] = {"einloom": [], "PyTorch with PEFT": []}
+    ours, theirs = runs.values()
+    prompts = []
+    with ExitStack() as cleanup:
+        rival = Rival([*peft, f"--precision={options.peft_precision}", *flags], cleanup)
+        for _ in range(options.rounds):
+            ours.append(json.loads(subprocess.check_output([EINLOOM, options.gguf, *flags])))
+            theirs.append(rival.turn())
+            if options.llama_bench:
+                prompts.append(prompt_rate(options))
+
     tokens = options.batch * options.length
+    floor_rate = 1000 * tokens / min(run["floor_ms"] for run in theirs)
     rates = {side: [tokens / median(run["seconds"][1:]) for run in runs[side]] for side in runs}
-    memory = {side: max(run["peak_rss_mb"] for run in runs[side]) for side in runs}
-    print("| | Tokens a second | Peak memory, MB | First loss |\n|---|--:|--:|--:|")
-    for side in runs:
-        loss = runs[side][0]["loss"][0]
-        print(f"| {side} | {median(rates[side]):.0f} | {memory[side]:.0f} | {loss:.3f} |")
-    ratios = [ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
-    ours, theirs = memory.values()
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"| Ratio | {median(ratios):.2f} ({spread}) | {ours / theirs:.2f} | |")
+    print("| | Tokens a second | einloom over it | Floor's share | Peak memory, MB | First loss |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for side, rate in (rates | {"llama.cpp's prompt": prompts} if prompts else rates).items():
+        ratios = [a / b for a, b in zip(rates["einloom"], rate, strict=True)]
+        cells = [side, f"{median(rate):.1f}", spread(ratios), "", "", ""]
+        if side in runs:
+            first = runs[side][0]
+            share = max(rate) / floor_rate
+            cells[3:] = f"{share:.0%}", f"{first['peak_rss_mb']:.0f}", f"{first['loss'][0]:.3f}"
+        print(f"| {' | '.join(cells)} |")
 
 
 def gguf_name(name: str) -> str:
@@ -97,7 +113,9 @@ def compare_gradients(options: argparse.Namespace, flags: list[str]) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gguf", help="the model as einloom reads it")
-    parser.add_argument("original", help="the model's hub name or folder")
+    parser.add_argument("original", help="the model as peft_bench.py takes it")
+    parser.add_argument("--peft-precision", choices=["f32", "bf16"], default="f32")
+    parser.add_argument("--llama-bench", help="one that is built for this processor")
     parser.add_argument("--gradients", action="store_true")
     parser.add_argument("--rounds", type=int, default=3, help="pairs of runs")
     shared = {"threads": 2, "steps": 4, "batch": 1, "length": 512, "rank": 8}

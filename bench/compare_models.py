@@ -17,6 +17,7 @@ import random_model
 import transformers
 from compare_layers import HEADER, LENGTH, print_row
 from compare_lora import EINLOOM, HERE
+from peft_bench import config_of
 
 
 def step_ms(command: list[str], steps: int) -> float:
@@ -25,20 +26,8 @@ def step_ms(command: list[str], steps: int) -> float:
 
 
 def save_for_transformers(folder: str, model: random_model.Model) -> None:
-    config = transformers.Qwen3_5TextConfig(
-        num_hidden_layers=model.layers,
-        vocab_size=model.vocabulary,
-        hidden_size=model.width,
-        intermediate_size=model.hidden,
-        num_attention_heads=model.heads,
-        num_key_value_heads=model.kv_heads,
-        head_dim=model.head_width,
-        linear_num_key_heads=random_model.DELTA_HEADS,
-        linear_num_value_heads=random_model.DELTA_HEADS,
-        tie_word_embeddings=model.is_tied,
-    )
     transformers.logging.disable_progress_bar()
-    transformers.Qwen3_5ForCausalLM(config).save_pretrained(folder)
+    transformers.Qwen3_5ForCausalLM(config_of(model)).save_pretrained(folder)
 
 
 def main() -> None:

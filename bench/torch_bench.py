@@ -8,8 +8,10 @@ The batches are on the device already.
 import argparse
 import json
 import math
+import sys
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,10 +19,12 @@ import torch
 import torch_ports
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 from torch_hashed import integers, uniform
 
 BATCHES = 16
 WARM_UP_STEPS = 5
+SLOW_STEP_MS = 2000
 
 
 class Parameters(list[Tensor]):
@@ -256,14 +260,34 @@ def loss_of(workload: Workload, options: argparse.Namespace) -> Callable[[Tensor
     return chosen
 
 
-def measure(options: argparse.Namespace) -> dict[str, object]:
-    torch.set_num_threads(options.threads)
-    torch.backends.cuda.matmul.allow_tf32 = options.precision != "f32"
-    torch.backends.cudnn.allow_tf32 = options.precision != "f32"
-    parameters = Parameters()
-    with torch.device(options.device):
-        workload = WORKLOADS[options.workload](parameters, options)
-    compute_loss = loss_of(workload, options)
+def turns() -> Iterator[int]:
+    """One, and then one for each line of the standard input, as compare.py writes them."""
+    yield 0
+    for turn, _ in enumerate(sys.stdin, 1):
+        yield turn
+
+
+def count_flop(step: Callable[[], object]) -> int:
+    """Of matmuls and convolutions."""
+    with FlopCounterMode(display=False) as counter:
+        step()
+    return int(counter.get_total_flops())
+
+
+def floor_ms(flop: int) -> float:
+    """At the speed of a large f32 matmul."""
+    size = 2048
+    matrix, result = torch.ones(size, size), torch.zeros(size, size)
+    seconds = min(timeit.repeat(lambda: torch.mm(matrix, matrix, out=result), number=1, repeat=2))
+    return 1000 * seconds * flop / (2 * size**3)
+
+
+def time_steps(
+    workload: Workload,
+    parameters: Parameters,
+    compute_loss: Callable[[Tensor, Tensor], Tensor],
+    options: argparse.Namespace,
+) -> dict[str, object]:
     optimizer = torch.optim.AdamW(parameters, lr=workload.rate, weight_decay=0.01, fused=True)
     times: list[float] = []
     losses: list[float] = []
@@ -278,13 +302,16 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
         losses.append(loss.item())
         times.append((time.perf_counter() - start) * 1e3)
 
-    for _ in range(WARM_UP_STEPS):
+    # bf16 takes many seconds a step on a processor that has no instructions for it.
+    while len(times) < WARM_UP_STEPS and (len(times) < 2 or times[-1] < SLOW_STEP_MS):
         step()
+    warm_up_steps = len(times)
+    fewest = 15 if times[-1] < SLOW_STEP_MS else warm_up_steps + 1
     end = time.perf_counter() + options.seconds
-    while len(times) < 15 or time.perf_counter() < end:
+    while len(times) < fewest or time.perf_counter() < end:
         step()
 
-    measured = sorted(times[WARM_UP_STEPS:])
+    measured = sorted(times[warm_up_steps:])
     line: dict[str, object] = {
         "workload": options.workload,
         "impl": "torch-compile" if options.compile else "torch-eager",
@@ -309,6 +336,33 @@ def measure(options: argparse.Namespace) -> dict[str, object]:
     return line
 
 
+def measure(options: argparse.Namespace) -> Iterator[dict[str, object]]:
+    torch.set_num_threads(options.threads)
+    torch.backends.cuda.matmul.allow_tf32 = options.precision != "f32"
+    torch.backends.cudnn.allow_tf32 = options.precision != "f32"
+    parameters = Parameters()
+    with torch.device(options.device):
+        workload = WORKLOADS[options.workload](parameters, options)
+    compute_loss = loss_of(workload, options)
+    first = time_steps(workload, parameters, compute_loss, options)
+    if not options.turns:
+        yield first
+        return
+
+    # Only now, so that the first line has the memory of the steps alone.
+    initial = Parameters()
+    WORKLOADS[options.workload](initial, options)
+    inputs, labels = workload.batches[0]
+    flop = 0
+    if options.precision == "f32":
+        flop = count_flop(lambda: workload.loss(workload.model(inputs), labels).backward())
+    for turn in turns():
+        for parameter, values in zip(parameters, initial, strict=True):
+            parameter.data.copy_(values.data)
+        line = time_steps(workload, parameters, compute_loss, options) if turn else first
+        yield line | {"peak_rss_mb": first["peak_rss_mb"], "flop": flop, "floor_ms": floor_ms(flop)}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
@@ -318,4 +372,6 @@ if __name__ == "__main__":
     parser.add_argument("--channels-last", action="store_true", help="for convolutions")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3)
-    print(json.dumps(measure(parser.parse_args())))
+    parser.add_argument("--turns", action="store_true", help="run again for each line of input")
+    for result in measure(parser.parse_args()):
+        print(json.dumps(result), flush=True)

@@ -21,7 +21,6 @@ DATA = [
     "bench/compare.py",
     "bench/compare_gpu.py",
     "bench/peft_bench.py",
-    "bench/peft_gpu_bench.py",
     "bench/random_model.py",
     "bench/torch_*.py",
     "src/targets/cuda/kernels/*",

@@ -11,6 +11,8 @@
 #   make format    rewrites the sources in the project's format
 #   make docs      builds the manual and the API reference in build/docs/, with tools from .deps-docs/
 #   make bench     times a training step against PyTorch, which it installs in .deps-bench/
+#   make wheel     builds a wheel for pip in build/wheel/, with tools from .deps-wheel/
+#   make test-wheel  installs that wheel in a new virtual environment, and runs the command from it
 #   make cuda      like `make`, with the cuda device; it needs the CUDA 13 toolkit, cuDNN and NCCL
 #   make gpu-check runs the tests, compute-sanitizer and the benchmarks on a GPU; STAGES= chooses
 #   make gpu-bundle  packs that check into build/gpu-bundle.tar.xz, for a machine without a network
@@ -32,7 +34,7 @@ LLAMA_CHECKOUT := $(if $(LLAMA_CPP),$(wildcard $(LLAMA_FOLDER)/CMakeLists.txt))
 LLAMA_PREFIX := $(if $(LLAMA_CHECKOUT),$(abspath build/llama.cpp),$(LLAMA_FOLDER))
 
 .PHONY: llama-cpp cuda gpu-check all demo test lint sanitize sanitize-threads fuzz format bench clean configure
-.PHONY: test-newest-ggml gpu-programs gpu-bundle docs
+.PHONY: test-newest-ggml gpu-programs gpu-bundle docs wheel test-wheel
 .NOTPARALLEL:
 
 all: configure
@@ -61,7 +63,7 @@ lint: .deps/.environment-dev $(FOR_CUDA)
 	@$(BIN)/biome ci --colors=off
 	@$(BIN)/ruff format --check
 	@$(BIN)/ruff check
-	@$(BIN)/mypy bench python scripts src
+	@$(BIN)/mypy bench packaging python scripts src
 	@$(BIN)/cmake --preset lint --log-level=WARNING > /dev/null
 	@$(BIN)/python scripts/tidy.py build/lint $(filter-out %/transcribe.cpp,$(filter %.cpp,$(SOURCES)))
 
@@ -97,6 +99,13 @@ docs: .deps-docs/.environment-docs
 	@.deps-docs/bin/python scripts/make_site.py
 	@echo "Open build/docs/index.html"
 
+wheel: .deps-wheel/.environment-wheel
+	@.deps-wheel/bin/python packaging/wheel/make_wheel.py
+
+# PYTHON=PROGRAM chooses the Python that it is installed for.
+test-wheel: wheel
+	@$(or $(PYTHON),.deps-wheel/bin/python) -B -m unittest discover tests/package wheel_test.py
+
 bench: .deps-bench/.environment-bench configure
 	@$(BIN)/cmake --build --preset release --target einloom-bench
 	@.deps-bench/bin/python bench/compare.py
@@ -105,7 +114,7 @@ cuda: .deps/.cudnn-frontend all
 	@$(BIN)/cmake --build --preset release --target einloom-cuda
 
 GPU_PROGRAMS := bin/einloom libexec/einloom-verbs bin/einloom-bench bin/lora-bench \
-  bin/notation-cases lib/libeinloom-cuda.so lib/libeinloom-record.so \
+  bin/notation-cases lib/libeinloom-cuda.so lib/libeinloom-record.so lib/libeinloom-writer.so \
   tests/cuda/stand-in/lib/libeinloom-cuda.so \
   $(patsubst %,tests/%-tests,cuda ggml lora ops runtime targets train)
 
@@ -167,6 +176,9 @@ endef
 	$(install)
 
 .deps-docs/.environment-docs: environment-docs.yml
+	$(install)
+
+.deps-wheel/.environment-wheel: environment-wheel.yml
 	$(install)
 
 .deps-bench/.environment-bench: bench/environment.yml

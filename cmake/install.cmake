@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 
 set(libraries einloom einloom-ggml-opt)
-set(modules "")
+set(modules einloom-writer)
 set(programs "")
 set(pkg_config_files einloom einloom-ggml-opt)
 if(EINLOOM_HAS_CUDA)
@@ -20,7 +20,7 @@ if(EINLOOM_PROGRAMS)
   install(TARGETS einloom-front DESTINATION bin)
   install(TARGETS einloom-command DESTINATION libexec)
   install(TARGETS einloom-record DESTINATION lib)
-  install(FILES python/einloom_activations.py DESTINATION share/einloom)
+  install(DIRECTORY python/ DESTINATION share/einloom PATTERN __pycache__ EXCLUDE)
 endif()
 
 # Builds what is installed, without the examples and the benchmarks.

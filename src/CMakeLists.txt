@@ -12,7 +12,8 @@ add_library(einloom-core STATIC ${core_sources})
 target_include_directories(einloom-core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_directories(einloom-core PUBLIC ${EINLOOM_CONDA_LIBRARIES})
 target_link_libraries(einloom-core
-  PUBLIC fmt::fmt PRIVATE ZLIB::ZLIB ${EINLOOM_GGML} ${EINLOOM_LIBC_PARTS})
+  PUBLIC fmt::fmt
+  PRIVATE ZLIB::ZLIB ${EINLOOM_GGML} ${EINLOOM_LIBC_PARTS} nlohmann_json::nlohmann_json)
 
 add_library(einloom-internal STATIC EXCLUDE_FROM_ALL ${sources})
 target_link_libraries(einloom-internal

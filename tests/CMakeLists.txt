@@ -11,6 +11,7 @@ target_compile_definitions(test-support PUBLIC
   EINLOOM_SOURCE_DIR="${PROJECT_SOURCE_DIR}" EINLOOM_BINARY_DIR="${PROJECT_BINARY_DIR}")
 target_link_libraries(test-support PUBLIC
   einloom-internal GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB ${EINLOOM_GGML})
+add_dependencies(test-support einloom-writer)
 einloom_unity_build(test-support)
 
 # The ggml graphs that the tests of several folders make.

@@ -5,9 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/dtype.h"
 #include "base/error.h"
-#include "base/quantized.h"
 #include "base/shape.h"
 #include "capture/printable.h"
 #include "capture/ranges.h"
@@ -15,8 +13,8 @@
 #include "ggml_option.h"
 #include "inspect/page/dot_file.h"
 #include "inspect/page/trace_file.h"
-#include "inspect/referee/types.h"
 #include "model_option.h"
+#include "node_output.h"
 #include "print_json.h"
 #include "selection_option.h"
 #include "storage/interchange.h"
@@ -46,29 +44,6 @@ struct ExportOptions {
   }
 };
 
-bool is_borrowed(const TensorRecord& tensor) {
-  const std::optional<ggml_type> type = inspect::find_type(tensor);
-  return type && inspect::is_borrowed(*type);
-}
-
-std::vector<std::byte> as_f32(const TensorRecord& tensor, const std::vector<std::byte>& dense) {
-  const std::int64_t count = element_count(tensor);
-  std::vector<std::byte> floats(count * sizeof(float));
-  if (is_borrowed(tensor)) {
-    inspect::traits_of(*inspect::find_type(tensor))
-        .to_float(dense.data(), reinterpret_cast<float*>(floats.data()), count);
-    return floats;
-  }
-  if (tensor.type != "bf16") {
-    quantized_format(tensor.type)
-        .decode(dense.data(), reinterpret_cast<float*>(floats.data()), count);
-    return floats;
-  }
-  for (std::int64_t index = 0; index < count; ++index)
-    store_element(floats.data(), index, DType::f32, load_element(dense.data(), index, DType::bf16));
-  return floats;
-}
-
 class Selection {
  public:
   Selection(const capture::Reader& reader, const ExportOptions& options)
@@ -96,8 +71,7 @@ class Selection {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       const capture::NodeRecord& node = graph.nodes[index];
       const TensorRecord& tensor = graph.tensors[node.tensor];
-      const bool has_value = node.output != capture::no_value || element_count(tensor) == 0;
-      if (has_value && nodes_.contains(index))
+      if (has_value(tensor, node.output) && nodes_.contains(index))
         add(fmt::format("graph{}.node{}", graph.number, index), tensor, node.output);
     }
   }
@@ -114,22 +88,9 @@ class Selection {
 
   void add(const std::string& place, const TensorRecord& tensor, capture::ValueId value) {
     if (!is_named(tensor.name)) return;
-    if (!inspect::find_type(tensor)) {
-      fail(
-          "{}: {:?} has the type {:?}, which cannot be exported without a --ggml DIR that decodes "
-          "it",
-          options_.path, tensor.name, tensor.type);
-    }
-    const bool widens = tensor.block_elements > 1 || is_borrowed(tensor) ||
-                        (tensor.type == "bf16" && options_.is_npy());
-    Shape shape(tensor.ne.rbegin(), tensor.ne.rend());
-    while (shape.size() > 1 && shape.front() == 1) shape.erase(shape.begin());
-    tensors.push_back({tensor.name.empty() ? place : place + "." + capture::printable(tensor.name),
-                       widens ? "f32" : tensor.type, shape,
-                       [&reader = reader_, tensor, value, widens] {
-                         std::vector<std::byte> dense = gather(tensor, reader.value(value, tensor));
-                         return widens ? as_f32(tensor, dense) : std::move(dense);
-                       }});
+    tensors.push_back(exported_tensor(reader_, tensor, value, options_.is_npy()));
+    tensors.back().name =
+        tensor.name.empty() ? place : place + "." + capture::printable(tensor.name);
   }
 
   const capture::Reader& reader_;

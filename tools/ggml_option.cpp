@@ -1,6 +1,7 @@
 #include "ggml_option.h"
 
 #include "base/module.h"
+#include "ggml_ops/linked.h"
 #include "inspect/referee/types.h"
 #include "inspect/replay/libraries.h"
 #include "inspect/replay/server.h"
@@ -42,7 +43,10 @@ void add_replay_server(CLI::App& app) {
   const auto device = std::make_shared<std::string>();
   CLI::App* server = app.add_subcommand(own_replay_verb)->group("");
   server->add_option("DEVICE", *device)->required();
-  server->callback([device] { einloom_serve_replays(device->c_str(), nullptr); });
+  server->callback([device] {
+    const std::string folder = ggml_ops::linked_folder();
+    einloom_serve_replays(device->c_str(), folder.c_str());
+  });
 }
 
 }  // namespace einloom::tools

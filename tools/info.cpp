@@ -6,8 +6,8 @@
 
 #include "capture/printable.h"
 #include "capture/reader.h"
-#include "ggml_ops/nodes.h"
 #include "model_option.h"
+#include "node_output.h"
 #include "print_json.h"
 #include "selection_option.h"
 #include "verbs.h"
@@ -18,10 +18,8 @@ namespace {
 using capture::GraphRecord;
 using capture::NodeRecord;
 using capture::NodeState;
-using capture::TensorRecord;
 
 constexpr std::array outcome_names = {"completed", "failed", "crashed", "cut off"};
-constexpr std::array state_names = {"not reached", "skipped", "started", "finished", "left out"};
 
 struct InfoOptions {
   std::string path;
@@ -29,38 +27,6 @@ struct InfoOptions {
   bool nodes = false;
   bool json = false;
 };
-
-Json describe_node(const GraphRecord& graph, std::size_t index) {
-  const NodeRecord& node = graph.nodes[index];
-  const TensorRecord& tensor = graph.tensors[node.tensor];
-  Json sources = Json::array();
-  for (const int source : tensor.sources) {
-    sources.push_back(source == capture::none ? Json()
-                                              : Json{{"name", graph.tensors[source].name},
-                                                     {"type", type_text(graph.tensors[source])}});
-  }
-  Json stack = Json::array();
-  if (tensor.stack != capture::none) {
-    for (const capture::Frame& frame : graph.stacks[tensor.stack])
-      stack.push_back({{"file", frame.file}, {"line", frame.line}, {"function", frame.function}});
-  }
-  Json parameters = Json::object();
-  for (const auto& [name, value] :
-       ggml_ops::named_parameters(tensor, ggml_ops::parse_version(graph.ggml_version)))
-    parameters[name] = value;
-  return {{"node", index},
-          {"op", op_description(tensor)},
-          {"name", tensor.name},
-          {"type", type_text(tensor)},
-          {"sources", sources},
-          {"parameters", parameters},
-          {"device", node.device},
-          {"group", group_text(tensor)},
-          {"site", site_text(graph, tensor)},
-          {"stack", stack},
-          {"state", state_names[static_cast<int>(node.state)]},
-          {"note", node.note}};
-}
 
 Json describe_graph(const GraphRecord& graph, bool with_nodes) {
   std::map<std::string, int> devices;

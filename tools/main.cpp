@@ -38,5 +38,6 @@ int main(int argc, char** argv) {
   add_diff(app);
   add_profile(app);
   add_replay_server(app);
+  add_capture_server(app);
   return run_verb(app, arguments);
 }

@@ -27,6 +27,8 @@ inline void add_epilogue(CLI::App& verb, const Epilogue& epilogue) {
 
 // Each adds a subcommand, whose callback does the work and throws an `Error` for bad input.
 
+/// Left out of the help: the child process that reads a capture for Python.
+void add_capture_server(CLI::App& app);
 void add_check(CLI::App& app);
 void add_convert(CLI::App& app);
 void add_devices(CLI::App& app);

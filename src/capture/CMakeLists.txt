@@ -40,12 +40,22 @@ target_compile_definitions(einloom-collector PRIVATE EINLOOM_VERSION="${PROJECT_
 einloom_unity_build(einloom-collector)
 einloom_precompiled_headers(einloom-collector)
 
+# libeinloom.so has only the recorder. It loads the writer, with these libraries, when it records.
+set(file_libraries ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
+target_sources(einloom-core PRIVATE local_capture.cpp ${recorder_objects})
+
+add_library(einloom-writer MODULE writer_module.cpp $<TARGET_OBJECTS:einloom-collector>)
+einloom_hide_symbols(einloom-writer)
+einloom_exports(einloom-writer exports.map)
+target_link_libraries(einloom-writer PRIVATE einloom-core ${file_libraries})
+target_link_options(einloom-writer PRIVATE LINKER:--as-needed,--gc-sections)
+add_dependencies(einloom einloom-writer)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp moshi/*.cpp)
 list(REMOVE_ITEM sources ${protocol_sources} ${collector_sources})
-target_sources(einloom-core PRIVATE
-  ${sources} ${recorder_objects} $<TARGET_OBJECTS:einloom-collector>)
-target_link_libraries(einloom-core PRIVATE
-  nlohmann_json::nlohmann_json ${EINLOOM_DW} ${EINLOOM_SQLITE} ${EINLOOM_ZSTD})
+list(FILTER sources EXCLUDE REGEX "/(local_capture|writer_module)\\.cpp$")
+target_sources(einloom-internal PRIVATE ${sources} $<TARGET_OBJECTS:einloom-collector>)
+target_link_libraries(einloom-internal PRIVATE ${file_libraries})
 
 # Both libraries below work with the `einloom` command.
 if(NOT EINLOOM_PROGRAMS)

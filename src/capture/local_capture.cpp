@@ -1,41 +1,39 @@
 #include "capture/local_capture.h"
 
 #include "base/error.h"
+#include "base/module.h"
+#include "capture/writer_module.h"
 
 namespace einloom::capture {
 namespace {
 
-class CollectorSink : public Sink {
- public:
-  explicit CollectorSink(Collector& collector) : collector_(collector) {}
-
-  void send(Message message, std::span<const std::byte> head,
-            std::span<const std::byte> body) override {
-    payload_.assign(head.begin(), head.end());
-    payload_.insert(payload_.end(), body.begin(), body.end());
-    collector_.take(0, message, payload_);
-    if (message == Message::state) collector_.save_progress();
+template <class Function>
+Function* find_in_writer(const char* symbol) {
+  try {
+    return reinterpret_cast<Function*>(find_in_module("libeinloom-writer.so", symbol));
+  } catch (const Error& error) {
+    fail("recording needs libeinloom-writer.so, beside libeinloom.so: {}", error.what());
   }
+}
 
-  bool is_listening() const override { return !collector_.is_stopped(); }
-
- private:
-  Collector& collector_;
-  std::vector<std::byte> payload_;
-};
+std::unique_ptr<FileSink> open_file_sink(const std::string& path) {
+  std::unique_ptr<FileSink> sink;
+  find_in_writer<decltype(einloom_open_file_sink)>("einloom_open_file_sink")(path, sink);
+  return sink;
+}
 
 }  // namespace
 
-LocalCapture::LocalCapture(const std::string& path)
-    : collector_({.path = path}), session_(std::make_unique<CollectorSink>(collector_)) {}
+void LocalCapture::require_writable(const std::string& path) {
+  find_in_writer<decltype(einloom_require_writable)>("einloom_require_writable")(path);
+}
+
+LocalCapture::LocalCapture(const std::string& path) : session_(open_file_sink(path)) {}
 
 Job LocalCapture::next_job(std::string entry, OriginOf origin_of) {
   return {&session_, graphs_++, std::move(entry), std::move(origin_of)};
 }
 
-void LocalCapture::finish() {
-  const Collected collected = collector_.finish(graphs_, "");
-  if (!collected.failure.empty()) throw Error(collected.failure);
-}
+void LocalCapture::finish() { static_cast<FileSink&>(session_.sink()).finish(graphs_); }
 
 }  // namespace einloom::capture

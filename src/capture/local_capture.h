@@ -3,13 +3,15 @@
 
 #include <string>
 
-#include "capture/collector/collector.h"
 #include "capture/recorder/compute.h"
 
 namespace einloom::capture {
 
 class LocalCapture {
  public:
+  /// Throws if the constructor would. Changes nothing.
+  static void require_writable(const std::string& path);
+
   explicit LocalCapture(const std::string& path);
 
   /// For the next call of `record_steps` or `record_scheduled`.
@@ -19,7 +21,6 @@ class LocalCapture {
   void finish();
 
  private:
-  Collector collector_;
   Session session_;
   std::int64_t graphs_ = 0;
 };

@@ -1,7 +1,9 @@
 #include "ggml_ops/linked.h"
 
 #include <dlfcn.h>
+#include <ggml-backend.h>
 
+#include <filesystem>
 #include <utility>
 
 #include "base/error.h"
@@ -30,6 +32,17 @@ void require_matching_ggml() {
         "{}. Take it off the library path, or build einloom on it with `make LLAMA_CPP=DIR`",
         library.dli_fname, ggml_version(), name, found);
   }
+}
+
+std::string linked_folder() {
+  Dl_info library{.dli_fname = ""};
+  dladdr(ggml_op_name(GGML_OP_NONE), &library);
+  return std::filesystem::path(library.dli_fname).parent_path();
+}
+
+void load_backends() {
+  if (ggml_backend_reg_count() == 0) ggml_backend_load_all_from_path(linked_folder().c_str());
+  if (ggml_backend_reg_count() == 0) ggml_backend_load_all();
 }
 
 int precision_word(const ggml_tensor& node) {

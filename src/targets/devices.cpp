@@ -27,8 +27,8 @@ std::shared_ptr<Target> open_cuda([[maybe_unused]] ComputePrecision precision) {
   }
 #else
   fail(
-      "this build of einloom has no cuda device; build it with `make cuda` where CUDA 13, cuDNN 9 "
-      "and NCCL are found");
+      "this build of einloom has no cuda device; build it from source with `make cuda` where "
+      "CUDA 13, cuDNN 9 and NCCL are found");
 #endif
 }
 
@@ -61,8 +61,12 @@ std::string Device::why_missing(std::string_view name) {
   if (name == "cpu") {
     return "this build of einloom has no cpu device; build it where oneDNN and Highway are found";
   }
-  return fmt::format("there is no device {:?}; this machine has {}", name,
-                     fmt::join(present, ", "));
+  constexpr const char* backend_advice =
+      ". For a backend that einloom's ggml lacks, such as Vulkan or CUDA in the wheel, build "
+      "einloom on yours with `make LLAMA_CPP=DIR`";
+  return fmt::format("there is no device {:?}; this machine has {}{}", name,
+                     fmt::join(present, ", "),
+                     name.starts_with(ggml_target::name_prefix) ? backend_advice : "");
 }
 
 Device Device::open(std::string_view name, const DeviceOptions& options) {

@@ -66,6 +66,11 @@ class Use(unittest.TestCase):
         run(*compiler, FOLDER / "consumer/train.cpp", *shlex.split(flags), "-o", FOLDER / "train")
         self.assertEqual(run(FOLDER / "train", DEVICE), TRAINED)
 
+    def test_a_program_that_trains_loads_none_of_the_debuggers_libraries(self) -> None:
+        log = attempt(PROGRAMS / "train", DEVICE, LD_DEBUG="files").stderr
+        self.assertIn(f"calling init: {PREFIX}/lib/libeinloom.so.0", log)
+        self.assertEqual(re.findall(r"file=\S*lib(?:dw|elf|sqlite3|einloom-writer)\.so.*", log), [])
+
     def test_a_program_catches_the_librarys_errors(self) -> None:
         finished = attempt(PROGRAMS / "train", "abacus")
         self.assertEqual(finished.returncode, 2)
@@ -121,7 +126,8 @@ class Contents(unittest.TestCase):
         """So neither MKL nor CUDA."""
         expected = {
             *("bin/einloom", "libexec/einloom-verbs"),
-            *("lib/libeinloom-record.so", "lib/libeinloom-replay.so", "lib/libeinloom-capture.a"),
+            *(f"lib/libeinloom-{part}.so" for part in ("record", "replay", "writer")),
+            "lib/libeinloom-capture.a",
             *(
                 f"lib/lib{name}.so.{CACHE['CMAKE_PROJECT_VERSION']}"
                 for name in ("einloom", "einloom-ggml-opt")
@@ -170,3 +176,7 @@ class Contents(unittest.TestCase):
             self.assertNotRegex(
                 dynamic_section(PREFIX / name), r"\[lib(cud|cublas|nccl|nvrtc|mpi|mkl|llama)"
             )
+
+    def test_the_libraries_do_not_link_the_debuggers(self) -> None:
+        for name in ("lib/libeinloom.so", "lib/libeinloom-ggml-opt.so"):
+            self.assertNotRegex(dynamic_section(PREFIX / name), r"\[lib(dw|elf|sqlite3|zstd)\.")

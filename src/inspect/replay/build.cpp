@@ -1,11 +1,13 @@
 #include "inspect/replay/build.h"
 
 #include <fmt/ranges.h>
-#include <ggml-backend.h>
+#include <ggml.h>
 
 #include <algorithm>
 
 #include "capture/modules.h"
+#include "ggml_ops/linked.h"
+#include "targets/ggml/backend.h"
 
 namespace einloom::inspect {
 namespace {
@@ -21,8 +23,10 @@ std::vector<Library> foreign_libraries(const std::vector<Library>& libraries) {
   };
   const std::vector<Library> others = not_loaded();
   const bool may_be_plug_ins = !others.empty() && others[0] != libraries[0];
-  if (may_be_plug_ins && ggml_backend_reg_count() == 0) ggml_backend_load_all();
-  return may_be_plug_ins ? not_loaded() : others;
+  if (!may_be_plug_ins) return others;
+  const ggml_target::QuietLog quiet;
+  ggml_ops::load_backends();
+  return not_loaded();
 }
 
 }  // namespace

@@ -111,8 +111,10 @@ void Replayer::start() {
   if (static_cast<Answer>(greeting->kind) != Answer::done) {
     stop();
     const std::string others = to_string(greeting->bytes);
-    throw MissingDevice(fmt::format("ggml has no device {:?}; this machine has {}", device(),
-                                    others.empty() ? "none" : "ggml:" + others));
+    throw MissingDevice(fmt::format(
+        "ggml has no device {:?}; this machine has {}. For a backend that this ggml lacks, such as "
+        "Vulkan or CUDA in the wheel, name your own ggml with --ggml DIR",
+        device(), others.empty() ? "none" : "ggml:" + others));
   }
   std::vector<std::string> lines = lines_of(greeting->bytes);
   lines.resize(std::max<std::size_t>(lines.size(), 3));

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/module.h"
+#include "ggml_ops/linked.h"
 
 namespace einloom::models {
 namespace {
@@ -60,7 +61,10 @@ LlamaModel load_llama_model(const std::string& path, bool vocabulary_only) {
     if (level == GGML_LOG_LEVEL_ERROR) logged_errors() += text;
   };
   LLAMA(log_set)(keep_errors, nullptr);
-  if (!vocabulary_only) LLAMA(backend_init)();
+  if (!vocabulary_only) {
+    ggml_ops::load_backends();
+    LLAMA(backend_init)();
+  }
   llama_model_params parameters = LLAMA(model_default_params)();
   ggml_backend_dev_t no_devices[] = {nullptr};
   parameters.devices = no_devices;

@@ -15,6 +15,11 @@
 namespace einloom::models {
 namespace {
 
+/// The wheel's launcher names the folders in which pip has put the scripts' dependencies.
+constexpr const char* path_prelude =
+    "import os, sys\n"
+    "sys.path[:0] = filter(None, os.environ.get('EINLOOM_PYTHON_PATH', '').split(':'))\n";
+
 std::string python() {
   const char* chosen = std::getenv("EINLOOM_PYTHON");
   return chosen != nullptr ? chosen : dependency_path("bin/python3", EINLOOM_PYTHON);
@@ -38,8 +43,8 @@ PythonProcess::PythonProcess(const char* source, std::string needs) : needs_(std
     fail("cannot create a socket: {}", std::strerror(errno));
   socket_.reset(fdopen(ends[0], "r"));
   // With -I, no module comes from the current folder.
-  const auto [process, error] =
-      spawn({python(), "-I", "-c", source}, {.streams = {ends[1], ends[1], fileno(errors_.get())}});
+  const auto [process, error] = spawn({python(), "-I", "-c", std::string(path_prelude) + source},
+                                      {.streams = {ends[1], ends[1], fileno(errors_.get())}});
   process_ = process;
   close(ends[1]);
   if (error != 0) fail_to_start(std::strerror(error));

@@ -52,7 +52,7 @@ QuietLog::~QuietLog() {
 std::vector<ggml_backend_dev_t> usable_devices() {
   ggml_ops::require_matching_ggml();
   const QuietLog quiet;
-  if (ggml_backend_reg_count() == 0) ggml_backend_load_all();  // they are plug-ins in this build
+  ggml_ops::load_backends();
   ggml_backend_dev_t cpu = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
   if (cpu == nullptr) return {};  // the scheduler needs it
   std::vector devices = {cpu};

@@ -1,6 +1,6 @@
 #include "targets/ggml/target.h"
 
-#include "capture/writer.h"
+#include "capture/local_capture.h"
 #include "runtime/ggml_borrower.h"
 #include "runtime/host_memory.h"
 #include "runtime/residence.h"
@@ -73,7 +73,7 @@ class GgmlTarget final : public Target, public GgmlBorrower {
   }
 
   void record_next(const std::string& path) override {
-    capture::require_writable(path);
+    capture::LocalCapture::require_writable(path);
     const auto lock = backends_->reserve();
     backends_->capture_path = path;
   }

@@ -30,7 +30,8 @@ Communicator* open_communicator() {
   } catch (const Error& error) {
     fail(
         "an MPI launcher started this program, but einloom was built without MPI or cannot load "
-        "it: {}",
+        "it: {}. Start it without the launcher, or install einloom from its conda package or from "
+        "source, which have MPI",
         error.what());
   }
   return reinterpret_cast<decltype(&einloom_open_communicator)>(entry)();

@@ -9,6 +9,8 @@ source:
 build:
   number: 0
   skip: not linux
+  python:
+    version_independent: true  # nothing binds to its ABI
   script:
     - >-
       cmake -S . -B build -G Ninja ${CMAKE_ARGS} -DCMAKE_BUILD_TYPE=Release
@@ -16,6 +18,7 @@ build:
       -DEINLOOM_CUDA=OFF -DEINLOOM_TESTS=OFF -DEINLOOM_REMEMBER_PATHS=OFF
     - cmake --build build --parallel "$CPU_COUNT" --target einloom-installed
     - cmake --install build
+    - cp -r python/. "$SP_DIR"
 
 requirements:
   build:
@@ -34,20 +37,26 @@ requirements:
     - nlohmann_json 3.12.*
     - onednn 3.13.* omp*
     - openmpi 5.0.*
+    - python 3.11.*
     - xxhash 0.8.*
     - zlib 1.3.*
     - zstd 1.5.*
   run:
     - graphviz
-    - huggingface_hub
-    - jinja2
+    - httpx
+    - huggingface_hub >=1.1,<2
+    - jinja2 >=3.1.6,<4
     - llama.cpp 9222.*  # any of its builds, so that users choose ggml's back ends
+    - numpy >=1.26
     - onednn >=3.13,<4 omp*
-    - python-duckdb
+    - python >=3.10
+    - python-duckdb >=1.5,<2
+    - safetensors >=0.4
   run_exports:
     - ${{ pin_subpackage("einloom", upper_bound="x") }}
   ignore_run_exports:
     by_name: [xxhash]  # compiled in
+    from_package: [python]
 
 tests:
   - requirements:
@@ -73,6 +82,7 @@ tests:
       - einloom record -o run.einloom -- build/compute
       - einloom check run.einloom
       - einloom view run.einloom -o run.html
+      - python -c "import einloom; assert einloom.Capture('run.einloom').nodes(0)[1].numpy()[7] == 49"
 
 about:
   summary: Write, train and debug models on ggml

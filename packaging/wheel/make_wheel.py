@@ -16,6 +16,7 @@ ENVIRONMENT = Path(sys.prefix)
 WORK = ROOT / "build/wheel-work"
 DOWNLOADS = ENVIRONMENT / "downloads"
 ONEDNN = DOWNLOADS / "onednn"
+LLAMA_CPP = "*/vendor/llama.cpp"
 OUTPUT = ROOT / "build/wheel"
 PLATFORM = "manylinux_2_35_x86_64"
 MOST_BYTES = 100_000_000  # PyPI's limit
@@ -48,8 +49,11 @@ def download() -> Path:
         run("pip", "install", *options, "--prefix", ONEDNN, *DOWNLOADS.glob("*.whl"))
         with tarfile.open(only(DOWNLOADS, "*.tar.gz")) as archive:
             archive.extractall(DOWNLOADS, filter="data")
+        # Or ggml would take the files' new dates for edits, and call its commit dirty.
+        if git := shutil.which("git"):
+            subprocess.run([git, "update-index", "-q", "--refresh"], cwd=only(DOWNLOADS, LLAMA_CPP))
         shutil.copy(wanted, unpacked)
-    return only(DOWNLOADS, "*/vendor/llama.cpp")
+    return only(DOWNLOADS, LLAMA_CPP)
 
 
 def compile_wheel(llama_cpp: Path, folder: Path) -> Path:

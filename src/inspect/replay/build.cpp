@@ -21,7 +21,7 @@ std::vector<Library> foreign_libraries(const std::vector<Library>& libraries) {
       std::erase_if(others, [&](const Library& other) { return other.build_id == own.build_id; });
     return others;
   };
-  const std::vector<Library> others = not_loaded();
+  std::vector<Library> others = not_loaded();
   const bool may_be_plug_ins = !others.empty() && others[0] != libraries[0];
   if (!may_be_plug_ins) return others;
   const ggml_target::QuietLog quiet;

@@ -114,8 +114,8 @@ SampleText sample_everyday_chats(const Tokenizer& tokenizer, const ChatTemplate&
   if (!chat_template.source.empty()) renderer.emplace(chat_template);
   std::vector<Example> examples;
   for (const auto& [request, answer] : everyday_chats) {
-    const std::optional<Turn> turn =
-        renderer ? turn_after(*renderer, {{.role = "user", .content = request}}) : std::nullopt;
+    std::optional<Turn> turn;
+    if (renderer) turn = turn_after(*renderer, {{.role = "user", .content = request}});
     const std::string prompt = turn ? turn->prompt : std::string(request) + "\n";
     examples.push_back({.sequences = {encode_completion(tokenizer, prompt, answer)}});
   }

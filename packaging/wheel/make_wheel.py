@@ -111,6 +111,10 @@ def add_licences(contents: Path, llama_cpp: Path) -> None:
             shutil.copytree(info / "licenses", licences / package["name"])
         name = f"{package['name']} {package['version']} (conda-forge's build {package['build']})"
         lines.append(f"{name}: {package['license']}, {about.get('dev_url') or about['home']}")
+    # The LGPL of elfutils refers to the GPL, whose text only another package has.
+    patchelf = json.loads(only(ENVIRONMENT, "conda-meta/patchelf-*.json").read_text())
+    gpl = Path(patchelf["extracted_package_dir"], "info/licenses/COPYING")
+    shutil.copy(gpl, licences / "elfutils")
     heading = "This wheel contains these libraries. Their sources are at the addresses given.\n\n"
     (licences / "THIRD-PARTY.txt").write_text(heading + "\n".join(sorted(lines)) + "\n")
 

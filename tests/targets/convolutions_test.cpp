@@ -140,45 +140,58 @@ void expect_kernel_right(const RandomConvolution& c, const std::vector<Array>& t
   EXPECT_TRUE(agrees(actual, tensors[3 + result], "cpu"));
 }
 
-/// With AVX-512 it is oneDNN's kernel, and otherwise mostly einloom's own.
-void expect_weight_gradient_right(const RandomConvolution& c, const std::vector<Array>& tensors) {
+/// With AVX-512 the kernels are oneDNN's, and without it some are einloom's own.
+void expect_kernels_right(const RandomConvolution& c, std::uint64_t seed) {
+  SCOPED_TRACE(fmt::format("seed {}: {}", seed, c.text()));
+  const std::vector<Array> tensors = reference_tensors(c, seed);
   for (const std::int64_t disabled : {HWY_AVX2 - 1, 0LL}) {  // better targets have lower bits
     hwy::DisableTargets(disabled);
+    expect_kernel_right(c, tensors, ir::Op::convolution, {0, 1}, 2);
+    expect_kernel_right(c, tensors, ir::Op::transposed_convolution, {2, 1}, 0);
     expect_kernel_right(c, tensors, ir::Op::convolution_weight_gradient, {0, 2}, 1);
   }
 }
 
 TEST(Convolutions, AgreeWithTheReferenceAndStayInTheirMemory) {
-  for (const std::uint64_t seed : test_seeds(120)) {
-    const RandomConvolution c(seed);
-    SCOPED_TRACE(fmt::format("seed {}: {}", seed, c.text()));
-    const std::vector<Array> tensors = reference_tensors(c, seed);
-    expect_kernel_right(c, tensors, ir::Op::convolution, {0, 1}, 2);
-    expect_kernel_right(c, tensors, ir::Op::transposed_convolution, {2, 1}, 0);
-    expect_weight_gradient_right(c, tensors);
-  }
+  for (const std::uint64_t seed : test_seeds(120))
+    expect_kernels_right(RandomConvolution(seed), seed);
 }
 
-// Many images to a product, bands of an image, lines past a product's depth, and channels in
-// several blocks, divided among threads by images, by channels and by both.
-TEST(Convolutions, HaveTheRightWeightGradientInEveryDivision) {
+// Winograd's tiles and the direct gradient's bands: many images to a product, odd sides, lines past
+// a product's depth, channels in several blocks, and threads that divide pixels, channels or both.
+TEST(OwnConvolutions, AreRightInEveryDivision) {
   struct Size {
-    std::int64_t images, inputs, outputs, height, width, stride;
+    std::int64_t images, inputs, outputs, height, width, stride, padding;
     int threads;
   };
-  for (const Size size :
-       {Size{13, 20, 19, 5, 6, 1, 3}, Size{1, 3, 17, 53, 21, 2, 2}, Size{1, 2, 9, 3, 250, 1, 2},
-        Size{2, 150, 20, 4, 4, 1, 2}, Size{9, 33, 16, 9, 9, 1, 6}}) {
+  for (const Size size : {Size{13, 20, 19, 5, 6, 1, 1, 3}, Size{3, 16, 32, 16, 15, 1, 0, 1},
+                          Size{1, 17, 16, 9, 8, 1, 2, 2}, Size{1, 24, 21, 14, 14, 1, 3, 64},
+                          Size{2, 150, 130, 7, 7, 1, 1, 1}, Size{2, 40, 200, 8, 6, 1, 1, 2},
+                          Size{1, 3, 17, 53, 21, 2, 1, 2}, Size{1, 2, 9, 3, 250, 1, 1, 2},
+                          Size{2, 150, 20, 4, 4, 1, 1, 2}, Size{9, 33, 16, 9, 9, 2, 1, 6}}) {
     RandomConvolution c(0);
-    c.window = {{size.height, size.width}, {3, 3}, {size.stride, size.stride}, {1, 1}, {1, 1}};
+    c.window = {
+        {size.height, size.width}, {3, 3}, {size.stride, size.stride}, {size.padding, 1}, {1, 1}};
     const Shape output = c.window.output();
     c.shapes = {Shape{size.images, size.inputs, size.height, size.width},
                 Shape{size.outputs, size.inputs, 3, 3},
                 Shape{size.images, size.outputs, output[0], output[1]}};
     c.threads = size.threads;
-    SCOPED_TRACE(c.text());
-    expect_weight_gradient_right(c, reference_tensors(c, 0));
+    expect_kernels_right(c, 0);
   }
+}
+
+TEST(OwnConvolutions, KeepANanWithinItsWindowsAndFeedAnEpilogue) {
+  const auto layer = [](Trace&, Tensor x, Tensor weight) {
+    return tanh(convolution(x, weight, {}, {.padding = 1}) / 20);
+  };
+  Array x = reals({4, 16, 15, 15}).draw(1);
+  for (const int pixel : {0, 3 * 15 + 8, 8 * 15 + 3, 15 * 15 - 1}) x.data<float>()[pixel] = NAN;
+  const Array weight = reals({18, 16, 3, 3}).draw(2);
+  hwy::DisableTargets(HWY_AVX2 - 1);
+  const Array actual = Program(layer, Device::open("cpu", {.threads = 2}))(x, weight)[0];
+  hwy::DisableTargets(0);
+  EXPECT_TRUE(agrees(actual, Program(layer, Device::open("reference"))(x, weight)[0], "cpu"));
 }
 
 }  // namespace

@@ -16,6 +16,10 @@ struct Range {
   std::int64_t begin = 0, end = 0;
 
   std::int64_t size() const { return end - begin; }
+  /// Up to `most` of them, from item `first` on.
+  Range part(std::int64_t first, std::int64_t most) const {
+    return {first, std::min(first + most, end)};
+  }
 };
 
 /// One thread's part of a kernel. Results repeat, whichever thread runs it.
@@ -130,8 +134,6 @@ KernelPtr make_matmul(const plan::Call& call, const Environment& environment);
 /// For a `gather` that has a `Call::encoding`.
 KernelPtr make_encoded_gather(const plan::Call& call, const Environment& environment);
 KernelPtr make_convolution(const plan::Call& call, const Environment& environment);
-/// For a `convolution_weight_gradient`. Null where oneDNN is the better choice.
-KernelPtr make_direct_weight_gradient(const plan::Call& call, const Environment& environment);
 KernelPtr make_pooling(const plan::Call& call, const Environment& environment);
 KernelPtr make_attention(const plan::Call& call, const Environment& environment);
 KernelPtr make_experts(const plan::Call& call, const Environment& environment);

@@ -1,8 +1,12 @@
 // Convolution and its two gradients, by oneDNN, on channels-last images.
+#include "targets/cpu/vector_targets.h"
+
+#include <hwy/targets.h>
+
 #include <map>
 
 #include "runtime/host_memory.h"
-#include "targets/cpu/kernel.h"
+#include "targets/cpu/convolutions/kernels.h"
 #include "targets/cpu/kernels/onednn.h"
 #include "targets/cpu/threads.h"
 
@@ -210,8 +214,12 @@ class ConvolutionKernel final : public Kernel {
 }  // namespace
 
 KernelPtr make_convolution(const plan::Call& call, const Environment& environment) {
-  if (call.op == Op::convolution_weight_gradient) {
-    if (KernelPtr direct = make_direct_weight_gradient(call, environment)) return direct;
+  // Our kernels are tuned for AVX2, and oneDNN's for AVX-512.
+  const bool has_avx512 = (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3) != 0;
+  if (!has_avx512 && std::get<ir::Window>(call.attributes).groups == 1) {
+    if (suits_winograd(call)) return make_winograd(call, environment);
+    if (call.op == Op::convolution_weight_gradient)
+      return make_direct_weight_gradient(call, environment);
   }
   return std::make_unique<ConvolutionKernel>(call, environment);
 }

@@ -1,0 +1,16 @@
+// einloom's own kernels for convolutions of one group, on channels-last images.
+#pragma once
+
+#include "targets/cpu/kernel.h"
+
+namespace einloom::cpu {
+
+/// For a `convolution_weight_gradient`.
+KernelPtr make_direct_weight_gradient(const plan::Call& call, const Environment& environment);
+
+/// Whether its window is 3 by 3 without stride or dilation, and its sizes repay the transforms.
+bool suits_winograd(const plan::Call& call);
+/// For a convolution or either gradient that `suits_winograd`.
+KernelPtr make_winograd(const plan::Call& call, const Environment& environment);
+
+}  // namespace einloom::cpu

@@ -17,7 +17,7 @@ constexpr BlockLimits plain_block{96 << 10, 256};
 /// So deep that the processor fetches the rows of `a` by itself.
 constexpr BlockLimits decoded_block{48 << 10, 768};
 /// Its kernel loads a whole strip for two rows, so that must stay in the first-level cache.
-constexpr BlockLimits int16_block{64 << 10, 288};
+constexpr BlockLimits int16_block{96 << 10, 288};
 
 constexpr std::int64_t usual_band_rows = 48;
 /// Rows that have at most this many words in a pass make one band. Each strip is then multiplied
@@ -103,7 +103,9 @@ class BlockedProduct::Passes {
     const bool is_decoded_block = int16_ == nullptr && !whole_.b.is_f32();
     if (place.column >= whole_.columns || is_decoded_block) return;
     const ProductOperands part = part_at(place);
-    if (part.picked.result == nullptr) request(lookahead_, part.result, part.rows, part.columns);
+    // The 16-bit kernel fetches its own results, just in time.
+    if (part.picked.result == nullptr && int16_ == nullptr)
+      request(lookahead_, part.result, part.rows, part.columns);
     if (part.picked.a == nullptr) request(lookahead_, part.a, part.rows, part.depth);
     if (place.row == 0) request_strip(part, 0);
   }

@@ -244,7 +244,7 @@ void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Produ
     // Every turn fetches, if only the same line again, so that the loop's length can be predicted.
     Lookahead::Addresses ahead{reinterpret_cast<const std::byte*>(strip), 0, 1};
     if (product.lookahead != nullptr && !product.lookahead->empty())
-      ahead = product.lookahead->take(words / 4);
+      ahead = product.lookahead->take(words / 8);
     const std::byte* last_ahead = ahead.first + (ahead.count - 1) * ahead.step;
     // The gradients of padding, and of tokens without a loss, are rows of zeros.
     const std::int64_t end = lines[0][words] == 0 && lines[1][words] == 0 ? 0 : words;
@@ -252,7 +252,7 @@ void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Produ
     for (std::int64_t k = 0; k < end; k += 2 * lanes, b += 2 * lanes * int16_unit) {
       HWY_UNROLL(8)
       for (int i = 0; i < lanes; ++i) {
-        if (i % 2 == 0) {
+        if (i % 4 == 0) {
           __builtin_prefetch(ahead.first, 0, 2);
           ahead.first = std::min(ahead.first + ahead.step, last_ahead);
         }

@@ -21,7 +21,7 @@ constexpr std::int64_t words_of_levels(std::int64_t depth) {
 constexpr std::int64_t words_of_line(std::int64_t depth) { return words_of_levels(depth) + 4; }
 
 /// The multiplications between two of the kernel's fetches from its `Lookahead`.
-inline constexpr std::int64_t int16_products_of_a_turn = 16 * int16_unit;
+inline constexpr std::int64_t int16_products_of_a_turn = 32 * int16_unit;
 
 struct Int16Kernels {
   /// Each of `count` rows of `from`, or those at the offsets `picked`, becomes a line in a row of

@@ -181,6 +181,24 @@ TEST(OwnConvolutions, AreRightInEveryDivision) {
   }
 }
 
+// AdamW would scale a rounding error there up to a whole step.
+TEST(OwnConvolutions, GiveExactZerosToTapsThatMeetNoSlope) {
+  const auto gradient = [](Trace&, Tensor x, Tensor weight, Tensor slopes) {
+    return gradients(sum(convolution(x, weight, {}, {.padding = 1}) * slopes), {weight})[0];
+  };
+  // With slopes only in the first column, the left taps see only padding.
+  Array slopes = reals({2, 16, 12, 12}).draw(3);
+  for (int i = 0; float& slope : slopes.data<float>()) slope = i++ % 12 == 0 ? slope : 0;
+  Array x = reals({2, 16, 12, 12}).draw(1);
+  // The right taps then see only these zeros.
+  for (int i = 0; float& value : x.data<float>()) value = i++ % 12 == 1 ? 0 : value;
+  hwy::DisableTargets(HWY_AVX2 - 1);
+  const Array result =
+      Program(gradient, Device::open("cpu"))(x, reals({16, 16, 3, 3}).draw(2), slopes)[0];
+  hwy::DisableTargets(0);
+  EXPECT_EQ(std::ranges::count(result.values(), 0), 16 * 16 * 6);
+}
+
 TEST(OwnConvolutions, KeepANanWithinItsWindowsAndFeedAnEpilogue) {
   const auto layer = [](Trace&, Tensor x, Tensor weight) {
     return tanh(convolution(x, weight, {}, {.padding = 1}) / 20);

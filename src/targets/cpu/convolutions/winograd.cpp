@@ -1,7 +1,7 @@
-// Convolutions of 3×3 windows and their gradients, as a product for each of Winograd's 16 terms.
+// Convolutions of 3×3 windows, as a product for each of Winograd's 16 terms.
 #include "targets/cpu/convolutions/kernels.h"
-#include "targets/cpu/convolutions/weight_gradient.h"
 #include "targets/cpu/convolutions/winograd_tiles.h"
+#include "targets/cpu/operands.h"
 
 namespace einloom::cpu {
 namespace {
@@ -9,18 +9,13 @@ namespace {
 /// Of the terms of a chunk's tiles, to stay in the second-level cache.
 constexpr std::int64_t cached_term_words = 64 << 10;
 
-/// The images that the tiles are cut from.
-const plan::View& tiled_view(const plan::Call& call) {
-  return call.op == ir::Op::convolution_weight_gradient ? call.inputs[1] : call.results[0];
-}
-
 std::int64_t count_tiles(const plan::Call& call) {
-  const Shape& shape = tiled_view(call).shape;
+  const Shape& shape = call.results[0].shape;
   return shape[0] * divide_up(shape[2], 2) * divide_up(shape[3], 2);
 }
 
 TiledImages tiled(const plan::View& view, const plan::Call& call, const Environment& environment) {
-  const Shape &own = view.shape, &output = tiled_view(call).shape;
+  const Shape &own = view.shape, &output = call.results[0].shape;
   // Windows of three pixels lose two, and the rest of the difference is padding on both sides.
   const auto start = [&](int axis) {
     return &own == &output ? 0 : (own[axis] - 2 - output[axis]) / 2;
@@ -151,70 +146,6 @@ class WinogradConvolution final : public PanelKernel {
   ScratchPanel taps_;
 };
 
-/// The products sum over the tiles, for a block of input channels and one of outputs at a time.
-class WinogradWeightGradient final : public WeightGradientKernel {
- public:
-  WinogradWeightGradient(const plan::Call& call, const Environment& environment)
-      : WeightGradientKernel(call, environment),
-        x_(tiled(call.inputs[0], call, environment)),
-        slopes_(tiled(call.inputs[1], call, environment)) {
-    const std::int64_t tiles = count_tiles(call);
-    const std::int64_t block_channels =
-        std::min(divide_chunks(tiles, most_of_a_block), most_of_a_block);
-    const std::int64_t block_outputs = std::min(outputs, most_of_a_block);
-    const std::int64_t tile_words = winograd_terms * (block_channels + block_outputs);
-    chunk_ = even_chunk(std::max<std::int64_t>(chunks_of(shares() - 1).size(), 1),
-                        std::max<std::int64_t>(cached_term_words / tile_words, 72));
-
-    inputs_ = {chunk_, block_channels};
-    slope_terms_ = {chunk_, block_outputs};
-    sums_ = {block_channels, block_outputs};
-    for (ScratchTerms* terms : {&inputs_, &slope_terms_, &sums_})
-      terms->offset = reserve(terms->bytes());
-    taps_ = reserve_panel(9 * block_channels, strip_outputs);
-  }
-
-  void run(Share share) override {
-    const Range mine = channels_of(share.index), all_outputs{0, outputs};
-    for (std::int64_t c = mine.begin; c < mine.end; c += most_of_a_block) {
-      for (std::int64_t output = 0; output < outputs; output += most_of_a_block)
-        compute_block(mine.part(c, most_of_a_block), all_outputs.part(output, most_of_a_block),
-                      share);
-    }
-  }
-
- private:
-  static constexpr std::int64_t most_of_a_block = 128;
-
-  void compute_block(Range some_channels, Range some_outputs, Share share) const {
-    const Range mine = chunks_of(share.index);
-    const Terms inputs = inputs_.in(share), slopes = slope_terms_.in(share), sums = sums_.in(share);
-    // A share without tiles still gives its zeros.
-    for (std::int64_t tile = mine.begin; tile < mine.end || tile == mine.begin; tile += chunk_) {
-      const Range tiles = mine.part(tile, chunk_);
-      transforms_.from_inputs(x_, tiles, some_channels, inputs);
-      transforms_.from_output_slopes(slopes_, tiles, some_outputs, slopes);
-      const Product size{some_channels.size(), some_outputs.size(), tiles.size(),
-                         tile > mine.begin};
-      for (int term = 0; term < winograd_terms; ++term)
-        multiply(inputs[term].transposed(), slopes[term], sums[term], size);
-    }
-    for (std::int64_t first = some_outputs.begin; first < some_outputs.end;
-         first += strip_outputs) {
-      const Range strip = some_outputs.part(first, strip_outputs);
-      transforms_.to_weight_slopes(taps_.in(share), some_channels.size(), strip.size(),
-                                   {sums.first.from_column(first - some_outputs.begin), sums.step});
-      put_gradient(taps_.in(share), some_channels, strip, share);
-    }
-  }
-
-  WinogradTransforms transforms_ = winograd_transforms();
-  TiledImages x_, slopes_;
-  std::int64_t chunk_ = 0;  // the depth of a product
-  ScratchTerms inputs_, slope_terms_, sums_;
-  ScratchPanel taps_;
-};
-
 }  // namespace
 
 bool suits_winograd(const plan::Call& call) {
@@ -223,7 +154,7 @@ bool suits_winograd(const plan::Call& call) {
       window.dilation != Shape{1, 1})
     return false;
   constexpr std::int64_t fewest_channels = 16, fewest_tiles = 24;
-  const Shape& output = tiled_view(call).shape;
+  const Shape& output = call.results[0].shape;
   // Tiles overhang an odd side, and what they compute there is lost.
   const bool fills_tiles = output[0] * output[2] * output[3] >= 3 * count_tiles(call);
   return std::min(call.inputs[0].shape[1], output[1]) >= fewest_channels &&
@@ -231,8 +162,6 @@ bool suits_winograd(const plan::Call& call) {
 }
 
 KernelPtr make_winograd(const plan::Call& call, const Environment& environment) {
-  if (call.op == ir::Op::convolution_weight_gradient)
-    return std::make_unique<WinogradWeightGradient>(call, environment);
   return std::make_unique<WinogradConvolution>(call, environment);
 }
 

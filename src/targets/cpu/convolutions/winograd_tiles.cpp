@@ -43,26 +43,6 @@ struct ToOutputs {
   }
 };
 
-struct FromOutputSlopes {
-  static constexpr int in = 2, out = 4;
-  HWY_INLINE static void apply(const Floats* x, Floats* y) {
-    y[0] = x[0];
-    y[1] = x[0] + x[1];
-    y[2] = x[0] - x[1];
-    y[3] = hn::Neg(x[1]);
-  }
-};
-
-struct ToWeightSlopes {
-  static constexpr int in = 4, out = 3;
-  HWY_INLINE static void apply(const Floats* x, Floats* y) {
-    const Floats middle = (x[1] + x[2]) * splat(0.5F);
-    y[0] = x[0] + middle;
-    y[1] = (x[1] - x[2]) * splat(0.5F);
-    y[2] = middle + x[3];
-  }
-};
-
 /// `load` and `store` take a row and a column.
 template <class Transform>
 HWY_INLINE void along_both_axes(const auto& load, const auto& store) {
@@ -141,7 +121,7 @@ void transform_images(TiledImages images, Range tiles, Range channels, Terms ter
 }
 
 template <bool flips>
-void from_weights(Matrix taps, std::int64_t rows, std::int64_t columns, Terms terms) {
+void from_weights(ConstMatrix taps, std::int64_t rows, std::int64_t columns, Terms terms) {
   for (std::int64_t row = 0; row < rows; ++row) {
     for (std::int64_t c = 0; c < columns; c += lanes) {
       along_both_axes<FromWeights>(
@@ -154,24 +134,11 @@ void from_weights(Matrix taps, std::int64_t rows, std::int64_t columns, Terms te
   }
 }
 
-void to_weight_slopes(Matrix taps, std::int64_t rows, std::int64_t columns, Terms terms) {
-  for (std::int64_t row = 0; row < rows; ++row) {
-    for (std::int64_t c = 0; c < columns; c += lanes) {
-      along_both_axes<ToWeightSlopes>(
-          [&](int i, int j) INLINED { return hn::LoadU(floats, terms[4 * i + j].row(row) + c); },
-          [&](int i, int j, Floats y)
-              INLINED { hn::StoreU(y, floats, taps.row(9 * row + 3 * i + j) + c); });
-    }
-  }
-}
-
 WinogradTransforms choose_winograd_transforms() {
   return {.from_inputs = transform_images<FromInputs, false>,
           .to_outputs = transform_images<ToOutputs, true>,
           .from_weights = from_weights<false>,
-          .from_flipped_weights = from_weights<true>,
-          .from_output_slopes = transform_images<FromOutputSlopes, false>,
-          .to_weight_slopes = to_weight_slopes};
+          .from_flipped_weights = from_weights<true>};
 }
 
 }  // namespace

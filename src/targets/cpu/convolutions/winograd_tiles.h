@@ -32,13 +32,11 @@ struct WinogradTransforms {
   /// Each has a row of the terms for each of `tiles`, and a column for each of `channels`.
   using OfImages = void (*)(TiledImages images, Range tiles, Range channels, Terms terms);
   /// `taps` has nine rows for each of the terms' `rows`, and both have `columns`.
-  using OfWeights = void (*)(Matrix taps, std::int64_t rows, std::int64_t columns, Terms terms);
+  using OfWeights = void (*)(ConstMatrix taps, std::int64_t rows, std::int64_t columns,
+                             Terms terms);
 
   OfImages from_inputs, to_outputs;
   OfWeights from_weights, from_flipped_weights;
-  // For the weight's gradient: the transposes of `to_outputs` and `from_weights`.
-  OfImages from_output_slopes;
-  OfWeights to_weight_slopes;
 };
 
 /// For this processor.

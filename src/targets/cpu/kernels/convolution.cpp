@@ -217,9 +217,9 @@ KernelPtr make_convolution(const plan::Call& call, const Environment& environmen
   // Our kernels are tuned for AVX2, and oneDNN's for AVX-512.
   const bool has_avx512 = (hwy::SupportedTargets() & HWY_TARGETS & HWY_AVX3) != 0;
   if (!has_avx512 && std::get<ir::Window>(call.attributes).groups == 1) {
-    if (suits_winograd(call)) return make_winograd(call, environment);
     if (call.op == Op::convolution_weight_gradient)
       return make_direct_weight_gradient(call, environment);
+    if (suits_winograd(call)) return make_winograd(call, environment);
   }
   return std::make_unique<ConvolutionKernel>(call, environment);
 }

@@ -6,7 +6,7 @@
 // plus one for the pixel, in a padded copy of a few images or of a band of one. The copy has a
 // plane for each 16 channels, so that a pixel is at most one cache line.
 #include "targets/cpu/convolutions/kernels.h"
-#include "targets/cpu/convolutions/weight_gradient.h"
+#include "targets/cpu/operands.h"
 
 namespace einloom::cpu {
 namespace {
@@ -18,6 +18,9 @@ using Offsets = std::vector<std::int64_t>;
 constexpr std::int64_t most_pixels = 224;
 /// Of a product. These many rows repay packing a strip.
 constexpr std::int64_t most_taps_times_channels = 576;
+
+/// As many as the kernel takes in one pass on AVX2.
+constexpr std::int64_t strip_outputs = 16;
 
 /// The offsets of the points of a box, in row-major order.
 Offsets offsets_in_box(const Shape& sizes, const Shape& steps, std::int64_t first = 0) {
@@ -62,46 +65,81 @@ struct Banding {
   std::int64_t image_words, plane_words;
 };
 
-class DirectWeightGradient final : public WeightGradientKernel {
+/// A share has some chunks and some planes. Those with the first chunks write the result, and the
+/// sums of the others are added at the end.
+class DirectWeightGradient final : public PanelKernel {
  public:
   DirectWeightGradient(const plan::Call& call, const Environment& environment)
-      : WeightGradientKernel(call, environment),
-        window_(std::get<ir::Window>(call.attributes)),
+      : window_(std::get<ir::Window>(call.attributes)),
         x_(environment.address<float>(call.inputs[0])),
         slopes_(environment.address<float>(call.inputs[1])),
+        result_(environment.address<float>(call.results[0])),
         images_(call.inputs[0].shape[0]),
-        plane_channels_(std::min<std::int64_t>(channels, widest_vector)),
+        channels_(call.inputs[0].shape[1]),
+        outputs_(call.inputs[1].shape[1]),
+        taps_(element_count(window_.kernel)),
+        plane_channels_(std::min<std::int64_t>(channels_, widest_vector)),
         banding_(window_, images_, plane_channels_) {
-    std::int64_t planes =
-        std::max<std::int64_t>(most_taps_times_channels / (taps * plane_channels_), 1);
-    planes = std::min(planes, divide_up(divide_chunks(banding_.chunks, planes * plane_channels_),
-                                        plane_channels_));
-    block_channels_ = planes * plane_channels_;
+    const std::int64_t planes = divide_up(channels_, plane_channels_);
+    const std::int64_t pixels = images_ * element_count(banding_.output);
+    divide(banding_.chunks * planes,
+           static_cast<double>(pixels) * static_cast<double>(channels_ * taps_ * outputs_) / 2,
+           environment.threads);
+    grid_ = Grid::cheapest(shares(), [&](Grid grid) {
+      constexpr std::int64_t cost_of_adding = 16;  // in pixels
+      const std::int64_t own_planes = divide_up(planes, grid.column_parts);
+      const std::int64_t own_pixels =
+          divide_up(banding_.chunks, grid.row_parts) * pixels / banding_.chunks;
+      return own_pixels * own_planes + (grid.row_parts - 1) * planes * cost_of_adding;
+    });
+    const std::int64_t own_planes = divide_up(planes, grid_.column_parts);
+    const std::int64_t block_planes = std::clamp<std::int64_t>(
+        most_taps_times_channels / (taps_ * plane_channels_), 1, own_planes);
+    block_channels_ = block_planes * plane_channels_;
     list_offsets();
 
-    copy_ = reserve_panel(planes, banding_.plane_words);
+    copy_ = reserve_panel(block_planes, banding_.plane_words);
     strip_ = reserve(most_pixels * strip_outputs * sizeof(float));
-    sums_ = reserve(std::ssize(rows_) * round_up(outputs, strip_outputs) * sizeof(float));
+    sums_ = reserve(std::ssize(rows_) * round_up(outputs_, strip_outputs) * sizeof(float));
+    turned_ = reserve_panel(strip_outputs, std::ssize(rows_));
+    own_ = reserve_panel(grid_.row_parts > 1 ? outputs_ : 0, own_planes * plane_channels_ * taps_);
   }
 
   void run(Share share) override {
-    const Range chunks = chunks_of(share.index), mine = channels_of(share.index);
+    const Range chunks = grid_.rows_of(share.index, banding_.chunks),
+                mine = channels_of(share.index);
+    const Matrix to = share.index < grid_.column_parts ? result_from(mine.begin) : own_.in(share);
     for (std::int64_t first = mine.begin; first < mine.end; first += block_channels_) {
       const Range block = mine.part(first, block_channels_);
-      const std::int64_t rows = block.size() * taps;
+      const std::int64_t rows = block.size() * taps_;
       // The padding stays zero while the pixels are replaced.
       std::fill_n(copy_.in(share).data, divide_up(block.size(), plane_channels_) * copy_.stride,
                   0.0F);
-      std::fill_n(sums_of(0, rows, share).data, rows * round_up(outputs, strip_outputs), 0.0F);
+      std::fill_n(sums_of(0, rows, share).data, rows * round_up(outputs_, strip_outputs), 0.0F);
       for (std::int64_t chunk = chunks.begin; chunk < chunks.end; ++chunk)
         add_chunk(chunk, block, share);
-      for (std::int64_t output = 0; output < outputs; output += strip_outputs)
-        put_gradient(sums_of(output, rows, share), block,
-                     Range{0, outputs}.part(output, strip_outputs), share);
+      for (std::int64_t output = 0; output < outputs_; output += strip_outputs) {
+        const std::int64_t count = std::min(strip_outputs, outputs_ - output);
+        pack(sums_of(output, rows, share).transposed(), count, rows, turned_.in(share));
+        put_rows(turned_.in(share), count, rows,
+                 to.from_row(output).from_column((first - mine.begin) * taps_), false);
+      }
+    }
+  }
+
+  void finish(std::byte* scratch) override {
+    for (int index = grid_.column_parts; index < shares(); ++index) {
+      const Range channels = channels_of(index);
+      put_rows(own_.in({index, shares(), scratch + index * scratch_bytes()}), outputs_,
+               channels.size() * taps_, result_from(channels.begin), true);
     }
   }
 
  private:
+  Range channels_of(int share) const { return grid_.columns_of(share, channels_, plane_channels_); }
+  Matrix result_from(std::int64_t channel) const {
+    return {result_ + channel * taps_, channels_ * taps_};
+  }
   /// Of the strip that starts at `output`.
   Matrix sums_of(std::int64_t output, std::int64_t rows, Share share) const {
     return {scratch_at<float>(share, sums_) + output * rows, strip_outputs};
@@ -135,21 +173,21 @@ class DirectWeightGradient final : public WeightGradientKernel {
   }
 
   /// Of one image. `top` is where the band starts on the first axis, which may be in the padding.
-  void copy_band(std::int64_t image, std::int64_t top, Range some, float* plane) const {
-    const std::int64_t line_words = line_pixels_ * channels, step = banding_.steps[0];
+  void copy_band(std::int64_t image, std::int64_t top, Range channels, float* plane) const {
+    const std::int64_t line_words = line_pixels_ * channels_, step = banding_.steps[0];
     for (std::int64_t at = top; at < top + banding_.padded[0]; ++at, plane += step) {
       if (at < 0 || at >= window_.input[0]) {
         std::fill_n(plane, step, 0.0F);
         continue;
       }
       const float* from =
-          x_ + (image * window_.input[0] + at) * std::ssize(lines_) * line_words + some.begin;
+          x_ + (image * window_.input[0] + at) * std::ssize(lines_) * line_words + channels.begin;
       for (const std::int64_t line : lines_) {
-        if (some.size() == channels) {
+        if (channels.size() == channels_) {
           std::copy_n(from, line_words, plane + line);
         } else {
-          put_rows({from, channels}, line_pixels_, some.size(), {plane + line, plane_channels_},
-                   false);
+          put_rows({from, channels_}, line_pixels_, channels.size(),
+                   {plane + line, plane_channels_}, false);
         }
         from += line_words;
       }
@@ -171,15 +209,15 @@ class DirectWeightGradient final : public WeightGradientKernel {
     }
 
     const ConstMatrix slopes{
-        slopes_ + (image * banding_.output[0] + slice) * banding_.slice * outputs, outputs};
-    const std::int64_t pixels = images * slices * banding_.slice, rows = block.size() * taps;
+        slopes_ + (image * banding_.output[0] + slice) * banding_.slice * outputs_, outputs_};
+    const std::int64_t pixels = images * slices * banding_.slice, rows = block.size() * taps_;
     const Matrix strip{scratch_at<float>(share, strip_), strip_outputs};
     Lookahead lookahead;
-    if (chunk + 1 < banding_.chunks) request(lookahead, slopes.from_row(pixels), pixels, outputs);
+    if (chunk + 1 < banding_.chunks) request(lookahead, slopes.from_row(pixels), pixels, outputs_);
     for (std::int64_t first = 0; first < pixels; first += most_pixels) {
       const std::int64_t depth = std::min(most_pixels, pixels - first);
-      for (std::int64_t output = 0; output < outputs; output += strip_outputs) {
-        const std::int64_t columns = std::min(strip_outputs, outputs - output);
+      for (std::int64_t output = 0; output < outputs_; output += strip_outputs) {
+        const std::int64_t columns = std::min(strip_outputs, outputs_ - output);
         pack(slopes.from_row(first).from_column(output), depth, columns, strip);
         multiply({copy.data}, strip, sums_of(output, rows, share),
                  {rows, columns, depth, true, &lookahead, {.a = rows_.data()}, &pixels_[first]});
@@ -189,14 +227,16 @@ class DirectWeightGradient final : public WeightGradientKernel {
 
   ir::Window window_;
   const float *x_, *slopes_;
-  std::int64_t images_, plane_channels_;
+  float* result_;
+  std::int64_t images_, channels_, outputs_, taps_, plane_channels_;
   Banding banding_;
+  Grid grid_;                        // of chunks by planes
   std::int64_t block_channels_ = 0;  // of one product
   // Offsets in the copy: of each channel and tap, of each pixel of a chunk, and of each line along
   // the last axis within a place on the first.
   Offsets rows_, pixels_, lines_;
   std::int64_t line_pixels_ = 1;
-  ScratchPanel copy_;
+  ScratchPanel copy_, turned_, own_;
   std::size_t strip_ = 0, sums_ = 0;
 };
 

@@ -153,6 +153,11 @@ TEST_F(Finetune, ASecondRunOnTheSameFilesIsRefused) {
             Json::parse(first.out)["steps"].get<int>() + 1);
 }
 
+TEST_F(Finetune, TheLogCountsExamplesAndNotTheRowsThatTheyShare) {
+  ASSERT_EQ(run({"--steps", "1", "--batch", "60"}).status, 0);
+  EXPECT_NE(read_file(folder_ / "out.loss.csv").find("\n1,1,55,"), std::string::npos);
+}
+
 TEST_F(Finetune, ABaseThatIsOverwrittenEndsTheRunUntilItIsBack) {
   // Wide enough for its matrices to stay in the file.
   TinyModel{.width = 128, .chat_template = chatml_template}.write(model_);

@@ -114,8 +114,7 @@ void Training::resume(const RunFiles& files) {
   load_together(files.state, stepper_);
 }
 
-Results Training::step(Monitor& monitor) {
-  const Selection examples = plan_.examples_of(stepper_.counters().steps);
+Results Training::step(const Selection& examples, Monitor& monitor) {
   const std::vector<Block> blocks = pack(examples, layout_);
   std::int64_t tokens = 0;
   for (const Example* example : examples) tokens += example->length();
@@ -165,14 +164,16 @@ void Training::run(const RunFiles& files, std::int64_t checkpoint_every,
   Results epoch_results;
   while (steps < report.planned_steps && !cluster.any(Monitor::is_asked_to_stop())) {
     if (steps % plan_.steps_per_epoch() == 0) epoch_results = {};
-    const Results results = step(monitor);
+    const Selection examples = plan_.examples_of(steps);
+    const Results results = step(examples, monitor);
     epoch_results += results;
     report.training_loss = epoch_results.loss();
     const std::int64_t epoch = divide_up(steps, plan_.steps_per_epoch());
     const bool ends_epoch = steps % plan_.steps_per_epoch() == 0;
 
     const Results validation = validates_after(steps) ? evaluate(validation_blocks_) : Results{};
-    log.add({steps, epoch, stepper_.rate(), stepper_.gradient_norm(), results}, validation);
+    log.add({steps, epoch, stepper_.rate(), stepper_.gradient_norm(), results},
+            std::ssize(examples), validation);
     if (ends_epoch || validation.count() > 0 || steps == plan_.steps())
       monitor.summarize(steps, ends_epoch ? epoch : 0, epoch_results, validation);
     if (ends_epoch && steps < plan_.steps() && plan_.may_end_early() &&

@@ -28,7 +28,7 @@ class Training {
 
  private:
   Results evaluate(std::span<const Block> blocks);
-  Results step(Monitor& monitor);
+  Results step(const Selection& examples, Monitor& monitor);
   bool validates_after(std::int64_t step) const;
   bool has_learned_all(const Results& validation) const;
 

@@ -173,7 +173,7 @@ class Run {
 
     const bool epoch_ended = epoch.training.count() == data_.training.size();
     if (epoch_ended || at_limit()) validate();
-    log_.add(report, epoch.validation);
+    log_.add(report, report.results.count(), epoch.validation);
     announce(report, bar);
     if (epoch_ended) end_epoch(bar);
     const bool due = options_.checkpoint_every && position_.steps % *options_.checkpoint_every == 0;

@@ -62,12 +62,12 @@ void StepLog::continue_after(std::int64_t step) {
   previous_ = std::chrono::steady_clock::now();
 }
 
-void StepLog::add(const StepReport& report, const Results& validation) {
+void StepLog::add(const StepReport& report, std::int64_t examples, const Results& validation) {
   if (descriptor_ < 0) return;
   const auto now = std::chrono::steady_clock::now();
   fmt::memory_buffer row;
   const fmt::appender end(row);
-  fmt::format_to(end, "{},{},{},", report.step, report.epoch, report.results.count());
+  fmt::format_to(end, "{},{},{},", report.step, report.epoch, examples);
   for (const double value :
        {report.results.loss(), report.results.accuracy(), report.rate, report.gradient_norm,
         validation.count() > 0 ? validation.loss() : NAN, validation.accuracy()}) {

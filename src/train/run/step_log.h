@@ -18,7 +18,7 @@ class StepLog {
   /// Drops the rows of later steps, which a killed run wrote after its last checkpoint.
   void continue_after(std::int64_t step);
   /// The row is in the file when it returns. Allocates nothing.
-  void add(const StepReport& report, const Results& validation);
+  void add(const StepReport& report, std::int64_t examples, const Results& validation);
 
  private:
   void append(std::string_view text);

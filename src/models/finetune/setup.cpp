@@ -138,7 +138,7 @@ void Setup::fill_card() {
   layout_.tokens_at_once = 0;
 }
 
-/// On other devices, attention with a mask costs more than the shared tokens do.
+/// Only on cpu. On cuda, the mask would replace the packed attention that skips other sequences.
 void Setup::share_prefixes(const LengthLimit& limit) {
   if (!packs_ || model_.facts().has_state || weights_.device().name() != "cpu") return;
   const Layout apart = layout_;

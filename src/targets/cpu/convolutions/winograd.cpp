@@ -2,6 +2,7 @@
 #include "targets/cpu/convolutions/kernels.h"
 #include "targets/cpu/convolutions/winograd_tiles.h"
 #include "targets/cpu/operands.h"
+#include "targets/cpu/products/division.h"
 
 namespace einloom::cpu {
 namespace {
@@ -22,11 +23,6 @@ TiledImages tiled(const plan::View& view, const plan::Call& call, const Environm
   };
   return {environment.address<float>(view), own[2],   own[3],  own[1], divide_up(output[2], 2),
           divide_up(output[3], 2),          start(2), start(3)};
-}
-
-/// The size of the fewest equal chunks of at most about `most` tiles, in whole blocks of a product.
-std::int64_t even_chunk(std::int64_t tiles, std::int64_t most) {
-  return round_up(divide_up(tiles, divide_up(tiles, most)), 6);
 }
 
 /// Where terms lie in the scratch area of each share.
@@ -74,10 +70,9 @@ class WinogradConvolution final : public PanelKernel {
     constexpr std::int64_t most_kept_weights = 16 << 10, most_words_of_a_chunk = 1 << 20;
     keeps_weights_ = x_.channels * own_outputs <= most_kept_weights;
     const std::int64_t tile_words = winograd_terms * (x_.channels + block_outputs_);
-    chunk_ = even_chunk(
-        own_tiles,
-        std::max<std::int64_t>(
-            (keeps_weights_ ? cached_term_words : most_words_of_a_chunk) / tile_words, 48));
+    const std::int64_t words = keeps_weights_ ? cached_term_words : most_words_of_a_chunk;
+    constexpr std::int64_t block_rows = 6;  // of the product's kernel
+    chunk_ = even_piece(own_tiles, std::max(words / tile_words, 8 * block_rows), block_rows);
 
     inputs_ = {chunk_, x_.channels};
     weights_ = {x_.channels, block_outputs_};

@@ -27,11 +27,6 @@ constexpr BlockLimits plain_block_of_one_band{96 << 10, 400};
 /// Lines of `b` are decoded this many at a time, and then transposed.
 constexpr std::int64_t staged_lines = widest_vector;
 
-/// The size of the fewest equal pieces of `total` that are at most `most`, in whole `unit`s.
-std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t unit) {
-  return round_up(divide_up(total, divide_up(total, most / unit * unit)), unit);
-}
-
 bool repays_rounding(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
   return rows >= 8 && columns >= 64 && depth >= 64;
 }

@@ -7,6 +7,11 @@
 
 namespace einloom::cpu {
 
+/// The size of the fewest equal pieces of `total` that are at most `most`, in whole `unit`s.
+constexpr std::int64_t even_piece(std::int64_t total, std::int64_t most, std::int64_t unit) {
+  return round_up(divide_up(total, divide_up(total, most / unit * unit)), unit);
+}
+
 /// Part of the result of one product.
 struct Piece {
   std::int64_t matrix = 0;

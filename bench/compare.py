@@ -87,7 +87,7 @@ def print_row(workload: str, cells: list[str], turns: Sequence[Sequence[Run]]) -
     gap: float = max(
         max(losses) - min(losses)
         for turn in turns
-        for losses in zip(*(one.losses for one in turn), strict=False)
+        for losses in zip(*(one.losses for one in turn), strict=True)
     )
     print(f"| `{workload}` | {' | '.join(cells)} | {gap:.0e} |", flush=True)
     return gap <= LOSS_TOLERANCE

@@ -94,6 +94,7 @@ def main() -> None:
             line["peak_gpu_mb"] = torch.cuda.max_memory_allocated() / 2**20
         else:
             line["peak_rss_mb"] = peak_memory_mb()
+        if options.turns:
             line["floor_ms"] = floor_ms(matmul_flop(model, options.batch * options.length))
         print(json.dumps(line), flush=True)
 

@@ -302,11 +302,14 @@ def time_steps(
         losses.append(loss.item())
         times.append((time.perf_counter() - start) * 1e3)
 
-    # bf16 takes many seconds a step on a processor that has no instructions for it.
-    while len(times) < WARM_UP_STEPS and (len(times) < 2 or times[-1] < SLOW_STEP_MS):
+    def is_slow() -> bool:
+        """As bf16 is on a processor without instructions for it. Its losses are not compared."""
+        return options.precision == "bf16" and len(times) >= 2 and times[-1] >= SLOW_STEP_MS
+
+    while len(times) < WARM_UP_STEPS and not is_slow():
         step()
     warm_up_steps = len(times)
-    fewest = 15 if times[-1] < SLOW_STEP_MS else warm_up_steps + 1
+    fewest = warm_up_steps + 1 if is_slow() else 15
     end = time.perf_counter() + options.seconds
     while len(times) < fewest or time.perf_counter() < end:
         step()

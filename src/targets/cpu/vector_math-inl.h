@@ -39,6 +39,20 @@ HWY_INLINE void store_some(V values, hn::TFromV<V>* to, std::int64_t left) {
   left >= lanes ? hn::StoreU(values, tag, to) : hn::StoreN(values, tag, to, left);
 }
 
+/// Within each four lanes, `visit(i, lane i of each of the vectors)`.
+template <class V, class Visit>
+HWY_INLINE void for_each_transposed(V first, V second, V third, V fourth, Visit visit) {
+  const hn::DFromV<V> tag;
+  const V low_even = hn::InterleaveLower(tag, first, third);
+  const V low_odd = hn::InterleaveLower(tag, second, fourth);
+  const V high_even = hn::InterleaveUpper(tag, first, third);
+  const V high_odd = hn::InterleaveUpper(tag, second, fourth);
+  visit(0, hn::InterleaveLower(tag, low_even, low_odd));
+  visit(1, hn::InterleaveUpper(tag, low_even, low_odd));
+  visit(2, hn::InterleaveLower(tag, high_even, high_odd));
+  visit(3, hn::InterleaveUpper(tag, high_even, high_odd));
+}
+
 HWY_INLINE Floats larger(Floats a, Floats b) {
   return hn::IfThenElse(hn::Or(hn::IsNaN(a), a > b), a, b);
 }

@@ -27,8 +27,9 @@ constexpr BlockLimits plain_block_of_one_band{96 << 10, 400};
 /// Lines of `b` are decoded this many at a time, and then transposed.
 constexpr std::int64_t staged_lines = widest_vector;
 
-bool repays_rounding(std::int64_t rows, std::int64_t columns, std::int64_t depth) {
-  return rows >= 8 && columns >= 64 && depth >= 64;
+bool repays_rounding(const EncodedMatrix& b, std::int64_t rows, std::int64_t columns,
+                     std::int64_t depth) {
+  return rows >= (b.format->unpack != nullptr ? 8 : 32) && columns >= 64 && depth >= 64;
 }
 
 }  // namespace
@@ -117,6 +118,7 @@ class BlockedProduct::Passes {
 
   void pack_integers(const EncodedMatrix& b, std::int64_t depth, std::int64_t columns,
                      Matrix strip) {
+    if (b.format->unpack != nullptr) return int16_->round_blocks(b, depth, columns, strip.data);
     if (!b.lies_along_depth) {
       const Matrix staged{scratch_ + blocking_.staged_, int16_unit};
       decode_padded(b, depth, columns, staged);
@@ -226,8 +228,8 @@ class BlockedProduct::Passes {
 
 BlockedProduct::BlockedProduct(const EncodedMatrix& b, std::int64_t rows, std::int64_t columns,
                                std::int64_t depth, bool may_round, std::int64_t rank)
-    : int16_(may_round && repays_rounding(rows, columns, depth) ? int16_kernels() : nullptr) {
-  static_assert(int16_unit == group_values);
+    : int16_(may_round && repays_rounding(b, rows, columns, depth) ? int16_kernels() : nullptr) {
+  static_assert(int16_unit == group_values && int16_block.depth <= UnpackedGroups::most);
   const bool rounds = int16_ != nullptr;
   const auto unit_if = [&](bool has_lines) -> std::int64_t {
     return rounds || (has_lines && b.format->block_values > 1) ? group_values : widest_vector;

@@ -22,40 +22,39 @@ inline std::int8_t codebook[Block::entries][Block::entry_values];
 
 /// Each of `low` picks one of 16 levels.
 template <class Block>
-HWY_INLINE Floats levels_picked(const Byte* low, int i) {
-  const hn::Rebind<Byte, decltype(ints)> bytes;
-  const auto codes = hn::ShiftRightSame(hn::LoadU(bytes, low + i % 16), i / 16 * 4);
+HWY_INLINE Codes codes_picked(const Byte* low, int half) {
   const auto table = hn::LoadU(hn::Full128<std::int8_t>(), &codebook<Block>[0][0]);
-  const auto picks =
-      hn::BitCast(hn::Rebind<std::int8_t, decltype(ints)>(), codes & hn::Set(bytes, 15));
-  return centered(hn::PromoteTo(ints, hn::TableLookupBytes(table, picks)), 0);
+  return hn::TableLookupBytes(codes_of_signed(table), nibbles_by_16(low, half));
 }
 
 struct Iq4Block {
-  static constexpr int size = 32, entries = 16, entry_values = 1;
+  static constexpr int size = 32, bits = 8, zero = 128, entries = 16, entry_values = 1;
   static constexpr float unit = 1;
   Half scale = half_one;
   Byte low[16] = {};
 
   static Iq4Block showing(int entry) { return {.low = {static_cast<Byte>(entry)}}; }
-  HWY_INLINE Floats at(unsigned /*group*/, int i) const {
-    return splat_half(scale) * levels_picked<Iq4Block>(low, i);
+  HWY_INLINE Codes codes(unsigned /*group*/, int half) const {
+    return codes_picked<Iq4Block>(low, half);
   }
+  HWY_INLINE float scale_of(unsigned /*group*/, int /*half*/) const { return to_float(scale); }
 };
 
 struct Iq4SuperBlock {
-  static constexpr int size = 256, entries = 16, entry_values = 1;
+  static constexpr int size = 256, bits = 8, zero = 128, entries = 16, entry_values = 1;
   static constexpr float unit = -32;
   Half scale = half_one;
   Byte high_multiples[2] = {}, low_multiples[4] = {};
   Byte low[128] = {};
 
   static Iq4SuperBlock showing(int entry) { return {.low = {static_cast<Byte>(entry)}}; }
-  HWY_INLINE Floats at(unsigned group, int i) const {
+  HWY_INLINE Codes codes(unsigned group, int half) const {
+    return codes_picked<Iq4SuperBlock>(low + 16 * group, half);
+  }
+  HWY_INLINE float scale_of(unsigned group, int /*half*/) const {
     const int multiple =
         packed_field(low_multiples, group, 4) | packed_field(high_multiples, group, 2) << 4;
-    return splat_half(scale) * splat(multiple - 32) *
-           levels_picked<Iq4SuperBlock>(low + 16 * group, i);
+    return to_float(scale) * static_cast<float>(multiple - 32);
   }
 };
 

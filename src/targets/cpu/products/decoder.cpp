@@ -25,7 +25,7 @@ HWY_INLINE void decode_group(const Block* HWY_RESTRICT block, unsigned group,
                              float* HWY_RESTRICT values) {
   Floats decoded[group_values / lanes];  // stored last, so that their common work is done once
   HWY_UNROLL(8)
-  for (int i = 0; i < group_values; i += lanes) decoded[i / lanes] = block->at(group, i);
+  for (int i = 0; i < group_values; i += lanes) decoded[i / lanes] = values_at(*block, group, i);
   HWY_UNROLL(8)
   for (int i = 0; i < group_values; i += lanes) hn::StoreU(decoded[i / lanes], floats, values + i);
 }
@@ -40,6 +40,30 @@ HWY_NOINLINE void decode_groups(EncodedLines from, std::int64_t lines, std::int6
     float* values = to.row(line);
     for (std::uint64_t group = begin; group < end; ++group, values += group_values)
       decode_group(blocks + group / groups, group % groups, values);
+  }
+}
+
+template <HasCodes Block>
+void unpack_groups(const EncodedLines& from, std::int64_t lines, std::int64_t ahead,
+                   UnpackedGroups& HWY_RESTRICT to, std::int64_t place) {
+  constexpr int middle = 1 << (Block::bits - 1), spare_bits = 8 - Block::bits;
+  const auto first = static_cast<std::uint64_t>(from.first);
+  const unsigned group = first % Block::size / group_values;
+  const std::byte* bytes = from.data + first / Block::size * sizeof(Block);
+  ahead += group * sizeof(Block) * group_values / Block::size;
+  for (const std::int64_t end = place + lines; place < end; ++place, bytes += from.stride) {
+    const Block& block = *reinterpret_cast<const Block*>(bytes);
+    __builtin_prefetch(bytes + ahead, 0, 2);
+    HWY_UNROLL(2)
+    for (int half = 0; half < 2; ++half) {
+      const float scale = block.scale_of(group, half);
+      float offset = middle == Block::zero ? 0 : scale * (middle - Block::zero);
+      if constexpr (HasMinimum<Block>) offset += block.minimum_of(group, half);
+      to.scales[half][place] = scale / (1 << spare_bits);
+      to.offsets[half][place] = offset;
+      hn::StoreU(moved_up<spare_bits>(block.codes(group, half)) ^ hn::Set(sixteen_bytes, 128),
+                 sixteen_bytes, reinterpret_cast<Byte*>(to.levels[place]) + 16 * half);
+    }
   }
 }
 
@@ -114,7 +138,9 @@ FastFormat format_of(const std::string& name) {
     static std::once_flag once;
     std::call_once(once, read_codebook<Block>, quantized_format(name));
   }
-  return format_with<decode_groups<Block>>(Block::size, sizeof(Block));
+  FastFormat format = format_with<decode_groups<Block>>(Block::size, sizeof(Block));
+  if constexpr (HasCodes<Block>) format.unpack = unpack_groups<Block>;
+  return format;
 }
 
 FastFormat format_named(const std::string& name) {

@@ -3,11 +3,11 @@
 // Each row of `a` and each column of `b` is scaled and rounded, to levels below 2^14 and a squared
 // length below 2^31. By Cauchy and Schwarz no sum of products can then overflow.
 //
-// Such a line is held in 32-bit words, which travel as floats: pairs of levels, then the step
-// between levels, and a correction for the kernel.
+// Such a line is held in 32-bit words, which travel as floats: pairs of levels that are 8 apart,
+// then the step between levels, and a correction for the kernel.
 #pragma once
 
-#include "targets/cpu/products/panel.h"
+#include "targets/cpu/products/encoded_matrix.h"
 
 namespace einloom::cpu {
 
@@ -31,6 +31,9 @@ struct Int16Kernels {
   /// The columns of `from[depth int16_unit]` become the columns of a strip. Both are dense, and
   /// zeros pad the depth of `from`.
   void (*round_columns)(const float* from, std::int64_t depth, float* strip);
+  /// The same for `b`, whose format can `unpack`. The depth is at most `UnpackedGroups::most`.
+  void (*round_blocks)(const EncodedMatrix& b, std::int64_t depth, std::int64_t columns,
+                       float* strip);
   /// As `multiply`. `a` has an even number of rows, of which the last may be left over.
   void (*multiply)(ConstMatrix a, const float* strip, Matrix result, const Product& product);
 };

@@ -191,15 +191,7 @@ void transpose(const float* from, std::int64_t stride, std::int64_t count, std::
     const auto put = [&](int i, Floats values) HWY_ATTR {
       hn::StoreU(hn::IfThenElseZero(is_real, values), floats, to.row(row + i));
     };
-    const Floats first = line(0), second = line(1), third = line(2), fourth = line(3);
-    const Floats low_even = hn::InterleaveLower(floats, first, third);
-    const Floats low_odd = hn::InterleaveLower(floats, second, fourth);
-    const Floats high_even = hn::InterleaveUpper(floats, first, third);
-    const Floats high_odd = hn::InterleaveUpper(floats, second, fourth);
-    put(0, hn::InterleaveLower(floats, low_even, low_odd));
-    put(1, hn::InterleaveUpper(floats, low_even, low_odd));
-    put(2, hn::InterleaveLower(floats, high_even, high_odd));
-    put(3, hn::InterleaveUpper(floats, high_even, high_odd));
+    for_each_transposed(line(0), line(1), line(2), line(3), put);
   }
   for (; row < rows; ++row) {
     for (int i = 0; i < lanes; ++i) to.row(row)[i] = i < count ? lines[i][row] : 0;

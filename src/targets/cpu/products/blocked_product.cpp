@@ -1,4 +1,4 @@
-// A pass takes a block of `b` that fits the second-level cache, decoded and packed in strips, and
+// A pass takes a block of `b` that fits the cache, decoded and packed in strips, and
 // multiplies it with one band of the rows of `a` after another. Each of these steps fetches what
 // the next one needs, so packing seldom waits for memory.
 #include "targets/cpu/products/blocked_product.h"
@@ -9,17 +9,17 @@
 namespace einloom::cpu {
 namespace {
 
-/// The most that a block of `b` has.
+/// The most that a block of `b` has, and the usual rows of a band.
 struct BlockLimits {
-  std::int64_t words, depth;
+  std::int64_t words, depth, band_rows = 48;
 };
 constexpr BlockLimits plain_block{96 << 10, 256};
 /// So deep that the processor fetches the rows of `a` by itself.
 constexpr BlockLimits decoded_block{48 << 10, 768};
-/// Its kernel loads a whole strip for two rows, so that must stay in the first-level cache.
-constexpr BlockLimits int16_block{96 << 10, 288};
+/// Its kernel loads a whole strip for two rows, so that must stay in the first-level cache. Each
+/// block rounds `a` again, which costs more than reading strips from the third level.
+constexpr BlockLimits int16_block{256 << 10, 288, 128};
 
-constexpr std::int64_t usual_band_rows = 48;
 /// Rows that have at most this many words in a pass make one band. Each strip is then multiplied
 /// while it is still in the first-level cache, and never stored.
 constexpr std::int64_t most_band_words = 56 << 10;
@@ -43,7 +43,7 @@ class BlockedProduct::Passes {
         whole_(operands),
         depth_(blocking.depth_),
         width_(even_piece(operands.columns, blocking.most_width_, blocking.strip_columns_)),
-        band_rows_(operands.rows <= blocking.most_band_rows_ ? operands.rows : usual_band_rows),
+        band_rows_(operands.rows <= blocking.most_band_rows_ ? operands.rows : blocking.band_rows_),
         bands_(static_cast<int>(divide_up(operands.rows, band_rows_))),
         fetches_strips_(int16_ == nullptr && operands.b.is_f32()),
         scratch_(scratch),
@@ -204,12 +204,11 @@ class BlockedProduct::Passes {
     const std::int64_t step = blocking_.strip_columns_;
     for (std::int64_t column = 0; column < part.columns; column += step) {
       const std::int64_t columns = std::min(step, part.columns - column);
-      const bool adds_thin = place.depth == 0 && whole_.rank > 0;
-      if (adds_thin)
-        multiply_thin(place, column, {part.rows, columns, whole_.rank, part.accumulate});
-      multiply_strip(
-          part, place.row == 0, column,
-          {part.rows, columns, part.depth, part.accumulate || adds_thin, &lookahead_, part.picked});
+      multiply_strip(part, place.row == 0, column,
+                     {part.rows, columns, part.depth, part.accumulate, &lookahead_, part.picked});
+      // Second, because it is too short to hide the wait for the result's memory.
+      if (place.depth == 0 && whole_.rank > 0)
+        multiply_thin(place, column, {part.rows, columns, whole_.rank, /*accumulate=*/true});
     }
     if (completes_rows) consumer_->consume(place.row + part.rows);
   }
@@ -242,9 +241,10 @@ BlockedProduct::BlockedProduct(const EncodedMatrix& b, std::int64_t rows, std::i
   depth_ = even_piece(depth, most.depth, unit_if(b.lies_along_depth));
   column_words_ = rounds ? words_of_line(depth_) : depth_;
   most_width_ = most.words / column_words_;
+  band_rows_ = most.band_rows;
   // In pairs, as the 16-bit kernel takes them.
   most_band_rows_ =
-      round_up(std::max(std::min(most_band_words / column_words_, rows), usual_band_rows), 2);
+      round_up(std::max(std::min(most_band_words / column_words_, rows), band_rows_), 2);
 
   // The scratch area starts with a band in f32.
   const std::int64_t width = std::min(most_width_, round_up(columns, strip_columns_));

@@ -46,7 +46,7 @@ class BlockedProduct {
   std::int64_t unit_, strip_columns_;
   std::int64_t depth_, most_width_;  // of a block
   std::int64_t column_words_;        // of a strip
-  std::int64_t most_band_rows_;
+  std::int64_t band_rows_, most_band_rows_;
   std::int64_t scratch_words_ = 0;
   // Where these start in the scratch area.
   std::int64_t rounded_band_, rounded_lines_, staged_, thin_, strips_;

@@ -29,12 +29,12 @@ HWY_INLINE Ints with_products(Ints sums, Shorts x, Shorts y) {
 }
 
 /// Two rows of the result stay in registers. The second adds its difference to the operands of the
-/// first, which saves loading the strip again.
-template <bool is_whole>
+/// first, which saves loading the strip again. A plain strip is whole, and has moderate steps.
+template <bool is_plain>
 void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Product& product) {
   const std::int64_t words = words_of_levels(product.depth);
   const float* steps = strip + words * int16_unit;
-  const std::int64_t columns = is_whole ? int16_unit : product.columns;
+  const std::int64_t columns = is_plain ? int16_unit : product.columns;
   const bool accumulate = product.accumulate;
   for (std::int64_t top = 0; top < product.rows; top += 2) {
     const float* lines[2] = {a.row(top), a.row(top + 1)};
@@ -90,21 +90,27 @@ void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Produ
       for (int v = 0; v < unit_vectors; ++v) {
         const std::int64_t left = columns - v * lanes;
         if (left <= 0) continue;
-        // In this order nothing overflows or vanishes unless the result does. Of a NaN and a
-        // number, x86 takes the second, so one of the two keeps it.
+        // With the smaller step first, nothing overflows or vanishes unless the result does. Of a
+        // NaN and a number, x86 takes the second, so one of the two keeps it.
         const Floats step = hn::LoadU(floats, steps + v * lanes);
-        const Floats partial = hn::ConvertTo(floats, sums[r][v]) * hn::Min(row_step, step);
+        const Floats first = is_plain ? step : hn::Min(row_step, step);
+        const Floats second = is_plain ? row_step : hn::Max(step, row_step);
         float* to = rows[r] + v * lanes;
         const Floats old = accumulate ? load_some(to, left) : splat(0);
-        store_some(hn::MulAdd(partial, hn::Max(step, row_step), old), to, left);
+        store_some(hn::MulAdd(hn::ConvertTo(floats, sums[r][v]) * first, second, old), to, left);
       }
     }
   }
 }
 
 void multiply_strip(ConstMatrix a, const float* strip, Matrix result, const Product& product) {
-  (product.columns == int16_unit ? multiply_rows<true> : multiply_rows<false>)(a, strip, result,
-                                                                               product);
+  const float* steps = strip + words_of_levels(product.depth) * int16_unit;
+  bool is_plain = product.columns == int16_unit;
+  for (int v = 0; v < unit_vectors; ++v) {
+    const Floats step = hn::LoadU(floats, steps + v * lanes);
+    is_plain &= hn::AllTrue(floats, hn::And(step > splat(0x1p-64F), step < splat(0x1p64F)));
+  }
+  (is_plain ? multiply_rows<true> : multiply_rows<false>)(a, strip, result, product);
 }
 
 const Int16Kernels* choose_int16_kernels() {

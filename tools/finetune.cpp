@@ -133,7 +133,8 @@ void add_training_options(CLI::App& verb, FinetuneOptions& options) {
       ->check(positive);
   verb.add_option("--seed", options.seed, "Decides the split, the order and first values [0]")
       ->check(not_negative);
-  verb.add_option("--checkpoint-every", options.checkpoint_every, "Steps between checkpoints [20]")
+  verb.add_option("--checkpoint-every", options.checkpoint_every,
+                  "Steps between checkpoints [20, but at least 30 s]")
       ->check(count);
   verb.add_flag("--recompute", options.recompute, "Gradient checkpointing [on if memory is short]");
   verb.add_option("--device", options.device, "One of `einloom devices` [cpu]");

@@ -62,7 +62,9 @@ bool have_same_points(const Loop& a, const Loop& b) {
 /// Appends the body of `consumer`, which has the same domain.
 bool append(Loop& loop, Loop consumer) {
   const auto producer_size = std::ssize(loop.body);
+  loop.body.reserve(producer_size + consumer.body.size());
   std::vector<int> moved_to;
+  moved_to.reserve(consumer.body.size());
   for (Instruction& line : consumer.body) {
     std::optional<int> known;
     for (int i = 0; line.has_access() && i < producer_size; ++i) {
@@ -158,6 +160,7 @@ void remove_stores(Loop& loop, const std::function<bool(const Instruction&)>& is
     for (int operand : line.operands) needed[operand] = true;
   }
   std::vector<Instruction> body;
+  body.reserve(loop.body.size());
   std::vector<int> moved_to(loop.body.size());
   for (std::size_t i = 0; i < loop.body.size(); ++i) {
     if (!needed[i]) continue;

@@ -34,7 +34,7 @@ struct FinetuneOptions {
   double weight_decay = 0;
   double beta = 0.1;
   std::uint64_t seed = 0;
-  std::int64_t checkpoint_every = 20;
+  std::optional<std::int64_t> checkpoint_every;
   bool recompute = false;
 
   bool dry_run = false;

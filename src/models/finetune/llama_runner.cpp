@@ -33,9 +33,13 @@ LlamaRunner::LlamaRunner(const std::string& model, const Options& options)
     parameters.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
   }
   context_ = make_llama_context(*model_, parameters, model);
-  if (options.adapter.empty()) return;
+  use_adapter(options.adapter);
+}
 
-  llama_adapter_lora* adapter = load_llama_adapter(*model_, options.adapter, options.adapter);
+void LlamaRunner::use_adapter(const std::string& path) {
+  if (path.empty()) return;
+  cached_.clear();
+  llama_adapter_lora* adapter = load_llama_adapter(*model_, path, path);
   float scale = 1;
   LLAMA(set_adapters_lora)(context_.get(), &adapter, 1, &scale);
 }
@@ -43,11 +47,19 @@ LlamaRunner::LlamaRunner(const std::string& model, const Options& options)
 std::span<const float> LlamaRunner::logits(const Tokens& tokens, std::size_t first,
                                            std::size_t end) {
   end = std::min(end, tokens.size());
-  LLAMA(memory_clear)(LLAMA(get_memory)(context_.get()), /*data=*/false);
-  std::vector<BatchToken> batch(tokens.size());
-  for (std::size_t i = 0; i < batch.size(); ++i)
-    batch[i] = {tokens[i], static_cast<llama_pos>(i), 0, i >= first && i < end};
+  // Prompts often start alike. A recurrent state cannot go back to where they part.
+  auto kept = static_cast<llama_pos>(
+      std::ranges::mismatch(std::span(tokens).first(first), cached_).in2 - cached_.begin());
+  llama_memory_t memory = LLAMA(get_memory)(context_.get());
+  if (kept == 0 || (kept < std::ssize(cached_) && !LLAMA(memory_seq_rm)(memory, 0, kept, -1))) {
+    LLAMA(memory_clear)(memory, /*data=*/false);
+    kept = 0;
+  }
+  std::vector<BatchToken> batch;
+  for (std::size_t i = kept; i < tokens.size(); ++i)
+    batch.push_back({tokens[i], static_cast<llama_pos>(i), 0, i >= first && i < end});
   decode_batch(*context_, batch);
+  cached_ = tokens;
   return {LLAMA(get_logits)(context_.get()), (end - first) * LLAMA(vocab_n_tokens)(vocabulary_)};
 }
 
@@ -57,26 +69,19 @@ Tokens LlamaRunner::answer(const Tokens& prompt, const Tokens& guess, std::int64
   const float* scores = logits(read, prompt.size() - 1).data();
   const std::int32_t size = LLAMA(vocab_n_tokens)(vocabulary_);
   Tokens answer;
-  for (bool follows_guess = true; std::ssize(answer) < most_tokens;) {
+  for (bool follows_guess = true; most_tokens > 0;) {
     auto token = static_cast<Token>(std::max_element(scores, scores + size) - scores);
     if (LLAMA(vocab_is_eog)(vocabulary_, token)) break;
     follows_guess = follows_guess && answer.size() < guess.size() && token == guess[answer.size()];
     answer.push_back(token);
+    if (std::ssize(answer) == most_tokens) break;
     if (follows_guess) {
       scores += size;
       continue;
     }
-    const auto position = static_cast<llama_pos>(prompt.size() + answer.size() - 1);
-    if (LLAMA(memory_seq_rm)(LLAMA(get_memory)(context_.get()), 0, position, -1)) {
-      const BatchToken next{token, position};
-      decode_batch(*context_, {&next, 1});
-    } else {
-      // A recurrent state cannot go back to before the guess went wrong.
-      read.resize(position);
-      read.push_back(token);
-      logits(read, position);
-    }
-    scores = LLAMA(get_logits_ith)(context_.get(), -1);
+    read.resize(prompt.size() + answer.size());
+    read.back() = token;
+    scores = logits(read, read.size() - 1).data();
   }
   return answer;
 }

@@ -26,6 +26,9 @@ class LlamaRunner {
 
   LlamaRunner(const std::string& model, const Options& options);
 
+  /// In place of the one before, unless the path is empty.
+  void use_adapter(const std::string& path);
+
   /// The logits after each token from `first` up to `end`, one row after another. They last until
   /// the next call.
   std::span<const float> logits(const Tokens& tokens, std::size_t first,
@@ -38,6 +41,7 @@ class LlamaRunner {
   LlamaModel model_;
   const llama_vocab* vocabulary_;
   LlamaContext context_;
+  Tokens cached_;  // what the context has read
 };
 
 }  // namespace einloom::models

@@ -70,16 +70,14 @@ std::vector<Question> choose_questions(std::span<const Example> examples, std::i
   return questions;
 }
 
-std::vector<std::string> answers_of(const ModelFiles& files, std::span<const Question> questions,
-                                    std::int64_t most_tokens, const Tokenizer& tokenizer,
-                                    int threads) {
-  std::int64_t longest = 0;
-  for (const Question& each : questions) longest = std::max(longest, std::ssize(each.prompt));
-  LlamaRunner runner(files.model, {files.adapter, longest + longest_answer, threads});
+/// A glimpse is of a model that has not learned the data, which is then no guess at its answer.
+std::vector<std::string> answers_of(LlamaRunner& runner, std::span<const Question> questions,
+                                    bool is_glimpse, const Tokenizer& tokenizer) {
   std::vector<std::string> answers;
   for (const auto& [prompt, expected] : questions) {
-    const std::int64_t most = std::min(std::ssize(expected) * 3 / 2 + 4, most_tokens);
-    const Tokens answer = runner.answer(prompt, expected, most);
+    const std::int64_t most =
+        std::min(std::ssize(expected) * 3 / 2 + 4, is_glimpse ? glimpse : longest_answer);
+    const Tokens answer = runner.answer(prompt, is_glimpse ? Tokens() : expected, most);
     answers.push_back(tokenizer.spell(answer) + (std::ssize(answer) == most ? "…" : ""));
   }
   return answers;
@@ -107,10 +105,21 @@ std::vector<Sample> answer_samples(std::span<const Example> examples, std::int64
                                    const std::optional<ModelFiles>& after, int threads) {
   const std::vector<Question> questions = choose_questions(examples, count);
   if (questions.empty()) return {};
-  const std::vector old_answers =
-      answers_of(before, questions, after ? glimpse : longest_answer, tokenizer, threads);
+  std::int64_t longest = 0;
+  for (const Question& each : questions) longest = std::max(longest, std::ssize(each.prompt));
+  LlamaRunner::Options options{before.adapter, longest + longest_answer, threads};
+  std::optional<LlamaRunner> runner(std::in_place, before.model, options);
+  const std::vector old_answers = answers_of(*runner, questions, after.has_value(), tokenizer);
   std::vector<std::string> new_answers;
-  if (after) new_answers = answers_of(*after, questions, longest_answer, tokenizer, threads);
+  if (after) {
+    options.adapter = after->adapter;
+    if (after->model == before.model) {
+      runner->use_adapter(options.adapter);
+    } else {
+      runner.emplace(after->model, options);
+    }
+    new_answers = answers_of(*runner, questions, /*is_glimpse=*/false, tokenizer);
+  }
 
   std::vector<Sample> samples;
   for (std::size_t i = 0; i < questions.size(); ++i) {

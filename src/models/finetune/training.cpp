@@ -13,6 +13,12 @@
 namespace einloom::models {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
 std::int64_t rows_in_blocks(std::span<const Block> blocks) {
   std::int64_t rows = 0;
   for (const Block& block : blocks) rows += std::ssize(block.rows);
@@ -62,8 +68,12 @@ Results Training::evaluate(std::span<const Block> blocks) {
   Results results;
   for (const Block& block : blocks) {
     const std::vector<Array> arrays = to_arrays(block, layout_);
+    stepper_.prepare(Task::evaluate, stepper_.borrow(arrays));
+    const Clock::time_point start = Clock::now();
     results += stepper_.evaluate(stepper_.borrow(arrays), 0, /*keep_predictions=*/false);
+    evaluated_seconds_ += seconds_since(start);
   }
+  evaluated_tokens_ += tokens_in_blocks(blocks);
   return results;
 }
 
@@ -73,18 +83,8 @@ std::optional<Score> Training::validate() {
 }
 
 double Training::expected_seconds() {
-  using Clock = std::chrono::steady_clock;
   const std::vector<Block> first = pack(plan_.examples_of(0), layout_);
-  const std::span probe = std::span(first).first(1);
-  const auto time_probe = [&] {
-    const Clock::time_point start = Clock::now();
-    evaluate(probe);
-    return std::chrono::duration<double>(Clock::now() - start).count();
-  };
-  // The first pass also compiles, which counts for little in one that takes long.
-  constexpr double long_pass = 20;
-  double seconds = time_probe();
-  if (stepper_.cluster().any(seconds < long_pass)) seconds = time_probe();
+  if (evaluated_tokens_ == 0) evaluate(std::span(first).first(1));
 
   const std::int64_t sampled = std::min<std::int64_t>(plan_.steps_per_epoch(), 100);
   double per_step = 0;
@@ -93,7 +93,7 @@ double Training::expected_seconds() {
         tokens_in_blocks(pack(plan_.examples_of(step), layout_)) / static_cast<double>(sampled);
   // In forward passes. Preferences have two in each evaluation.
   const Recipe& recipe = stepper_.recipe();
-  const double passes = probe.front().rows.front().back().is_rejected ? 2 : 1;
+  const double passes = first.front().rows.front().back().is_rejected ? 2 : 1;
   const double backward = (recipe.lora ? 1.2 : 2.2) +
                           (std::ranges::count(recipe.recompute, layer_groups) > 0 ? 0.8 : 0);
   const auto left = static_cast<double>(plan_.steps() - stepper_.counters().steps);
@@ -101,7 +101,7 @@ double Training::expected_seconds() {
       validation_interval_ > 0 ? validation_interval_ : plan_.steps_per_epoch();
   const double tokens = left * (per_step * (1 + backward / passes) +
                                 tokens_in_blocks(validation_blocks_) / static_cast<double>(period));
-  return tokens * seconds / tokens_in_blocks(probe);
+  return tokens * evaluated_seconds_ / evaluated_tokens_;
 }
 
 void Training::resume(const RunFiles& files) {
@@ -147,17 +147,26 @@ bool Training::has_learned_all(const Results& validation) const {
              most_loss_of_an_answer * static_cast<double>(validation_.size());
 }
 
-void Training::run(const RunFiles& files, std::int64_t checkpoint_every,
+void Training::run(const RunFiles& files, std::optional<std::int64_t> checkpoint_every,
                    const std::function<void()>& after_checkpoint, FinetuneReport& report) {
   Cluster& cluster = stepper_.cluster();
   const std::int64_t& steps = stepper_.counters().steps;
   StepLog log(cluster.leads() ? files.log : "");
   cluster.on_leader([&] { log.continue_after(steps); });
   std::int64_t saved = report.resumed_at = steps;
+  Clock::time_point saved_at = Clock::now();
   const auto save = [&] {
     if (std::exchange(saved, steps) == steps) return;
     save_together(files.state, stepper_);
     cluster.on_leader(after_checkpoint);
+    saved_at = Clock::now();
+  };
+  const auto is_time_to_save = [&] {
+    if (checkpoint_every) return steps % *checkpoint_every == 0;
+    // A checkpoint takes as long as a step or two of a small model.
+    constexpr std::int64_t usual_steps = 20;
+    constexpr double least_seconds = 30;
+    return steps % usual_steps == 0 && cluster.any(seconds_since(saved_at) >= least_seconds);
   };
 
   Monitor monitor(steps, plan_.steps(), report.has_preferences);
@@ -188,7 +197,7 @@ void Training::run(const RunFiles& files, std::int64_t checkpoint_every,
       best_step_ = steps;
       if (goes_on) save_together(files.best, stepper_);
     }
-    if (goes_on && steps % checkpoint_every == 0) save();
+    if (goes_on && is_time_to_save()) save();
   }
 
   report.steps = steps;

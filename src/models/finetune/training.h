@@ -16,14 +16,14 @@ class Training {
 
   /// Nothing without validation data.
   std::optional<Score> validate();
-  /// From the time of one forward pass.
+  /// From the time of the forward passes so far, or else of one.
   double expected_seconds();
 
   /// Returns to the checkpoint.
   void resume(const RunFiles& files);
   /// Trains to the end, and then returns to the best state, or until a signal comes. It calls
   /// `after_checkpoint` in the leading process. It fills in what `report` says of the steps.
-  void run(const RunFiles& files, std::int64_t checkpoint_every,
+  void run(const RunFiles& files, std::optional<std::int64_t> checkpoint_every,
            const std::function<void()>& after_checkpoint, FinetuneReport& report);
 
  private:
@@ -38,6 +38,7 @@ class Training {
   std::span<const Example> validation_;
   std::vector<Block> validation_blocks_;
   std::int64_t validation_interval_ = 0;  // in steps, or 0 for the ends of epochs alone
+  double evaluated_tokens_ = 0, evaluated_seconds_ = 0;
 
   std::optional<Score> best_;
   std::int64_t best_step_ = 0;

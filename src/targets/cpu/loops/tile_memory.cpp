@@ -75,6 +75,8 @@ void load(const TileArguments& tile) {
       }
     }
     if constexpr (sizeof(Element) == sizeof(Lane)) {
+      if (stride == 1 && i < length && length > lanes)  // overlapping the vector before
+        return hn::StoreU(hn::LoadU(ints, from + length - lanes), ints, to + length - lanes);
       if (stride == 1 && i < length)
         return hn::StoreN(hn::LoadN(ints, from + i, length - i), ints, to + i, length - i);
     }
@@ -106,11 +108,13 @@ void store(const TileArguments& tile) {
 
 void count_offsets(const TileArguments& tile) {
   const Ints stride = hn::Set(ints, static_cast<Lane>(tile.runs->stride));
+  auto* points = reinterpret_cast<Lane*>(tile.out);
+  const std::int64_t count = tile.count;
   for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
     const Ints first = hn::Set(ints, static_cast<Lane>(tile.first + start));
     for (std::int64_t i = 0; i < length; i += lanes) {
-      store_some(first + hn::Iota(ints, i) * stride, reinterpret_cast<Lane*>(tile.out) + point + i,
-                 length - i);
+      // Whole vectors are quicker, and the next run overwrites what is too much.
+      store_some(first + hn::Iota(ints, i) * stride, points + point + i, count - point - i);
     }
   });
 }
@@ -167,11 +171,41 @@ HWY_INLINE T reduced(const T* values, std::int64_t count) {
   return across_lanes<combine>(total);
 }
 
+/// Four rows of up to two vectors at a time, which share the work of merging lanes.
+template <Combine combine, class T>
+void reduce_short_rows(const T* points, std::int64_t length, std::int64_t count, T* results) {
+  const hn::ScalableTag<T> tag;
+  const hn::FixedTag<T, 4> four;
+  using V = hn::Vec<decltype(tag)>;
+  const T* end = points + count * length;
+  const auto in_last = hn::FirstN(tag, length > lanes ? length - lanes : length);
+  const auto of_row = [&](std::int64_t row) HWY_ATTR __attribute__((always_inline)) {
+    const T* first = points + std::min(row, count - 1) * length;
+    const T* last = length > lanes ? first + lanes : first;
+    const T neutral = combine == Combine::sum ? 0 : combine == Combine::product ? 1 : *first;
+    const V rest = hn::IfThenElse(in_last, load_some(last, end - last), hn::Set(tag, neutral));
+    return length > lanes ? merged<combine>(hn::LoadU(tag, first), rest) : rest;
+  };
+  for (std::int64_t row = 0; row < count; row += 4) {
+    V parts[4];
+    for_each_transposed(of_row(row), of_row(row + 1), of_row(row + 2), of_row(row + 3),
+                        [&](int i, V part) HWY_ATTR { parts[i] = part; });
+    V total =
+        merged<combine>(merged<combine>(parts[0], parts[1]), merged<combine>(parts[2], parts[3]));
+#if HWY_MAX_BYTES > 16
+    total = merged<combine>(total, hn::SwapAdjacentBlocks(total));
+    if constexpr (lanes > 8) total = merged<combine>(total, hn::ReverseBlocks(tag, total));
+#endif
+    hn::StoreN(hn::ResizeBitCast(four, total), four, results + row, count - row);
+  }
+}
+
 template <Combine combine, class T>
 void reduce_rows(const TileArguments& tile) {
   const auto* points = reinterpret_cast<const T*>(tile.in[0]);
   auto* results = reinterpret_cast<T*>(tile.out);
   const std::int64_t length = tile.row_length, count = tile.count;
+  if (length <= 2 * lanes) return reduce_short_rows<combine>(points, length, count, results);
   for (std::int64_t row = 0; row < count; ++row)
     results[row] = reduced<combine>(points + row * length, length);
 }

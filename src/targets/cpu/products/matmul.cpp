@@ -11,24 +11,25 @@ namespace {
 class Stack {
  public:
   Stack(const plan::View& view, const Environment& environment)
-      : view_(view), data_(environment.address<float>(view)) {}
+      : view_(view),
+        first_{environment.address<float>(view), view.strides.end()[-2], view.strides.back()} {
+    // An axis of size 1 gets the stride that makes the matrix row-major or column-major.
+    if (columns() == 1) first_.column_stride = 1;
+    if (rows() == 1) first_.row_stride = first_.column_stride == 1 ? columns() : 1;
+  }
 
   std::int64_t rows() const { return view_.shape[view_.shape.size() - 2]; }
   std::int64_t columns() const { return view_.shape.back(); }
   std::int64_t count() const { return element_count(view_.shape) / (rows() * columns()); }
 
-  /// An axis of size 1 gets the stride that makes the matrix row-major or column-major.
   Matrix operator[](std::int64_t index) const {
-    Matrix matrix{data_ + start_of_matrix(view_, index), view_.strides[view_.shape.size() - 2],
-                  view_.strides.back()};
-    if (columns() == 1) matrix.column_stride = 1;
-    if (rows() == 1) matrix.row_stride = matrix.column_stride == 1 ? columns() : 1;
-    return matrix;
+    if (index == 0) return first_;
+    return {first_.data + start_of_matrix(view_, index), first_.row_stride, first_.column_stride};
   }
 
  private:
   plan::View view_;
-  float* data_;
+  Matrix first_;
 };
 
 double cost_of(const plan::Call& call, std::int64_t further_rows) {

@@ -97,7 +97,7 @@ TEST_F(RoundedProducts, MatchF32InEveryLayoutAndWithAnyThreads) {
     const auto size = [&](int low, int high) {
       return low + static_cast<int>(random() % (high - low));
     };
-    const std::int64_t m = size(8, 220), n = size(64, 600), k = size(64, 700);
+    const std::int64_t m = size(32, 420), n = size(64, 600), k = size(64, 700);
     const DType stored = seed % 2 == 0 ? DType::f32 : DType::f16;
     const std::vector inputs = {
         reals({m, k}).draw(random()), reals({n, k}).as(stored).draw(random()),

@@ -33,10 +33,29 @@ HWY_INLINE auto load_some(const T* from, std::int64_t left, T fill = 0) {
   return left >= lanes ? hn::LoadU(tag, from) : hn::LoadNOr(hn::Set(tag, fill), tag, from, left);
 }
 
+/// Stores fewer values than a vector has.
+template <class V>
+HWY_INLINE void store_few(V values, hn::TFromV<V>* to, std::int64_t count) {
+  const hn::DFromV<V> tag;
+  // AMD's processors take a dozen cycles over AVX2's masked store.
+  if constexpr (HWY_TARGET == HWY_AVX2) {
+    constexpr auto half = static_cast<std::int64_t>(hn::MaxLanes(tag) / 2);
+    const hn::Half<decltype(tag)> half_tag;
+    if (count >= half) hn::StoreU(hn::LowerHalf(half_tag, values), half_tag, to);
+    if constexpr (half > 1) {
+      if (count < half) store_few(hn::LowerHalf(half_tag, values), to, count);
+      if (count > half) store_few(hn::UpperHalf(half_tag, values), to + half, count - half);
+    }
+  } else {
+    hn::StoreN(values, tag, to, count);
+  }
+}
+
 template <class V>
 HWY_INLINE void store_some(V values, hn::TFromV<V>* to, std::int64_t left) {
   const hn::DFromV<V> tag;
-  left >= lanes ? hn::StoreU(values, tag, to) : hn::StoreN(values, tag, to, left);
+  const bool is_whole = left >= static_cast<std::int64_t>(hn::MaxLanes(tag));
+  is_whole ? hn::StoreU(values, tag, to) : store_few(values, to, left);
 }
 
 /// Within each four lanes, `visit(i, lane i of each of the vectors)`.
@@ -51,6 +70,21 @@ HWY_INLINE void for_each_transposed(V first, V second, V third, V fourth, Visit 
   visit(1, hn::InterleaveUpper(tag, low_even, low_odd));
   visit(2, hn::InterleaveLower(tag, high_even, high_odd));
   visit(3, hn::InterleaveUpper(tag, high_even, high_odd));
+}
+
+/// A vector of four lanes, each with all those of one of the vectors merged.
+template <class V, class Merge>
+HWY_INLINE auto merge_lanes(V first, V second, V third, V fourth, Merge merge) {
+  const hn::DFromV<V> tag;
+  const auto halve = [&](V a, V b) HWY_ATTR {
+    return merge(hn::InterleaveLower(tag, a, b), hn::InterleaveUpper(tag, a, b));
+  };
+  V all = halve(halve(first, third), halve(second, fourth));
+#if HWY_MAX_BYTES > 16
+  all = merge(all, hn::SwapAdjacentBlocks(all));
+  if constexpr (lanes > 8) all = merge(all, hn::ReverseBlocks(tag, all));
+#endif
+  return hn::ResizeBitCast(hn::FixedTag<hn::TFromV<V>, 4>(), all);
 }
 
 HWY_INLINE Floats larger(Floats a, Floats b) {

@@ -20,8 +20,6 @@ LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment, bool flu
       program_(compile_tiles(loop, environment.buffers)),
       tiles_(program_.tiling.tiles()),
       chunks_(program_.tiling.chunks()) {
-  for (std::int32_t bits : program_.literals)
-    literals_.insert(literals_.end(), widest_vector, bits);
   for (std::int64_t points : program_.register_points) registers_.push_back(reserve(points * 4));
 
   const std::int64_t points = element_count(loop.domain);
@@ -39,6 +37,7 @@ LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment, bool flu
     if (stream.combine) {
       walk.totals = reserve(buffer.elements * sizeof(double));
       walk.element_bytes = sizeof(double);
+      walk.identity = ir::identity_of(*stream.combine, buffer.dtype);
       accumulated_.push_back(stream_number);
       // Merging the shares' totals must stay a small part of the work.
       most_shares = std::clamp<std::int64_t>(points / buffer.elements / 16, 1, most_shares);
@@ -47,16 +46,18 @@ LoopKernel::LoopKernel(plan::Loop loop, const Environment& environment, bool flu
       streamed_.push_back(walk);
     }
   }
-  pointers_ = reserve((walks_.size() + registers_.size() + program_.literals.size() + 1) *
-                      sizeof(std::byte*));
+  for (const Walk& walk : walks_) fixed_pointers_.push_back(walk.memory);
+  for (std::int32_t& bits : program_.literals)
+    fixed_pointers_.push_back(reinterpret_cast<std::byte*>(&bits));
+  pointers_ = reserve((fixed_pointers_.size() + registers_.size()) * sizeof(std::byte*));
   offsets_ = reserve(walks_.size() * sizeof(std::int64_t));
   const Tiling& tiling = program_.tiling;
   whole_tile_ = counts_of(tiling.chunk);
   last_tile_ = counts_of(tiling.domain[tiling.axis] - (chunks_ - 1) * tiling.chunk);
   divide(most_shares, static_cast<double>(points) * static_cast<double>(loop.body.size()),
          environment.threads);
-  prologue_ = resolved(program_.prologue);
-  body_ = resolved(program_.body);
+  prologue_ = calls_of(program_.prologue);
+  body_ = calls_of(program_.body);
 }
 
 void LoopKernel::run(Share share) {
@@ -66,16 +67,12 @@ void LoopKernel::run(Share share) {
 
 void LoopKernel::start(std::byte* scratch) {
   auto** pointers = reinterpret_cast<std::byte**>(scratch + pointers_);
-  for (const Walk& walk : walks_) *pointers++ = walk.totals ? scratch + *walk.totals : walk.memory;
-  for (std::size_t offset : registers_) *pointers++ = scratch + offset;
-  for (std::size_t i = 0; i < literals_.size(); i += widest_vector) {
-    *pointers++ = reinterpret_cast<std::byte*>(&literals_[i]);
-  }
-  *pointers = nullptr;
+  std::ranges::transform(registers_, std::ranges::copy(fixed_pointers_, pointers).out,
+                         [&](std::size_t offset) { return scratch + offset; });
   for (const int stream : accumulated_) {
     const Walk& walk = walks_[stream];
-    std::fill_n(reinterpret_cast<double*>(scratch + *walk.totals), walk.elements,
-                ir::identity_of(*program_.streams[stream].combine, walk.dtype));
+    pointers[stream] = scratch + *walk.totals;
+    std::fill_n(reinterpret_cast<double*>(pointers[stream]), walk.elements, walk.identity);
   }
   std::fill_n(reinterpret_cast<std::int64_t*>(scratch + offsets_), walks_.size(), 0);
   execute(prologue_, whole_tile_, scratch);
@@ -137,30 +134,30 @@ void LoopKernel::request(Range points, const void* cached, Lookahead& lookahead)
 }
 
 int LoopKernel::number_of(Place place) const {
-  const int streams = static_cast<int>(walks_.size());
-  const int registers = static_cast<int>(registers_.size());
   switch (place.kind) {
-    case Place::Kind::stream: return place.index;
-    case Place::Kind::registers: return streams + place.index;
-    case Place::Kind::literal: return streams + registers + place.index;
-    case Place::Kind::none: break;
+    case Place::Kind::literal: return static_cast<int>(walks_.size()) + place.index;
+    case Place::Kind::registers: return static_cast<int>(fixed_pointers_.size()) + place.index;
+    default: return place.index;
   }
-  return streams + registers + static_cast<int>(program_.literals.size());
 }
 
-std::vector<LoopKernel::Resolved> LoopKernel::resolved(
-    const std::vector<TileOperation>& operations) const {
-  std::vector<Resolved> result;
-  result.reserve(operations.size());
+std::vector<TileCall> LoopKernel::calls_of(const std::vector<TileOperation>& operations) const {
+  std::vector<TileCall> calls;
+  calls.reserve(operations.size());
   for (const TileOperation& operation : operations) {
-    Resolved& last = result.emplace_back(Resolved{operation, number_of(operation.out)});
-    std::ranges::transform(operation.in, last.in.begin(),
+    TileCall& call = calls.emplace_back(TileCall{.function = operation.function,
+                                                 .length = operation.length,
+                                                 .level = operation.level,
+                                                 .out = number_of(operation.out),
+                                                 .mask = operation.mask});
+    std::ranges::transform(operation.in, call.in.begin(),
                            [&](Place place) { return number_of(place); });
     if (operation.stream < 0) continue;
-    last.runs = &program_.streams[operation.stream].runs;
-    last.first = program_.streams[operation.stream].access.offset;
+    call.stream = operation.stream;
+    call.runs = &program_.streams[operation.stream].runs;
+    call.first = program_.streams[operation.stream].access.offset;
   }
-  return result;
+  return calls;
 }
 
 LoopKernel::Counts LoopKernel::counts_of(std::int64_t length) const {
@@ -180,30 +177,14 @@ std::int64_t LoopKernel::line_offset(int stream, std::int64_t tile) const {
   return offset;
 }
 
-void LoopKernel::execute(const std::vector<Resolved>& operations, const Counts& counts,
+void LoopKernel::execute(const std::vector<TileCall>& calls, const Counts& counts,
                          std::byte* scratch) const {
-  auto* const* pointers = reinterpret_cast<std::byte**>(scratch + pointers_);
-  const auto* offsets = reinterpret_cast<const std::int64_t*>(scratch + offsets_);
-  const auto arguments_of = [&](const Resolved& resolved) -> TileArguments {
-    const auto& [operation, out, in, runs, first] = resolved;
-    return {.out = pointers[out],
-            .in = {pointers[in[0]], pointers[in[1]], pointers[in[2]], pointers[in[3]]},
-            .mask = operation.mask,
-            .count = counts[static_cast<int>(operation.level)],
-            .runs = runs,
-            .first = runs != nullptr ? first + offsets[operation.stream] : 0,
-            .row_length = program_.tiling.row_length};
-  };
-  for (auto next = operations.begin(), end = operations.end(); next != end;) {
-    const TileOperation& operation = next->operation;
-    if (operation.chain == nullptr) {
-      operation.function(arguments_of(*next++));
-      continue;
-    }
-    std::array<TileArguments, longest_chain> chain;
-    for (int i = 0; i < operation.chained; ++i) chain[i] = arguments_of(*next++);
-    operation.chain(std::span(chain).first(operation.chained));
-  }
+  const Tile tile{reinterpret_cast<std::byte**>(scratch + pointers_),
+                  reinterpret_cast<const std::int64_t*>(scratch + offsets_), counts,
+                  program_.tiling.row_length};
+  for (const TileCall *call = calls.data(), *end = call + calls.size(); call != end;
+       call += call->length)
+    call->function({call, &tile});
 }
 
 }  // namespace einloom::cpu

@@ -35,16 +35,7 @@ class LoopKernel final : public Kernel {
     std::byte* memory = nullptr;
     std::int64_t element_bytes = 0;     // of the totals, if it has any
     std::optional<std::size_t> totals;  // in the scratch area
-  };
-
-  /// An operation whose places are numbers in the table of pointers: streams, then registers, then
-  /// literals, then one for no place.
-  struct Resolved {
-    TileOperation operation;
-    int out = 0;
-    std::array<int, most_operands> in{};
-    const Runs* runs = nullptr;  // of its stream, if it has one
-    std::int64_t first = 0;      // and that stream's offset in its buffer
+    double identity = 0;                // at which they start
   };
 
   /// A stream that differs from tile to tile, and the elements between its chunks.
@@ -57,15 +48,15 @@ class LoopKernel final : public Kernel {
   using Counts = std::array<std::int64_t, 3>;
 
   bool is_skipped() const { return guard_ != nullptr && *guard_ == std::byte{0}; }
+  /// In the table of pointers: streams, then literals, then registers.
   int number_of(Place place) const;
-  std::vector<Resolved> resolved(const std::vector<TileOperation>& operations) const;
+  std::vector<TileCall> calls_of(const std::vector<TileOperation>& operations) const;
 
   /// Of a tile with `length` positions of the tiling's axis.
   Counts counts_of(std::int64_t length) const;
   /// A stream's offset at the first chunk of the position on the leading axes that `tile` has.
   std::int64_t line_offset(int stream, std::int64_t tile) const;
-  void execute(const std::vector<Resolved>& operations, const Counts& counts,
-               std::byte* scratch) const;
+  void execute(const std::vector<TileCall>& calls, const Counts& counts, std::byte* scratch) const;
 
   const std::byte* guard_;  // if the loop has one
   bool flushes_subnormals_;
@@ -76,10 +67,10 @@ class LoopKernel final : public Kernel {
   std::vector<Moving> moving_;
   std::vector<int> accumulated_;  // the streams that have totals
   std::vector<Walk> streamed_;  // those with consecutive elements at consecutive points, once each
-  std::vector<std::int32_t> literals_;  // a whole vector of each
+  std::vector<std::byte*> fixed_pointers_;  // of the streams and the literals
   std::vector<std::size_t> registers_;
   std::size_t pointers_ = 0, offsets_ = 0;
-  std::vector<Resolved> prologue_, body_;
+  std::vector<TileCall> prologue_, body_;
 };
 
 /// One kernel for both. `producer` has `rows`, and writes `result`.

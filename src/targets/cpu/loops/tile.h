@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstddef>
-#include <span>
 #include <vector>
 
 #include "ir/op.h"
@@ -27,22 +26,63 @@ struct Runs {
 
 inline constexpr int most_operands = 4;
 
-struct TileArguments {
-  std::byte* out = nullptr;
-  std::array<const std::byte*, most_operands> in{};
-  /// Point i of an input is at `i & mask`. With 0, one vector of equal lanes stands for all.
+/// How often a value changes: never, from row to row, or from point to point.
+enum class Level { uniform, row, point };
+
+class TileArguments;
+using TileFunction = void (*)(TileArguments);
+
+/// An operation whose places are numbers in `Tile::pointers`.
+struct TileCall {
+  TileFunction function = nullptr;
+  int length = 1;  // more if the function also does the calls that follow
+  Level level = Level::point;
+  int out = 0;
+  std::array<int, most_operands> in{};
   std::array<std::int64_t, most_operands> mask{};
-  std::int64_t count = 0;       // points in `out`; for a store, in `in[0]`
-  const Runs* runs = nullptr;   // of what touches memory
-  std::int64_t first = 0;       // the counter's value at the first point
-  std::int64_t row_length = 1;  // of what reduces or spreads rows
+  // Of its stream, if it has one.
+  int stream = 0;
+  const Runs* runs = nullptr;
+  std::int64_t first = 0;  // the offset in its buffer
 };
 
-using TileFunction = void (*)(const TileArguments&);
+struct Tile {
+  std::byte* const* pointers;
+  const std::int64_t* offsets;         // of each stream
+  std::array<std::int64_t, 3> counts;  // of points, by `Level`
+  std::int64_t row_length;
+};
 
-/// Does consecutive operations in one pass.
-using ChainFunction = void (*)(std::span<const TileArguments>);
-inline constexpr int longest_chain = 5;
+/// A function looks up only what it needs, which counts on a tile of a few vectors.
+class TileArguments {
+ public:
+  TileArguments(const TileCall* call, const Tile* tile) : call_(call), tile_(tile) {}
+
+  template <class T>
+  T* out() const {
+    return reinterpret_cast<T*>(tile_->pointers[call_->out]);
+  }
+  template <class T>
+  const T* in(std::size_t operand) const {
+    return reinterpret_cast<const T*>(tile_->pointers[call_->in[operand]]);
+  }
+  /// Point i of an input is at `i & mask`, so with 0 its first stands for all.
+  std::int64_t mask(std::size_t operand) const { return call_->mask[operand]; }
+  /// The points in `out`; for a store, in the first input.
+  std::int64_t count() const { return tile_->counts[static_cast<int>(call_->level)]; }
+  /// Of what touches memory.
+  const Runs& runs() const { return *call_->runs; }
+  /// The counter's value at the first point.
+  std::int64_t first() const { return call_->first + tile_->offsets[call_->stream]; }
+  /// Of what reduces or spreads rows.
+  std::int64_t row_length() const { return tile_->row_length; }
+  /// Those of the call that comes so many later.
+  TileArguments later(int calls) const { return {call_ + calls, tile_}; }
+
+ private:
+  const TileCall* call_;
+  const Tile* tile_;
+};
 
 enum class Conversion {
   int_to_float,
@@ -88,9 +128,9 @@ TileFunction scalar_function(ir::Scalar scalar, DType operand_type);
 TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_product);
 TileFunction compound_function(Compound compound);
 /// AdamW's update: two weighted sums of the same gradient, the second of its square, their
-/// `quotient_by_root`, and a weighted difference with that. The gradient may be the result of a
-/// `bounded_by_square` that comes first.
-ChainFunction adamw_function(bool is_bounded);
+/// `quotient_by_root`, and a weighted difference with that. If it `guards`, the gradient's
+/// `accumulate_squares` and `bounded_by_square` come first.
+TileFunction adamw_function(bool guards);
 TileFunction conversion_function(Conversion conversion);
 MemoryFunctions memory_functions();
 

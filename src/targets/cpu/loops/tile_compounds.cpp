@@ -22,18 +22,16 @@ HWY_INLINE Floats apply(Floats a, Floats b) {
   return a * b;
 }
 
-Floats uniform_operand(const TileArguments& tile, int operand) {
-  return hn::LoadU(floats, reinterpret_cast<const float*>(tile.in[operand]));
-}
+Floats uniform_operand(TileArguments tile, int operand) { return splat(*tile.in<float>(operand)); }
 
 /// Loads are what this costs, so the uniform factors of a weighted sum stay in registers.
 template <Scalar scalar>
-void of_two_products(const TileArguments& tile) {
+void of_two_products(TileArguments tile) {
   const auto whole = [](Floats a, Floats b, Floats c, Floats d)
                          HWY_ATTR { return apply<scalar>(a * b, c * d); };
-  if (tile.mask[0] != 0) return map_vectors<float>(tile, whole, std::make_index_sequence<4>());
+  if (tile.mask(0) != 0) return map_vectors<float>(tile, whole, std::make_index_sequence<4>());
   const Floats a = uniform_operand(tile, 0);
-  if (tile.mask[2] != 0) {
+  if (tile.mask(2) != 0) {
     return map_vectors<float>(
         tile, [&](Floats b, Floats c, Floats d) HWY_ATTR { return whole(a, b, c, d); },
         std::index_sequence<1, 2, 3>());
@@ -61,14 +59,14 @@ TileFunction choose_of_products(Scalar scalar, bool first, bool second) {
   return of_products<Scalar::multiply>(first, second);
 }
 
-void bounded_by_square(const TileArguments& tile) {
+void bounded_by_square(TileArguments tile) {
   const Floats b = uniform_operand(tile, 1), c = uniform_operand(tile, 2);
   map_vectors<float>(
       tile, [&](Floats a) HWY_ATTR { return hn::IfThenElse(a * a < b, a, c); },
       std::index_sequence<0>());
 }
 
-void weighted_square(const TileArguments& tile) {
+void weighted_square(TileArguments tile) {
   const Floats a = uniform_operand(tile, 0), c = uniform_operand(tile, 2);
   map_vectors<float>(
       tile, [&](Floats b, Floats d) HWY_ATTR { return a * b + c * d * d; },
@@ -77,27 +75,27 @@ void weighted_square(const TileArguments& tile) {
 
 /// The divider is the limit, and all else is done while it works. Each result is stored, and in
 /// order, so it does not matter which places coincide.
-template <bool is_bounded>
-void adamw(std::span<const TileArguments> chain) {
-  const auto in = [&](int step, int operand) {
-    return reinterpret_cast<const float*>(chain[step + is_bounded].in[operand]);
-  };
-  const auto out = [&](int step) { return reinterpret_cast<float*>(chain[step + is_bounded].out); };
-  const auto uniform = [&](int step, int operand) HWY_ATTR { return splat(*in(step, operand)); };
+template <bool guards>
+void adamw(TileArguments first) {
+  const auto step = [&](int index) { return first.later(index + (guards ? 2 : 0)); };
+  const auto uniform = [&](int index, int operand)
+                           HWY_ATTR { return uniform_operand(step(index), operand); };
   const Floats old_mean = uniform(0, 0), new_mean = uniform(0, 2), old_square = uniform(1, 0),
                new_square = uniform(1, 2), floor = uniform(2, 2), old_weight = uniform(3, 0),
                step_size = uniform(3, 2);
-  const Floats limit = is_bounded ? uniform(-1, 1) : floor,
-               instead = is_bounded ? uniform(-1, 2) : floor;
-  const float *gradients = is_bounded ? in(-1, 0) : in(0, 3), *means = in(0, 1),
-              *squares = in(1, 1), *weights = in(3, 1);
-  float *bounded = is_bounded ? out(-1) : nullptr, *next_means = out(0), *next_squares = out(1),
+  const Floats limit = guards ? uniform(-1, 1) : floor, instead = guards ? uniform(-1, 2) : floor;
+  const float *gradients = first.in<float>(guards ? 0 : 3), *means = step(0).template in<float>(1),
+              *squares = step(1).template in<float>(1), *weights = step(3).template in<float>(1);
+  const auto out = [&](int index) { return step(index).template out<float>(); };
+  float *bounded = guards ? out(-1) : nullptr, *next_means = out(0), *next_squares = out(1),
         *quotients = out(2), *next_weights = out(3);
 
+  Floats total = splat(0);
   const auto update = [&](std::int64_t at, std::int64_t left) HWY_ATTR
       __attribute__((always_inline)) {
         Floats gradient = load_some(gradients + at, left);
-        if constexpr (is_bounded) {
+        if constexpr (guards) {
+          total += gradient * gradient;
           gradient = hn::IfThenElse(gradient * gradient < limit, gradient, instead);
           store_some(gradient, bounded + at, left);
         }
@@ -111,13 +109,14 @@ void adamw(std::span<const TileArguments> chain) {
         store_some(old_weight * load_some(weights + at, left) - step_size * quotient,
                    next_weights + at, left);
       };
-  const std::int64_t count = chain[0].count;
+  const std::int64_t count = first.count();
   std::int64_t at = 0;
   for (; at + lanes <= count; at += lanes) update(at, lanes);
   if (at < count) update(at, count - at);
+  if constexpr (guards) *first.out<double>() += hn::ReduceSum(floats, total);
 }
 
-ChainFunction choose_adamw(bool is_bounded) { return is_bounded ? adamw<true> : adamw<false>; }
+TileFunction choose_adamw(bool guards) { return guards ? adamw<true> : adamw<false>; }
 
 TileFunction choose_compound(Compound compound) {
   switch (compound) {
@@ -150,9 +149,7 @@ TileFunction function_of_products(ir::Scalar scalar, std::array<bool, 2> is_prod
   return HWY_DYNAMIC_DISPATCH(choose_of_products)(scalar, is_product[0], is_product[1]);
 }
 
-ChainFunction adamw_function(bool is_bounded) {
-  return HWY_DYNAMIC_DISPATCH(choose_adamw)(is_bounded);
-}
+TileFunction adamw_function(bool guards) { return HWY_DYNAMIC_DISPATCH(choose_adamw)(guards); }
 
 TileFunction compound_function(Compound compound) {
   return HWY_DYNAMIC_DISPATCH(choose_compound)(compound);

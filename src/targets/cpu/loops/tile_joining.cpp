@@ -166,12 +166,13 @@ void chain_operations(TileProgram& program) {
   const std::span body = program.body;
   for (std::size_t i = 0; i + 4 <= body.size(); ++i) {
     if (!is_adamw(body.subspan(i).first<4>())) continue;
-    const bool is_bounded =
-        i > 0 && body[i - 1].function == compound_function(Compound::bounded_by_square) &&
-        body[i - 1].out == body[i].in[3];
-    TileOperation& first = body[i - is_bounded];
-    first.chain = adamw_function(is_bounded);
-    first.chained = 4 + is_bounded;
+    const bool guards = i >= 2 && body[i - 2].function == memory_functions().accumulate_squares &&
+                        program.streams[body[i - 2].stream].runs.starts.size() == 1 &&
+                        body[i - 1].function == compound_function(Compound::bounded_by_square) &&
+                        body[i - 1].in[0] == body[i - 2].in[0] && body[i - 1].out == body[i].in[3];
+    TileOperation& first = body[guards ? i - 2 : i];
+    first.function = adamw_function(guards);
+    first.length = guards ? 6 : 4;
   }
 }
 

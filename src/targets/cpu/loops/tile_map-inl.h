@@ -17,15 +17,22 @@ namespace einloom::cpu::HWY_NAMESPACE {
 
 /// Applies `function` to the listed operands of the tile.
 template <class T, std::size_t... operand>
-HWY_INLINE void map_vectors(const TileArguments& tile, const auto& function,
+HWY_INLINE void map_vectors(TileArguments tile, const auto& function,
                             std::index_sequence<operand...> /*operands*/) {
   const hn::ScalableTag<T> tag;
   std::array<const T*, most_operands> in{};
   std::array<std::int64_t, most_operands> step{};
-  ((in[operand] = reinterpret_cast<const T*>(tile.in[operand])), ...);
-  ((step[operand] = lanes & tile.mask[operand]), ...);
-  T* out = reinterpret_cast<T*>(tile.out);
-  std::int64_t left = tile.count;
+  T uniform[most_operands][lanes];
+  const auto find = [&](std::size_t i) HWY_ATTR __attribute__((always_inline)) {
+    in[i] = tile.in<T>(i);
+    step[i] = lanes & tile.mask(i);
+    if (step[i] != 0) return;
+    hn::StoreU(hn::Set(tag, *in[i]), tag, uniform[i]);
+    in[i] = uniform[i];
+  };
+  (find(operand), ...);
+  T* out = tile.out<T>();
+  std::int64_t left = tile.count();
   for (; left >= 2 * lanes; left -= 2 * lanes, out += 2 * lanes) {
     const auto first = function(hn::LoadU(tag, in[operand])...);
     const auto second = function(hn::LoadU(tag, in[operand] + step[operand])...);
@@ -42,7 +49,7 @@ HWY_INLINE void map_vectors(const TileArguments& tile, const auto& function,
 /// The tile operation for a function of `arity` vectors of T.
 template <class T, int arity, class Function>
 TileFunction vectorized(Function /*stateless*/) {
-  return [](const TileArguments& tile)
+  return [](TileArguments tile)
              HWY_ATTR { map_vectors<T>(tile, Function(), std::make_index_sequence<arity>()); };
 }
 

@@ -18,10 +18,10 @@ using Lane = std::int32_t;
 
 /// Calls `visit(first point, offset in memory, length)`. The last tile may end early.
 template <class Visit>
-HWY_INLINE void for_each_run(const TileArguments& tile, Visit visit) {
-  const std::int64_t* start = tile.runs->starts.data();
-  const std::int64_t length = tile.runs->length;
-  for (std::int64_t point = 0, count = tile.count; point < count; point += length) {
+HWY_INLINE void for_each_run(TileArguments tile, Visit visit) {
+  const std::int64_t* start = tile.runs().starts.data();
+  const std::int64_t length = tile.runs().length;
+  for (std::int64_t point = 0, count = tile.count(); point < count; point += length) {
     visit(point, *start++, std::min(length, count - point));
   }
 }
@@ -33,22 +33,22 @@ HWY_INLINE void fill(Lane* to, std::int64_t count, Lane value) {
   hn::StoreU(values, ints, to + count - lanes);  // which may overlap the one before
 }
 
-void gather(const TileArguments& tile) {
-  const std::int32_t* places = tile.runs->places.data();
-  const auto* memory = reinterpret_cast<const Lane*>(tile.in[0]) + tile.runs->lowest;
-  auto* points = reinterpret_cast<Lane*>(tile.out);
-  const std::int64_t count = tile.count;
+void gather(TileArguments tile) {
+  const std::int32_t* places = tile.runs().places.data();
+  const auto* memory = tile.in<Lane>(0) + tile.runs().lowest;
+  auto* points = tile.out<Lane>();
+  const std::int64_t count = tile.count();
   std::int64_t i = 0;
   for (; i + lanes <= count; i += lanes)
     hn::StoreU(hn::GatherIndex(ints, memory, hn::LoadU(ints, places + i)), ints, points + i);
   for (; i < count; ++i) points[i] = memory[places[i]];
 }
 
-void scatter(const TileArguments& tile) {
-  const std::int32_t* places = tile.runs->places.data();
-  const auto* points = reinterpret_cast<const Lane*>(tile.in[0]);
-  auto* memory = reinterpret_cast<Lane*>(tile.out) + tile.runs->lowest;
-  const std::int64_t count = tile.count;
+void scatter(TileArguments tile) {
+  const std::int32_t* places = tile.runs().places.data();
+  const auto* points = tile.in<Lane>(0);
+  auto* memory = tile.out<Lane>() + tile.runs().lowest;
+  const std::int64_t count = tile.count();
   std::int64_t i = 0;
   for (; i + lanes <= count; i += lanes)
     hn::ScatterIndex(hn::LoadU(ints, points + i), ints, memory, hn::LoadU(ints, places + i));
@@ -56,12 +56,12 @@ void scatter(const TileArguments& tile) {
 }
 
 template <class Element>
-void load(const TileArguments& tile) {
-  if (sizeof(Element) == sizeof(Lane) && !tile.runs->places.empty()) return gather(tile);
+void load(TileArguments tile) {
+  if (sizeof(Element) == sizeof(Lane) && !tile.runs().places.empty()) return gather(tile);
   const hn::Rebind<Element, decltype(ints)> elements;
-  const std::int64_t stride = tile.runs->stride;
-  const auto* memory = reinterpret_cast<const Element*>(tile.in[0]);
-  auto* points = reinterpret_cast<Lane*>(tile.out);
+  const std::int64_t stride = tile.runs().stride;
+  const auto* memory = tile.in<Element>(0);
+  auto* points = tile.out<Lane>();
   for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
     const Element* from = memory + start;
     Lane* to = points + point;
@@ -78,19 +78,19 @@ void load(const TileArguments& tile) {
       if (stride == 1 && i < length && length > lanes)  // overlapping the vector before
         return hn::StoreU(hn::LoadU(ints, from + length - lanes), ints, to + length - lanes);
       if (stride == 1 && i < length)
-        return hn::StoreN(hn::LoadN(ints, from + i, length - i), ints, to + i, length - i);
+        return store_few(hn::LoadN(ints, from + i, length - i), to + i, length - i);
     }
     for (; i < length; ++i) to[i] = from[i * stride];
   });
 }
 
 template <class Element>
-void store(const TileArguments& tile) {
-  if (sizeof(Element) == sizeof(Lane) && !tile.runs->places.empty()) return scatter(tile);
+void store(TileArguments tile) {
+  if (sizeof(Element) == sizeof(Lane) && !tile.runs().places.empty()) return scatter(tile);
   const hn::Rebind<Element, decltype(ints)> elements;
-  const std::int64_t stride = tile.runs->stride;
-  const auto* points = reinterpret_cast<const Lane*>(tile.in[0]);
-  auto* memory = reinterpret_cast<Element*>(tile.out);
+  const std::int64_t stride = tile.runs().stride;
+  const auto* points = tile.in<Lane>(0);
+  auto* memory = tile.out<Element>();
   for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
     const Lane* from = points + point;
     Element* to = memory + start;
@@ -106,12 +106,12 @@ void store(const TileArguments& tile) {
   });
 }
 
-void count_offsets(const TileArguments& tile) {
-  const Ints stride = hn::Set(ints, static_cast<Lane>(tile.runs->stride));
-  auto* points = reinterpret_cast<Lane*>(tile.out);
-  const std::int64_t count = tile.count;
+void count_offsets(TileArguments tile) {
+  const Ints stride = hn::Set(ints, static_cast<Lane>(tile.runs().stride));
+  auto* points = tile.out<Lane>();
+  const std::int64_t count = tile.count();
   for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
-    const Ints first = hn::Set(ints, static_cast<Lane>(tile.first + start));
+    const Ints first = hn::Set(ints, static_cast<Lane>(tile.first() + start));
     for (std::int64_t i = 0; i < length; i += lanes) {
       // Whole vectors are quicker, and the next run overwrites what is too much.
       store_some(first + hn::Iota(ints, i) * stride, points + point + i, count - point - i);
@@ -119,11 +119,11 @@ void count_offsets(const TileArguments& tile) {
   });
 }
 
-void spread(const TileArguments& tile) {
-  const auto* row = reinterpret_cast<const Lane*>(tile.in[0]);
-  auto* points = reinterpret_cast<Lane*>(tile.out);
-  if (tile.mask[0] == 0) return fill(points, tile.count, *row);
-  const std::int64_t length = tile.row_length, count = tile.count;
+void spread(TileArguments tile) {
+  const auto* row = tile.in<Lane>(0);
+  auto* points = tile.out<Lane>();
+  if (tile.mask(0) == 0) return fill(points, tile.count(), *row);
+  const std::int64_t length = tile.row_length(), count = tile.count();
   for (std::int64_t i = 0; i < count; i += length) fill(points + i, length, *row++);
 }
 
@@ -175,7 +175,6 @@ HWY_INLINE T reduced(const T* values, std::int64_t count) {
 template <Combine combine, class T>
 void reduce_short_rows(const T* points, std::int64_t length, std::int64_t count, T* results) {
   const hn::ScalableTag<T> tag;
-  const hn::FixedTag<T, 4> four;
   using V = hn::Vec<decltype(tag)>;
   const T* end = points + count * length;
   const auto in_last = hn::FirstN(tag, length > lanes ? length - lanes : length);
@@ -187,35 +186,28 @@ void reduce_short_rows(const T* points, std::int64_t length, std::int64_t count,
     return length > lanes ? merged<combine>(hn::LoadU(tag, first), rest) : rest;
   };
   for (std::int64_t row = 0; row < count; row += 4) {
-    V parts[4];
-    for_each_transposed(of_row(row), of_row(row + 1), of_row(row + 2), of_row(row + 3),
-                        [&](int i, V part) HWY_ATTR { parts[i] = part; });
-    V total =
-        merged<combine>(merged<combine>(parts[0], parts[1]), merged<combine>(parts[2], parts[3]));
-#if HWY_MAX_BYTES > 16
-    total = merged<combine>(total, hn::SwapAdjacentBlocks(total));
-    if constexpr (lanes > 8) total = merged<combine>(total, hn::ReverseBlocks(tag, total));
-#endif
-    hn::StoreN(hn::ResizeBitCast(four, total), four, results + row, count - row);
+    const auto totals = merge_lanes(of_row(row), of_row(row + 1), of_row(row + 2), of_row(row + 3),
+                                    [](V a, V b) HWY_ATTR { return merged<combine>(a, b); });
+    store_some(totals, results + row, count - row);
   }
 }
 
 template <Combine combine, class T>
-void reduce_rows(const TileArguments& tile) {
-  const auto* points = reinterpret_cast<const T*>(tile.in[0]);
-  auto* results = reinterpret_cast<T*>(tile.out);
-  const std::int64_t length = tile.row_length, count = tile.count;
+void reduce_rows(TileArguments tile) {
+  const auto* points = tile.in<T>(0);
+  auto* results = tile.out<T>();
+  const std::int64_t length = tile.row_length(), count = tile.count();
   if (length <= 2 * lanes) return reduce_short_rows<combine>(points, length, count, results);
   for (std::int64_t row = 0; row < count; ++row)
     results[row] = reduced<combine>(points + row * length, length);
 }
 
 /// The sums of the tile's columns, where each run is a row: the gradient of a bias.
-void add_columns(const TileArguments& tile) {
+void add_columns(TileArguments tile) {
   const hn::ScalableTag<double> doubles;
-  const auto* points = reinterpret_cast<const float*>(tile.in[0]);
-  const std::int64_t width = tile.runs->length;
-  const std::int64_t count = tile.count;
+  const auto* points = tile.in<float>(0);
+  const std::int64_t width = tile.runs().length;
+  const std::int64_t count = tile.count();
   for (std::int64_t column = 0; column < width; column += lanes) {
     const std::int64_t left = width - column;
     Floats sum = hn::Zero(floats);
@@ -225,13 +217,12 @@ void add_columns(const TileArguments& tile) {
       sum += (row(0) + row(1)) + (row(2) + row(3));
     }
     for (; i < count; i += width) sum += load_some(points + i, left);
-    double* totals = reinterpret_cast<double*>(tile.out) + column;
+    double* totals = tile.out<double>() + column;
     const auto add = [&](auto half, std::int64_t at) HWY_ATTR {
       if (left - at >= lanes / 2) {
         hn::StoreU(hn::LoadU(doubles, totals + at) + half, doubles, totals + at);
       } else if (left > at) {
-        hn::StoreN(hn::LoadN(doubles, totals + at, left - at) + half, doubles, totals + at,
-                   left - at);
+        store_few(hn::LoadN(doubles, totals + at, left - at) + half, totals + at, left - at);
       }
     };
     add(hn::PromoteLowerTo(doubles, sum), 0);
@@ -239,9 +230,9 @@ void add_columns(const TileArguments& tile) {
   }
 }
 
-void accumulate_squares(const TileArguments& tile) {
+void accumulate_squares(TileArguments tile) {
   for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
-    const float* from = reinterpret_cast<const float*>(tile.in[0]) + point;
+    const float* from = tile.in<float>(0) + point;
     const auto add = [](Floats x, Floats sum) HWY_ATTR { return hn::MulAdd(x, x, sum); };
     Floats a = hn::Zero(floats), b = a, c = a, d = a;
     std::int64_t i = 0;
@@ -252,19 +243,19 @@ void accumulate_squares(const TileArguments& tile) {
       d = add(hn::LoadU(floats, from + i + 3 * lanes), d);
     }
     for (; i < length; i += lanes) a = add(load_some(from + i, length - i, 0.0F), a);
-    reinterpret_cast<double*>(tile.out)[start] += hn::ReduceSum(floats, (a + b) + (c + d));
+    tile.out<double>()[start] += hn::ReduceSum(floats, (a + b) + (c + d));
   });
 }
 
 template <Combine combine, class T>
-void accumulate(const TileArguments& tile) {
+void accumulate(TileArguments tile) {
   constexpr DType dtype = std::is_floating_point_v<T> ? DType::f32 : DType::i32;
-  const std::int64_t stride = tile.runs->stride;
-  if (dtype == DType::f32 && combine == Combine::sum && stride == 1 && tile.runs->coincide)
+  const std::int64_t stride = tile.runs().stride;
+  if (dtype == DType::f32 && combine == Combine::sum && stride == 1 && tile.runs().coincide)
     return add_columns(tile);
   for_each_run(tile, [&](std::int64_t point, std::int64_t start, std::int64_t length) HWY_ATTR {
-    const T* from = reinterpret_cast<const T*>(tile.in[0]) + point;
-    double* totals = reinterpret_cast<double*>(tile.out) + start;
+    const T* from = tile.in<T>(0) + point;
+    double* totals = tile.out<double>() + start;
     if (stride == 0) {
       *totals = combined_totals(combine, dtype, *totals, reduced<combine>(from, length));
       return;

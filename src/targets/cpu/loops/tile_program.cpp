@@ -210,8 +210,10 @@ class Compiler {
     if (buffer.kind == plan::Buffer::Kind::counter)
       return emit(memory_.counter, memory.level, {memory}, stream);
     const std::size_t bytes = size_of(buffer.dtype);
-    if (bytes == 4 && memory.level == Level::uniform)
-      return emit(memory_.spread, memory.level, {memory});
+    if (bytes == 4 && memory.level == Level::uniform) {
+      const bool needs_copy = is_written(line.access.buffer);
+      return needs_copy ? emit(memory_.spread, memory.level, {memory}) : memory;
+    }
     if (bytes == 4 && program_.streams[stream].runs.is_contiguous()) return memory;
     return decoded(emit(memory_.load.at(bytes / 2), memory.level, {memory}, stream), buffer.dtype);
   }

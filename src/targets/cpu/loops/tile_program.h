@@ -23,12 +23,9 @@ struct Tiling {
   std::int64_t points() const { return chunk * inner_points; }
 };
 
-/// How often a value changes: never, from row to row, or from point to point.
-enum class Level { uniform, row, point };
-
 /// How many lanes a value fills in a tile of this many points.
 constexpr std::int64_t points_at(Level level, std::int64_t points, std::int64_t row_length) {
-  if (level == Level::uniform) return widest_vector;
+  if (level == Level::uniform) return widest_vector;  // a whole one is the quickest to write
   return level == Level::row ? points / row_length : points;
 }
 
@@ -56,9 +53,7 @@ struct TileOperation {
   std::array<Place, most_operands> in;
   std::array<std::int64_t, most_operands> mask{};
   int stream = -1;  // if it walks the runs of one
-  /// If set, it does this operation and the next ones, `chained` in all.
-  ChainFunction chain = nullptr;
-  int chained = 0;
+  int length = 1;   // as in `TileCall`
 };
 
 struct TileProgram {

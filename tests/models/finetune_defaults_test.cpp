@@ -77,6 +77,25 @@ TEST_F(Defaults, TheBestStateIsWrittenAlsoAfterAStop) {
   EXPECT_TRUE(read_file(output_) == adapter);
 }
 
+TEST_F(Defaults, ARunThatLackedTheMemoryToSharePrefixesResumesWithoutThem) {
+  std::string lines;
+  for (int i = 0; i < 80; ++i) {
+    const std::string prompt = std::string(300, 'x') + std::to_string(i);
+    lines += Json{{"prompt", prompt}, {"completion", "Yes."}}.dump() + "\n";
+  }
+  write_file(data_, lines);
+  const Words options = {"--steps", "60", "--samples", "0"};
+  const Json stopped = Json::parse(run_until("INT", options).out);
+  EXPECT_EQ(stopped["training"]["rows"], 40);
+
+  const std::string path = stopped["checkpoint"].get<std::string>() + "/run.txt";
+  std::string notes = read_file(path);
+  const std::string key = "shares prefixes = ";
+  notes.at(notes.find(key) + key.size()) = '0';
+  write_file(path, notes);
+  EXPECT_EQ(report(options)["training"]["rows"], 80);
+}
+
 TEST_F(Defaults, AStoppedRunLeavesAnAdapterToUseAndToContinueFrom) {
   use_text();
   const Words options = {"--length", "64", "--lr", "0.01"};

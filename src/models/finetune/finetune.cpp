@@ -31,6 +31,7 @@ using Outcome = FinetuneReport::Outcome;
 constexpr const char* first_loss_note = "first validation loss";
 constexpr const char* first_accuracy_note = "first validation accuracy";
 constexpr const char* fitting_length_note = "length that fits the memory";
+constexpr const char* sharing_note = "shares prefixes";
 
 std::vector<std::int64_t> numbers_of(std::span<const Place> places) {
   std::vector<std::int64_t> numbers(places.size());
@@ -193,13 +194,16 @@ class Run {
 
   void set_up() {
     const std::optional<double> noted = notes_.number(fitting_length_note);
+    const std::optional<double> shared = notes_.number(sharing_note);
     report_.packs = !cluster_.any(!agreement_.packs);
     setup_.emplace(options_, *model_, report_.packs, *weights_, adaptation_, cluster_);
     setup_->arrange(read_, limit_, *tokenizer_,
-                    noted ? std::optional(std::llround(*noted)) : std::nullopt);
+                    noted ? std::optional(std::llround(*noted)) : std::nullopt,
+                    shared ? std::optional(*shared != 0) : std::nullopt);
     read_.training.clear();
     read_.validation.clear();
     if (setup_->fitting_length()) notes_.set(fitting_length_note, *setup_->fitting_length());
+    notes_.set(sharing_note, setup_->layout().shares_prefixes ? 1 : 0);
     in_every_process(cluster_, [&] { note_settings(); });
 
     const RunData& data = setup_->data();

@@ -139,7 +139,7 @@ void Setup::fill_card() {
 }
 
 /// Only on cpu. On cuda, the mask would replace the packed attention that skips other sequences.
-void Setup::share_prefixes(const LengthLimit& limit) {
+void Setup::share_prefixes(const LengthLimit& limit, bool did_before) {
   if (!packs_ || model_.facts().has_state || weights_.device().name() != "cpu") return;
   const Layout apart = layout_;
   layout_.shares_prefixes = true;
@@ -149,7 +149,7 @@ void Setup::share_prefixes(const LengthLimit& limit) {
     layout_.widest = std::max(layout_.widest, row_behind_prefix(prefix));
   if (layout_.widest <= usual_row) return;  // the mask is then too small to plan for
   const MemoryNeed need = need_within(layout_.widest);
-  if (cluster_.any(!is_comfortable(need))) {
+  if (cluster_.any(did_before ? !need.fits() : !is_comfortable(need))) {
     layout_ = apart;
   } else {
     need_ = need;
@@ -157,7 +157,8 @@ void Setup::share_prefixes(const LengthLimit& limit) {
 }
 
 void Setup::arrange(const ReadData& read, LengthLimit limit, const Tokenizer& tokenizer,
-                    std::optional<std::int64_t> fitting_length) {
+                    std::optional<std::int64_t> fitting_length,
+                    std::optional<bool> shared_prefixes) {
   const auto plan_for_memory = [&](std::int64_t length) {
     fitting_length_ = limit.tokens = length;
     limit.owner = "the memory";
@@ -190,7 +191,7 @@ void Setup::arrange(const ReadData& read, LengthLimit limit, const Tokenizer& to
          options_.full ? "leave out --full" : "use a smaller or more tightly quantized model");
   });
   fill_card();
-  share_prefixes(limit);
+  if (shared_prefixes.value_or(true)) share_prefixes(limit, shared_prefixes.has_value());
 }
 
 DataSize Setup::training_size() {

@@ -24,9 +24,9 @@ class Setup {
         packs_(packs) {}
 
   /// Recomputes if memory is short, and then lowers the limit unless the user chose it. A resumed
-  /// run passes the `fitting_length` that it had.
+  /// run passes the `fitting_length` that it had, and whether its layout `shared_prefixes`.
   void arrange(const ReadData& read, LengthLimit limit, const Tokenizer& tokenizer,
-               std::optional<std::int64_t> fitting_length);
+               std::optional<std::int64_t> fitting_length, std::optional<bool> shared_prefixes);
 
   const RunData& data() const { return data_; }
   /// Those for training, or else those for validation.
@@ -49,7 +49,7 @@ class Setup {
   MemoryNeed need_within(std::int64_t length);
   std::int64_t longest_that_fits();
   void fill_card();
-  void share_prefixes(const LengthLimit& limit);
+  void share_prefixes(const LengthLimit& limit, bool did_before);
   DataSize training_size();
   DataSize validation_size() const;
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "models/finetune/graph/language_model.h"
+#include "models/finetune/setup.h"
 #include "storage/mapped_file.h"
 #include "train/run/shared_checkpoint.h"
 #include "train/run/step_log.h"
@@ -68,7 +69,8 @@ Results Training::evaluate(std::span<const Block> blocks) {
   Results results;
   for (const Block& block : blocks) {
     const std::vector<Array> arrays = to_arrays(block, layout_);
-    stepper_.prepare(Task::evaluate, stepper_.borrow(arrays));
+    in_every_process(stepper_.cluster(),
+                     [&] { stepper_.prepare(Task::evaluate, stepper_.borrow(arrays)); });
     const Clock::time_point start = Clock::now();
     results += stepper_.evaluate(stepper_.borrow(arrays), 0, /*keep_predictions=*/false);
     evaluated_seconds_ += seconds_since(start);

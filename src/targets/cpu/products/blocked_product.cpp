@@ -161,31 +161,36 @@ class BlockedProduct::Passes {
     part.a = rounded;
   }
 
+  /// The first pass over some columns also has the thin product.
+  ThinProduct pack_thin(Place place, std::int64_t column, std::int64_t columns) const {
+    if (place.depth > 0 || whole_.rank == 0) return {};
+    const Matrix strip{scratch_ + blocking_.thin_ + column * whole_.rank, blocking_.strip_columns_};
+    if (place.row == 0)
+      pack(whole_.thin_b.from_column(place.column + column), whole_.rank, columns, strip);
+    return {whole_.thin_a.from_row(place.row), strip.data, whole_.rank};
+  }
+
   /// The strip that starts `column` columns into the block.
-  void multiply_strip(const ProductOperands& part, bool is_first_band, std::int64_t column,
+  void multiply_strip(const ProductOperands& part, Place place, std::int64_t column,
                       const Product& size) {
     const Matrix result = part.result.from_column(column);
     // A strip that only one band needs makes room for the next.
     const Matrix strip{
         scratch_ + blocking_.strips_ + (bands_ > 1 ? column * blocking_.column_words_ : 0),
         int16_ != nullptr ? int16_unit : round_up(size.columns, widest_vector)};
+    const ThinProduct thin = pack_thin(place, column, size.columns);
     if (int16_ != nullptr) {
-      if (is_first_band) pack_integers(part.b.from(0, column), size.depth, size.columns, strip);
-      return int16_->multiply(part.a, strip.data, result, size);
+      if (place.row == 0) pack_integers(part.b.from(0, column), size.depth, size.columns, strip);
+      return int16_->multiply(part.a, strip.data, result, size, thin);
     }
-    if (is_first_band) {
+    if (place.row == 0) {
       pack_floats(part.b.from(0, column), size.depth, size.columns, strip);
       request_strip(part, column + strip_columns);
     }
     multiply(part.a, strip, result, size);
-  }
-
-  void multiply_thin(Place place, std::int64_t column, const Product& size) const {
-    const Matrix strip{scratch_ + blocking_.thin_ + column * whole_.rank, blocking_.strip_columns_};
-    column += place.column;
-    if (place.row == 0) pack(whole_.thin_b.from_column(column), size.depth, size.columns, strip);
-    multiply(whole_.thin_a.from_row(place.row), strip,
-             whole_.result.from_row(place.row).from_column(column), size);
+    if (thin.rank == 0) return;
+    multiply(thin.a, {thin.strip, strip_columns}, result,
+             {size.rows, size.columns, thin.rank, /*accumulate=*/true});
   }
 
   void multiply_band(Place place) {
@@ -204,11 +209,8 @@ class BlockedProduct::Passes {
     const std::int64_t step = blocking_.strip_columns_;
     for (std::int64_t column = 0; column < part.columns; column += step) {
       const std::int64_t columns = std::min(step, part.columns - column);
-      multiply_strip(part, place.row == 0, column,
+      multiply_strip(part, place, column,
                      {part.rows, columns, part.depth, part.accumulate, &lookahead_, part.picked});
-      // Second, because it is too short to hide the wait for the result's memory.
-      if (place.depth == 0 && whole_.rank > 0)
-        multiply_thin(place, column, {part.rows, columns, whole_.rank, /*accumulate=*/true});
     }
     if (completes_rows) consumer_->consume(place.row + part.rows);
   }

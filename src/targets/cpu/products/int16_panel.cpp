@@ -28,10 +28,35 @@ HWY_INLINE Ints with_products(Ints sums, Shorts x, Shorts y) {
   return {raw};
 }
 
+/// To two rows that are still in the first-level cache. They may be the same one.
+HWY_INLINE void add_thin(const ThinProduct& thin, std::int64_t first, std::int64_t second,
+                         float* const (&rows)[2], std::int64_t columns) {
+  Floats sums[2][unit_vectors];
+  const auto for_each = [&](auto visit) HWY_ATTR __attribute__((always_inline)) {
+    HWY_UNROLL(4)
+    for (int v = 0; v < unit_vectors; ++v) {
+      const std::int64_t left = std::max<std::int64_t>(columns - v * lanes, 0);
+      visit(sums[0][v], 0, v * lanes, left);
+      visit(sums[1][v], 1, v * lanes, left);
+    }
+  };
+  for_each([&](Floats& sum, int r, std::int64_t at, std::int64_t left)
+               HWY_ATTR { sum = load_some(rows[r] + at, left); });
+  for (std::int64_t k = 0; k < thin.rank; ++k) {
+    const Floats factors[2] = {splat(thin.a.at(first, k)), splat(thin.a.at(second, k))};
+    for_each([&](Floats& sum, int r, std::int64_t at, std::int64_t /*left*/) HWY_ATTR {
+      sum = hn::MulAdd(factors[r], hn::LoadU(floats, thin.strip + k * int16_unit + at), sum);
+    });
+  }
+  for_each([&](Floats sum, int r, std::int64_t at, std::int64_t left)
+               HWY_ATTR { store_some(sum, rows[r] + at, left); });
+}
+
 /// Two rows of the result stay in registers. The second adds its difference to the operands of the
 /// first, which saves loading the strip again. A plain strip is whole, and has moderate steps.
 template <bool is_plain>
-void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Product& product) {
+void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Product& product,
+                   const ThinProduct& thin) {
   const std::int64_t words = words_of_levels(product.depth);
   const float* steps = strip + words * int16_unit;
   const std::int64_t columns = is_plain ? int16_unit : product.columns;
@@ -100,17 +125,19 @@ void multiply_rows(ConstMatrix a, const float* strip, Matrix result, const Produ
         store_some(hn::MulAdd(hn::ConvertTo(floats, sums[r][v]) * first, second, old), to, left);
       }
     }
+    if (thin.rank > 0) add_thin(thin, top, std::min(top + 1, product.rows - 1), rows, columns);
   }
 }
 
-void multiply_strip(ConstMatrix a, const float* strip, Matrix result, const Product& product) {
+void multiply_strip(ConstMatrix a, const float* strip, Matrix result, const Product& product,
+                    const ThinProduct& thin) {
   const float* steps = strip + words_of_levels(product.depth) * int16_unit;
   bool is_plain = product.columns == int16_unit;
   for (int v = 0; v < unit_vectors; ++v) {
     const Floats step = hn::LoadU(floats, steps + v * lanes);
     is_plain &= hn::AllTrue(floats, hn::And(step > splat(0x1p-64F), step < splat(0x1p64F)));
   }
-  (is_plain ? multiply_rows<true> : multiply_rows<false>)(a, strip, result, product);
+  (is_plain ? multiply_rows<true> : multiply_rows<false>)(a, strip, result, product, thin);
 }
 
 const Int16Kernels* choose_int16_kernels() {

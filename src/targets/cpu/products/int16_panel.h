@@ -23,6 +23,13 @@ constexpr std::int64_t words_of_line(std::int64_t depth) { return words_of_level
 /// The multiplications between two of the kernel's fetches from its `Lookahead`.
 inline constexpr std::int64_t int16_products_of_a_turn = 32 * int16_unit;
 
+/// `a[rows rank] strip[rank int16_unit]`, in f32.
+struct ThinProduct {
+  ConstMatrix a;
+  const float* strip = nullptr;
+  std::int64_t rank = 0;
+};
+
 struct Int16Kernels {
   /// Each of `count` rows of `from`, or those at the offsets `picked`, becomes a line in a row of
   /// `to`. Those of `a` are `paired`: the second of two holds its difference from the first.
@@ -34,8 +41,10 @@ struct Int16Kernels {
   /// The same for `b`, whose format can `unpack`. The depth is at most `UnpackedGroups::most`.
   void (*round_blocks)(const EncodedMatrix& b, std::int64_t depth, std::int64_t columns,
                        float* strip);
-  /// As `multiply`. `a` has an even number of rows, of which the last may be left over.
-  void (*multiply)(ConstMatrix a, const float* strip, Matrix result, const Product& product);
+  /// As `multiply`, and adds `thin`. `a` has an even number of rows, of which the last may be left
+  /// over.
+  void (*multiply)(ConstMatrix a, const float* strip, Matrix result, const Product& product,
+                   const ThinProduct& thin);
 };
 
 /// Null unless the processor's widest vectors are AVX2's. With AVX-512, f32 is as fast as these.

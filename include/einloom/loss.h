@@ -44,7 +44,8 @@ Loss cross_entropy_loss(Tensor logits, Tensor labels, Tensor mask = {},
 
 /// Options of `linear_cross_entropy_loss`.
 struct LinearLossOptions {
-  /// The most rows whose logits exist at once. By default, 128, or more if there are few classes.
+  /// No more logits exist at once than so many rows have. By default, 128, or more if there are few
+  /// classes.
   OptionalWholeNumber chunk;
 };
 

@@ -3,6 +3,7 @@
 #include "runtime/store.h"
 #include "support/devices.h"
 #include "support/errors.h"
+#include "support/files.h"
 #include "support/samples.h"
 
 namespace einloom {
@@ -84,6 +85,34 @@ TEST_P(LinearLoss, HasAGradientByTheMaskAndASecondDerivative) {
   };
   EXPECT_TRUE(all_agree(derivatives(device(), true), derivatives(Device::open("reference"), false),
                         GetParam()));
+}
+
+TEST_P(LinearLoss, TakesAQuantizedWeightInParts) {
+  const testing::TemporaryFolder folder;
+  const std::string path =
+      testing::write_encoded(folder / "table.gguf", {{"table", noise({37, 32}, 1)}}, "q8_0");
+  const auto results = [&](const Device& device, bool chunked, const std::vector<Array>& batch) {
+    Weights weights(device);
+    weights.load(path);
+    const auto function = [=](Trace& t, Tensor hidden, Tensor classes, Tensor mask) {
+      const Tensor table = t.weight("table", {37, 32}, init::he);
+      hidden = hidden * 3;
+      const Loss loss = chunked
+                            ? linear_cross_entropy_loss(hidden, table, classes, mask, {.chunk = 2})
+                            : cross_entropy_loss(linear(hidden, table), classes, mask);
+      const std::vector<Tensor> slopes = gradients(loss.value, {hidden, mask});
+      return Outputs{loss.value, loss.predictions, loss.correct, slopes[0], slopes[1]};
+    };
+    return Program(function, weights)(batch);
+  };
+  std::vector batch = {noise({21, 32}, 2), testing::integers({21}, 0, 36).draw(3),
+                       testing::positives({21}).draw(4)};
+  batch[1].data<std::int32_t>()[4] = -100;
+  batch[2].data<float>()[4] = 0;
+  EXPECT_TRUE(all_agree(results(device(), true, batch),
+                        results(Device::open("reference"), false, batch), GetParam()));
+  batch[1].data<std::int32_t>()[5] = 37;
+  EXPECT_TRUE(fails_with([&] { results(device(), true, batch); }, {"37 is out of range"}));
 }
 
 ON_EVERY_DEVICE(LinearLoss);

@@ -1,5 +1,6 @@
 // The cross-entropy of a last layer, a chunk of rows at a time. Each chunk is differentiated as
-// soon as its logits exist, so they need be neither kept nor computed again.
+// soon as its logits exist, so they need be neither kept nor computed again. A quantized weight is
+// slow to read and has no gradient, so more rows take it a part at a time.
 #include "train/step/linear_loss.h"
 
 #include <einloom/layers.h>
@@ -54,13 +55,54 @@ class ChunkedLoss {
     }
   }
 
+  /// The same for a constant weight and no tail, in so many `parts` of the classes. As in flash
+  /// attention, the sums are rescaled whenever a row meets a larger logit. They leave out the
+  /// label, so that its gradient keeps its digits when its probability is nearly 1.
+  void add_in_parts(const Tensor& hidden, const Tensor& given_labels, const Tensor& weights,
+                    std::int64_t parts) {
+    const Tensor& weight = parts_[0];
+    const std::int64_t rows = hidden.shape()[0], classes = weight.shape()[0];
+    const auto column = [&](const Tensor& x) { return reshape(x, {rows, 1}); };
+    const auto if_weighted = [&](const Tensor& x, Operand otherwise) {
+      return weights.defined() ? where(column(weights != 0), x, otherwise) : x;
+    };
+    const Tensor labels = if_weighted(column(given_labels), 0);
+    Tensor largest, prediction, others, slope;
+    for (std::int64_t i = 0; i < parts; ++i) {
+      const std::int64_t begin = classes * i / parts, end = classes * (i + 1) / parts;
+      const Tensor part = weight[Slice{begin, end}], logits = matmul(hidden, part);
+      const Tensor numbers =
+          Builder::of(hidden).add(ir::Op::iota, {}, Type{DType::i32, {end - begin}});
+      const Tensor own = column(max(logits, -1)), top = i == 0 ? own : maximum(largest, own);
+      // Rows without a weight become zeros, which products skip.
+      const Tensor powers =
+          where(labels - begin == numbers, 0, exp(logits - if_weighted(top, INFINITY)));
+      const auto with_earlier = [&](const Tensor& earlier, const Tensor& x) {
+        return i == 0 ? x : earlier * exp(largest - top) + x;
+      };
+      const Tensor best = column(argmax(logits, -1)) + begin;
+      prediction = i == 0 ? best : where(own > largest, best, prediction);
+      others = with_earlier(others, column(sum(powers, -1)));
+      slope = with_earlier(slope, matmul(powers, transposed(part)));
+      largest = top;
+    }
+    const Tensor of_label = take(weight, reshape(labels, {rows}));
+    const Tensor shortfall = if_weighted(largest - column(sum(hidden * of_label, -1)), 0);
+    const Tensor all = others + exp(-shortfall);
+    slope = (slope - others * of_label) / all;
+    losses_.push_back(reshape(if_weighted(log(all) + shortfall, 0), {rows}));
+    predictions_.push_back(reshape(prediction, {rows}));
+    hidden_slopes_.push_back(weights.defined() ? slope * column(weights) : slope);
+  }
+
   /// The weighted sum of the losses, for the `hidden` and `weights` of all chunks.
   Tensor total(const Tensor& hidden, const Tensor& weights) const {
     const Tensor losses = cat(losses_, 0);
     std::vector inputs = {sum(weights.defined() ? losses * weights : losses), hidden,
                           cat(hidden_slopes_, 0)};
-    for (std::size_t i = 0; i < parts_.size(); ++i)
-      inputs.insert(inputs.end(), {parts_[i], part_slopes_[i]});
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      if (part_slopes_[i].defined()) inputs.insert(inputs.end(), {parts_[i], part_slopes_[i]});
+    }
     if (weights.defined()) inputs.insert(inputs.end(), {weights, losses});
     return Builder::of(hidden).add_all(ir::Op::known_gradient, inputs, {})[0];
   }
@@ -123,10 +165,20 @@ Loss loss_behind_tail(Tensor hidden, Tensor weight, const LogitTail& tail, Tenso
     weights = reshape(expand(mask.as(DType::f32), labels.shape()), {rows});
   }
   ChunkedLoss chunks(weight, tail);
-  const std::int64_t count = (rows - 1) / most + 1;
+  const Builder& builder = Builder::of(weight);
+  const bool is_quantized =
+      builder.graph().producer(builder.value(weight)).op == ir::Op::dequantize;
+  constexpr std::int64_t chunks_together = 8;
+  const bool takes_parts =
+      is_quantized && !tail.apply && rows > most && weight.shape()[0] >= 2 * chunks_together;
+  const std::int64_t count = divide_up(rows, takes_parts ? chunks_together * most : most);
   for (std::int64_t i = 0; i < count; ++i) {
     const Slice chunk{rows * i / count, rows * (i + 1) / count};
-    chunks.add(all_hidden[chunk], all_labels[chunk], mask.defined() ? weights[chunk] : weights);
+    const Tensor x = all_hidden[chunk], some_weights = mask.defined() ? weights[chunk] : weights;
+    // Half as many logits leave room for the sums.
+    takes_parts
+        ? chunks.add_in_parts(x, all_labels[chunk], some_weights, 2 * divide_up(x.shape()[0], most))
+        : chunks.add(x, all_labels[chunk], some_weights);
   }
 
   const Tensor total = chunks.total(all_hidden, weights);

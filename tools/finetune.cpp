@@ -70,7 +70,7 @@ void add_data_options(CLI::App& verb, FinetuneOptions& options) {
       ->delimiter(',');
   verb.add_flag("--skip-bad-lines", options.skip_bad_lines, "Train on the rest, and name them");
   verb.add_option("--length,--max-length,--max-seq-length", options.length,
-                  "The most tokens of an example [its own]")
+                  "The most tokens of an example, and of a sequence in --batch [its own]")
       ->check(count);
   verb.add_option("--too-long", options.too_long,
                   "For examples past the length, the context or the memory [refuse]")

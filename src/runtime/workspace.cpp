@@ -44,7 +44,7 @@ class Workspace::Block {
   bool lend(std::size_t bytes) {
     const auto held = lock();
     if (bytes > capacity_ || mprotect(data_, bytes, PROT_READ | PROT_WRITE) != 0) return false;
-    // Rows of large matrices each lie in a page of their own. A small block would only grow.
+    // Each row of a large matrix would have a page of its own. Huge ones would bloat a small block.
     constexpr std::size_t large = 64 << 20;
     if (bytes >= large) madvise(data_, bytes, MADV_HUGEPAGE);
     leases_.insert(bytes);

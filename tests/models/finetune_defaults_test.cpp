@@ -96,6 +96,14 @@ TEST_F(Defaults, ARunThatLackedTheMemoryToSharePrefixesResumesWithoutThem) {
   EXPECT_EQ(report(options)["training"]["rows"], 80);
 }
 
+TEST_F(Defaults, AResumedEpochSaysWhichStepsItsLossCovers) {
+  write_file(data_, agreeing(400));
+  const Words options = {"--epochs", "1", "--batch", "1", "--samples", "0"};
+  const int steps = Json::parse(run_until("INT", options).out)["steps"];
+  const std::string told = run(options).err;
+  EXPECT_NE(told.find(" since step " + std::to_string(steps) + ","), std::string::npos) << told;
+}
+
 TEST_F(Defaults, AStoppedRunLeavesAnAdapterToUseAndToContinueFrom) {
   use_text();
   const Words options = {"--length", "64", "--lr", "0.01"};

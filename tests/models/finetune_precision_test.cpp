@@ -34,8 +34,9 @@ TEST_F(Precision, ARunThatNotedNoneResumesInF32) {
   for (const std::string line : {"--precision = f32\n", "--device = cpu\n"})
     notes.erase(notes.find(line), line.size());
   write_file(path, notes);
-  const Json resumed = report(options);
-  EXPECT_GT(resumed["resumed_at"], 0);
+  const Finished resumed = run(options);
+  EXPECT_GT(Json::parse(resumed.out)["resumed_at"], 0);
+  EXPECT_NE(resumed.err.find("precision f32"), std::string::npos) << resumed.err;
   EXPECT_TRUE(read_file(output_) == adapter);
 }
 

@@ -69,12 +69,13 @@ Tokens LlamaRunner::answer(const Tokens& prompt, const Tokens& guess, std::int64
   const float* scores = logits(read, prompt.size() - 1).data();
   const std::int32_t size = LLAMA(vocab_n_tokens)(vocabulary_);
   Tokens answer;
-  for (bool follows_guess = true; most_tokens > 0;) {
+  bool follows_guess = true;
+  while (true) {
     auto token = static_cast<Token>(std::max_element(scores, scores + size) - scores);
     if (LLAMA(vocab_is_eog)(vocabulary_, token)) break;
     follows_guess = follows_guess && answer.size() < guess.size() && token == guess[answer.size()];
     answer.push_back(token);
-    if (std::ssize(answer) == most_tokens) break;
+    if (std::ssize(answer) >= most_tokens) break;
     if (follows_guess) {
       scores += size;
       continue;

@@ -70,11 +70,12 @@ void Monitor::end_step(std::int64_t step, std::int64_t epoch, double loss, std::
 }
 
 void Monitor::summarize(std::int64_t step, std::int64_t ended_epoch, const Results& training,
-                        const Results& validation) {
+                        std::int64_t since, const Results& validation) {
   bar_.clear();
   std::string line =
       ended_epoch > 0 ? fmt::format("epoch {}", ended_epoch) : fmt::format("step {}", step);
-  line += fmt::format(": loss {:.4g}", training.loss());
+  line += fmt::format(": mean loss {:.4g}", training.loss());
+  if (since > 0) line += fmt::format(" since step {}", since);
   if (validation.count() > 0)
     line +=
         ", validation " + describe({validation.loss(), validation.accuracy()}, has_preferences_);

@@ -21,9 +21,10 @@ class Monitor {
   static bool is_asked_to_stop();
   void begin_step() { step_started_ = Clock::now(); }
   void end_step(std::int64_t step, std::int64_t epoch, double loss, std::int64_t tokens);
-  /// A line that stays. `ended_epoch` is 0 within an epoch.
+  /// A line that stays. `ended_epoch` is 0 within an epoch. `training` is of the epoch so far,
+  /// or `since` a later step unless that is 0.
   void summarize(std::int64_t step, std::int64_t ended_epoch, const Results& training,
-                 const Results& validation);
+                 std::int64_t since, const Results& validation);
 
   /// The median, which the steps that compile or validate do not move.
   std::optional<double> tokens_per_second() const;

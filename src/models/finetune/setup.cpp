@@ -229,13 +229,14 @@ std::string Setup::account(const FinetuneReport& described) const {
             ? ""
             : ": the data is too small to spare any. --validation-split holds some out anyway");
   }
+  const bool names_precision = options_.precision || described.precision != "f32";
   const double epochs =
       static_cast<double>(plan_->steps()) / static_cast<double>(plan_->steps_per_epoch());
   text += fmt::format("{:<12}{}{} of {} ({:.3g} epoch{}), length {}, rate {}{}{}\n", "plan",
                       may_end_early() ? "up to " : "", counted(plan_->steps(), "step"),
                       plan_->batch_text(), epochs, epochs == 1 ? "" : "s", data_.length, rate(),
                       has_preferences_ ? fmt::format(", DPO with beta {}", options_.beta) : "",
-                      described.precision == "f32" ? "" : ", precision " + described.precision);
+                      names_precision ? ", precision " + described.precision : "");
   if (cluster_.size() > 1)
     text += fmt::format("{:<12}{}, which share each step\n", "processes", cluster_.size());
   return text + fmt::format("{:<12}{}{}{}\n", "memory", need_.text(),

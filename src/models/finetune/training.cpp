@@ -185,8 +185,10 @@ void Training::run(const RunFiles& files, std::optional<std::int64_t> checkpoint
     const Results validation = validates_after(steps) ? evaluate(validation_blocks_) : Results{};
     log.add({steps, epoch, stepper_.rate(), stepper_.gradient_norm(), results},
             std::ssize(examples), validation);
+    const std::int64_t since =
+        report.resumed_at > (epoch - 1) * plan_.steps_per_epoch() ? report.resumed_at : 0;
     if (ends_epoch || validation.count() > 0 || steps == plan_.steps())
-      monitor.summarize(steps, ends_epoch ? epoch : 0, epoch_results, validation);
+      monitor.summarize(steps, ends_epoch ? epoch : 0, epoch_results, since, validation);
     if (ends_epoch && steps < plan_.steps() && plan_.may_end_early() &&
         has_learned_all(validation)) {
       report.planned_steps = steps;

@@ -27,6 +27,9 @@ if(EINLOOM_FUZZER)
     ${src}/inspect/referee/operation.cpp ${src}/inspect/referee/parts.cpp ${src}/lift/*.cpp
     ${src}/models/finetune/data/*.cpp ${src}/notation/*.cpp ${src}/ops/notation/*.cpp
     ${src}/storage/*.cpp)
-  set_property(SOURCE ${guiding} DIRECTORY . ${src} ${src}/capture ${src}/models/finetune
+  set(scopes . ${src} ${src}/capture ${src}/models/finetune)
+  set_property(SOURCE ${guiding} DIRECTORY ${scopes}
     APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link -O1)
+  # clang refuses a header that was precompiled with other sanitizers.
+  set_property(SOURCE ${guiding} DIRECTORY ${scopes} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endif()

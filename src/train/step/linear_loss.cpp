@@ -71,12 +71,10 @@ class ChunkedLoss {
     for (std::int64_t i = 0; i < parts; ++i) {
       const std::int64_t begin = classes * i / parts, end = classes * (i + 1) / parts;
       const Tensor part = weight[Slice{begin, end}], logits = matmul(hidden, part);
-      const Tensor numbers =
-          Builder::of(hidden).add(ir::Op::iota, {}, Type{DType::i32, {end - begin}});
+      const Tensor is_label = labels - begin == positions_along(logits, logits.shape(), 1);
       const Tensor own = column(max(logits, -1)), top = i == 0 ? own : maximum(largest, own);
       // Rows without a weight become zeros, which products skip.
-      const Tensor powers =
-          where(labels - begin == numbers, 0, exp(logits - if_weighted(top, INFINITY)));
+      const Tensor powers = where(is_label, 0, exp(logits - if_weighted(top, INFINITY)));
       const auto with_earlier = [&](const Tensor& earlier, const Tensor& x) {
         return i == 0 ? x : earlier * exp(largest - top) + x;
       };

@@ -1,16 +1,14 @@
 // Quantized weights in the 16-bit products, against the values that ggml decodes.
 #ifdef EINLOOM_HAS_CPU
-#include "targets/cpu/vector_targets.h"
-
 #include <ggml.h>
 #include <gtest/gtest.h>
 #include <hwy/aligned_allocator.h>
-#include <hwy/targets.h>
 
 #include <algorithm>
 #include <cmath>
 #include <random>
 
+#include "targets/avx2_fixture.h"
 #include "targets/cpu/products/blocked_product.h"
 
 namespace einloom::testing {
@@ -19,14 +17,8 @@ namespace {
 /// 75 lines end in part of a strip, or of a group along the depth.
 constexpr std::int64_t lines = 75, line_values = 768;
 
-class RoundedBlocks : public ::testing::TestWithParam<ggml_type> {
+class RoundedBlocks : public OnAvx2, public ::testing::WithParamInterface<ggml_type> {
  protected:
-  void SetUp() override {
-    hwy::DisableTargets(HWY_AVX2 - 1);  // Highway gives better targets lower bits
-    if ((hwy::SupportedTargets() & HWY_AVX2) == 0) GTEST_SKIP() << "this processor lacks AVX2";
-  }
-  void TearDown() override { hwy::DisableTargets(0); }
-
   static std::vector<float> normal_values(std::size_t count) {
     std::mt19937_64 random(count);
     std::normal_distribution<float> normal;

@@ -1,10 +1,7 @@
 // Products in 16-bit integers, which cpu computes in its native precision on AVX2.
 #ifdef EINLOOM_HAS_CPU
-#include "targets/cpu/vector_targets.h"
-
 #include <einloom/einloom.h>
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +10,7 @@
 #include "support/random_programs.h"
 #include "support/samples.h"
 #include "support/tolerance.h"
+#include "targets/avx2_fixture.h"
 
 namespace einloom::testing {
 namespace {
@@ -20,14 +18,8 @@ namespace {
 /// Of the product of a row's length and a column's, as docs/precision.md has them.
 constexpr double worst_error = 1.1e-3, usual_error = 1e-5;
 
-class RoundedProducts : public ::testing::Test {
+class RoundedProducts : public OnAvx2 {
  protected:
-  void SetUp() override {
-    hwy::DisableTargets(HWY_AVX2 - 1);  // Highway gives better targets lower bits
-    if ((hwy::SupportedTargets() & HWY_AVX2) == 0) GTEST_SKIP() << "this processor lacks AVX2";
-  }
-  void TearDown() override { hwy::DisableTargets(0); }
-
   static Device native(int threads = 2) {
     return Device::open("cpu", {.threads = threads, .precision = ComputePrecision::native});
   }
